@@ -1,0 +1,3 @@
+"""Buddy, a coding assistant for the terminal."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,49 @@
+"""Where a model is reached, and how that provider differs from the others."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Api = Literal["chat", "responses", "anthropic"]
+
+
+@dataclass(frozen=True)
+class Quirks:
+    """Differences on the wire that no general rule covers."""
+
+    # Sent as `reasoning_content` on assistant messages that have none.
+    blank_reasoning: str | None = None
+    # Sent as the thought signature of calls that another provider made.
+    foreign_signature: str | None = None
+    output_limit_field: str = "max_tokens"
+    # Extra body fields by a glob on the model's name.
+    body_by_model: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Price:
+    """US dollars per million tokens."""
+
+    input: float
+    output: float
+    cached: float | None = None
+    cache_write: float | None = None
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    base_url: str
+    model: str  # "" leaves the choice to a server that has only one
+    api_key: str | None = field(default=None, repr=False)
+    provider: str | None = None  # the preset's name
+    api: Api = "chat"
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    body: Mapping[str, Any] = field(default_factory=dict)
+    quirks: Quirks = field(default_factory=Quirks)
+    effort: str | None = None
+    stream: bool = True
+    max_output_tokens: int | None = None
+    context_window: int | None = None
+    price: Price | None = None
+    local_model: str | None = None  # set for the embedded model, whose URL comes when it starts
+    sources: Mapping[str, str] = field(default_factory=dict)  # where each field came from

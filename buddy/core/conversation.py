@@ -1,0 +1,152 @@
+"""A conversation's state, built from entries. Journal the entries and it can be built again."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from buddy.core.messages import Message, Usage
+
+TaskStatus = Literal["pending", "in_progress", "completed"]
+
+
+@dataclass(frozen=True)
+class RequestStarted:
+    number: int  # counts from 1, and is not reused after a rewind
+    text: str
+
+
+@dataclass(frozen=True)
+class FileRead:
+    """What the model knows of a file. It replaces any earlier record of that path."""
+
+    path: str  # absolute, links resolved
+    digest: str
+    seen: tuple[tuple[int, int], ...]  # ranges of lines shown whole: from 1, both ends included
+    encoding: str = "utf-8"
+
+
+@dataclass(frozen=True)
+class FilesChanged:
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Task:
+    id: int
+    subject: str
+    description: str = ""
+    status: TaskStatus = "pending"
+
+
+@dataclass(frozen=True)
+class GroupsSet:
+    open: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Spent:
+    model: str
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Compacted:
+    """`head` takes the place of all messages but the last `kept`."""
+
+    head: tuple[Message, ...]
+    kept: int
+
+
+@dataclass(frozen=True)
+class Rewound:
+    """Everything but the cost returns to how it was just before this request."""
+
+    request: int
+
+
+Entry = (
+    Message
+    | RequestStarted
+    | FileRead
+    | FilesChanged
+    | Task
+    | GroupsSet
+    | Spent
+    | Compacted
+    | Rewound
+)
+
+
+class Conversation:
+    """Read its attributes freely, and change them only through `add`."""
+
+    def __init__(self) -> None:
+        self.on_entry: Callable[[Entry], None] = lambda entry: None
+        self.usage_by_model: dict[str, Usage] = {}
+        self.last_request = 0
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self.messages: list[Message] = []
+        self.requests: list[RequestStarted] = []
+        self.reads: dict[str, FileRead] = {}
+        self.changed_files: dict[str, None] = {}  # an ordered set
+        self.tasks: dict[int, Task] = {}
+        self.open_groups: tuple[str, ...] = ()
+        self._read_between: dict[str, tuple[int, int]] = {}  # positions in `messages`
+        self._entries: list[Entry] = []
+
+    @property
+    def usage(self) -> Usage:
+        return sum(self.usage_by_model.values(), Usage())
+
+    def add(self, entry: Entry) -> None:
+        match entry:
+            case Spent(model, usage):
+                self.usage_by_model[model] = self.usage_by_model.get(model, Usage()) + usage
+            case Rewound(request):
+                self._rewind(request)
+            case _:
+                self._apply(entry)
+        self.on_entry(entry)
+
+    def _apply(self, entry: Entry) -> None:
+        self._entries.append(entry)
+        match entry:
+            case RequestStarted():
+                self.requests.append(entry)
+                self.last_request = max(self.last_request, entry.number)
+            case FileRead(path):
+                now = len(self.messages)
+                self.reads[path] = entry
+                self._read_between[path] = (self._read_between.get(path, (now,))[0], now)
+            case FilesChanged(paths):
+                self.changed_files |= dict.fromkeys(paths)
+            case Task():
+                self.tasks[entry.id] = entry
+            case GroupsSet():
+                self.open_groups = entry.open
+            case Compacted(head, kept):
+                cut = max(len(self.messages) - kept, 0)
+                self.messages = [*head, *self.messages[cut:]]
+                self._forget_reads_before(cut, shift=len(head) - cut, everything=not kept)
+            case _ if isinstance(entry, Message):
+                self.messages.append(entry)
+
+    def _forget_reads_before(self, cut: int, shift: int, everything: bool) -> None:
+        """A file whose content left the context must not be overwritten from memory."""
+        for path, (first, last) in list(self._read_between.items()):
+            if everything or last < cut:
+                del self.reads[path], self._read_between[path]
+                continue
+            if first < cut:
+                self.reads[path] = replace(self.reads[path], seen=())
+            self._read_between[path] = (max(first, cut) + shift, last + shift)
+
+    def _rewind(self, request: int) -> None:
+        entries = self._entries
+        self._start_over()
+        for entry in entries:
+            if isinstance(entry, RequestStarted) and entry.number >= request:
+                break
+            self._apply(entry)

@@ -1,0 +1,47 @@
+"""Every failure that Buddy expects. Each message names the cause and what to do next."""
+
+from typing import Literal
+
+Limit = Literal["turns", "budget", "repetition"]
+Fault = Literal["retry", "quota", "bad_key", "unknown_model", "overflow", "other"]
+
+
+class BuddyError(Exception):
+    """A run failed."""
+
+
+class UsageError(BuddyError):
+    """An argument, a setting or a tool's definition is wrong."""
+
+
+class LimitError(BuddyError):
+    """A run was stopped because it reached a limit."""
+
+    def __init__(self, message: str, limit: Limit) -> None:
+        super().__init__(message)
+        self.limit = limit
+
+
+class ModelError(BuddyError):
+    """The endpoint gave no usable reply."""
+
+    def __init__(
+        self,
+        message: str,
+        fault: Fault = "other",
+        *,
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.fault = fault
+        self.status = status
+        self.retry_after = retry_after
+
+
+class StructuredOutputError(BuddyError):
+    """The answer never fitted the JSON Schema that was asked for."""
+
+
+class ToolError(BuddyError):
+    """A call failed. The model gets the message as its result, and the run goes on."""

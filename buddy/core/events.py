@@ -1,0 +1,136 @@
+"""What the loop tells whoever listens."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from buddy.core.display import Display
+from buddy.core.messages import AssistantMessage, ToolCall, ToolResult, Usage, UserMessage
+
+
+@dataclass(frozen=True)
+class Denial:
+    tool_name: str
+    tool_use_id: str
+    tool_input: Mapping[str, Any]
+    reason: str
+    needed_approval: bool = False  # it would have asked, and nobody could answer
+    allow_rules: tuple[str, ...] = ()  # rules that would let it run
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The outcome of one request."""
+
+    text: str
+    usage: Usage
+    denials: tuple[Denial, ...] = ()
+    turns: int = 0
+    changed_files: tuple[str, ...] = ()
+    structured_output: Any = None
+    verified: bool | None = None  # None if no check ran
+
+
+@dataclass(frozen=True)
+class TextDelta:
+    text: str
+
+
+@dataclass(frozen=True)
+class ReasoningDelta:
+    text: str
+
+
+@dataclass(frozen=True)
+class CallStreaming:
+    """The model is still writing a call's arguments."""
+
+    name: str
+    size: int  # characters so far
+
+
+@dataclass(frozen=True)
+class Retrying:
+    """An attempt failed. Whatever it had streamed is void."""
+
+    attempt: int
+    max_retries: int
+    delay: float
+    error: str
+    status: int | None = None
+
+
+@dataclass(frozen=True)
+class ModelReplied:
+    message: AssistantMessage
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class ToolStarted:
+    """Comes before any approval, and is always followed by one `ToolFinished`."""
+
+    call: ToolCall
+    subject: str  # what the call is about: a path, a pattern, a command
+
+
+@dataclass(frozen=True)
+class ToolProgress:
+    call: ToolCall
+    text: str  # one or more new lines
+
+
+@dataclass(frozen=True)
+class ToolFinished:
+    call: ToolCall
+    subject: str
+    result: ToolResult
+    display: Display | None = None
+    denial: Denial | None = None
+
+
+@dataclass(frozen=True)
+class Steered:
+    """A message that was queued while the model worked has reached it."""
+
+    message: UserMessage
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+    level: Literal["info", "warning"] = "info"
+
+
+@dataclass(frozen=True)
+class Nested:
+    """An event of the subagent that `parent` started."""
+
+    parent: ToolCall
+    event: "Event"
+
+
+@dataclass(frozen=True)
+class Finished:
+    reply: Reply
+
+
+Event = (
+    TextDelta
+    | ReasoningDelta
+    | CallStreaming
+    | Retrying
+    | ModelReplied
+    | ToolStarted
+    | ToolProgress
+    | ToolFinished
+    | Steered
+    | Notice
+    | Nested
+    | Finished
+)
+Emit = Callable[[Event], None]
+
+
+def ignore(event: Event) -> None:
+    """The listener for when nobody listens."""

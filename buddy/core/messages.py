@@ -1,0 +1,97 @@
+"""What is said in a conversation, in no provider's format."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class TextBlock:
+    text: str
+
+
+@dataclass(frozen=True)
+class ImageBlock:
+    data: str  # base64
+    media_type: str = "image/png"
+
+
+Block = TextBlock | ImageBlock
+
+
+def text_of(blocks: Iterable[Block]) -> str:
+    return "\n".join(b.text if isinstance(b, TextBlock) else "[image]" for b in blocks)
+
+
+@dataclass(frozen=True)
+class UserMessage:
+    """Attachments (pasted, piped, `@file`) stand apart so that compaction can cut them first."""
+
+    text: str
+    attachments: tuple[Block, ...] = ()
+    author: Literal["user", "buddy"] = "user"
+
+    @property
+    def content(self) -> tuple[Block, ...]:
+        return (TextBlock(self.text), *self.attachments) if self.text else self.attachments
+
+
+def reminder(text: str) -> UserMessage:
+    """Buddy's own word to the model: a change of mode, a hook's output, a warning."""
+    return UserMessage(f"<system-reminder>\n{text}\n</system-reminder>", author="buddy")
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str  # unique within one reply only: some providers reuse ids in later ones
+    name: str
+    arguments: str  # JSON text as the model sent it, so perhaps not valid
+    is_cut_off: bool = False
+
+
+@dataclass(frozen=True)
+class AssistantMessage:
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    reasoning: str = ""
+    is_cut_off: bool = False
+    # Plain JSON that the provider wants back, such as signatures. Only `models` looks inside.
+    replay: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    call_id: str
+    name: str
+    content: tuple[Block, ...]
+    is_error: bool = False
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+
+def failure(call: ToolCall, text: str) -> ToolResult:
+    return ToolResult(call.id, call.name, (TextBlock(text),), is_error=True)
+
+
+Message = UserMessage | AssistantMessage | ToolResult
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0  # cached and cache-write tokens are part of this
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: float | None = 0.0  # None when a price is unknown
+
+    def __add__(self, other: "Usage") -> "Usage":
+        ours, theirs = self.cost_usd, other.cost_usd
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            None if ours is None or theirs is None else ours + theirs,
+        )

@@ -1,0 +1,49 @@
+"""The words that permissions are spoken in: modes, rules and decisions."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from buddy.core.errors import UsageError
+
+
+class Mode(StrEnum):
+    DEFAULT = "default"
+    ASK = "ask"
+    ACCEPT_EDITS = "acceptEdits"
+    AUTO = "auto"
+    PLAN = "plan"
+    DONT_ASK = "dontAsk"
+    BYPASS = "bypass"
+
+
+MODE_NAMES = {mode.lower(): mode for mode in Mode} | {
+    "manual": Mode.DEFAULT,
+    "bypasspermissions": Mode.BYPASS,
+}
+
+
+def parse_mode(name: str) -> Mode:
+    if mode := MODE_NAMES.get(name.strip().lower().replace("-", "").replace("_", "")):
+        return mode
+    raise UsageError(f"{name!r} is not a permission mode. Choose from: {', '.join(Mode)}.")
+
+
+class PermissionBehavior(StrEnum):
+    ALLOW = "allow"
+    ASK = "ask"
+    DENY = "deny"
+
+
+@dataclass(frozen=True)
+class PermissionDecision:
+    """A tool's own opinion of one call."""
+
+    behavior: PermissionBehavior
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Rule:
+    behavior: PermissionBehavior
+    text: str  # such as `Bash(git push *)`
+    source: str  # a file's path, a flag, or "this conversation"

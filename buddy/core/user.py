@@ -1,0 +1,44 @@
+"""The questions that Buddy can put to a person, and the protocol for answering them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, runtime_checkable
+
+from buddy.core.access import Access
+from buddy.core.display import Display
+
+
+@dataclass(frozen=True)
+class ApprovalRequest:
+    tool_name: str
+    tool_input: Mapping[str, Any]
+    subject: str
+    reason: str
+    accesses: tuple[Access, ...] = ()
+    preview: Display | None = None
+    allow_rules: tuple[str, ...] = ()  # what `Approval.remember` would allow; may be empty
+
+
+@dataclass(frozen=True)
+class Approval:
+    allowed: bool
+    note: str = ""  # for the model, with a refusal
+    remember: Literal["conversation", "project"] | None = None
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    options: tuple[str, ...]
+
+
+class User(Protocol):
+    async def approve(self, request: ApprovalRequest) -> Approval | bool: ...
+
+
+@runtime_checkable
+class AnsweringUser(User, Protocol):
+    """A user who also takes the model's questions. AskUser is offered only to these."""
+
+    async def answer(self, question: Question) -> str:
+        """Return an option, a free answer, or "" to decline."""

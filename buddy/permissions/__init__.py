@@ -1,0 +1,1 @@
+"""Deciding whether a call runs, asks or is refused."""

@@ -1,0 +1,83 @@
+"""The one base class of built-in tools and users' tools."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from buddy.core.access import Access
+from buddy.core.display import Display
+from buddy.core.messages import Block, TextBlock, text_of
+from buddy.tools.context import ToolContext
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+Arguments = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class ToolChunk:
+    """A result, or with `state="running"` a piece of progress that only the screen gets."""
+
+    content: str | Sequence[Block]
+    state: Literal["running", "success", "error"] = "success"
+    is_last: bool = True
+    display: Display | None = None
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (TextBlock(self.content),) if isinstance(self.content, str) else tuple(self.content)
+
+    @property
+    def text(self) -> str:
+        return text_of(self.blocks)
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A permitted call, as middleware sees it."""
+
+    name: str
+    arguments: Arguments
+    context: ToolContext
+
+
+CallNext = Callable[[Invocation], Awaitable[ToolChunk]]
+Middleware = Callable[[Invocation, CallNext], Awaitable[Any]]
+
+
+class ToolBase:
+    """Set `name` and write `call`. The rest is optional, as class or instance attributes.
+
+    Without `description` and `input_schema`, they come from the docstring and signature of `call`.
+    """
+
+    name: str = ""
+    description: str = ""
+    input_schema: "Mapping[str, Any] | type[BaseModel] | None" = None
+    is_read_only: bool = False
+    is_concurrency_safe: bool | None = None  # None: safe whenever the call changes nothing
+    middleware: Sequence[Middleware] = ()
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        """Take the validated arguments as keywords. May be sync, async or a generator."""
+        raise NotImplementedError
+
+    def check_permissions(self, *args: Any, **kwargs: Any) -> Any:
+        """Take `tool_input` and `context` as keywords; return a `PermissionDecision` or None."""
+
+    def accesses(self, args: Arguments, ctx: ToolContext) -> Sequence[Access]:
+        """What the call would touch. With nothing declared, `is_read_only` decides."""
+        return ()
+
+    def preview(self, args: Arguments, ctx: ToolContext) -> Display | None:
+        """What the approval dialog shows. Raise `ToolError` if the call is bound to fail."""
+        return None
+
+    def subject(self, args: Arguments) -> str:
+        """What the call is about, for its line on the screen."""
+        return ", ".join(f"{name}={value!r}" for name, value in args.items())
+
+    def is_polling(self, args: Arguments, ctx: ToolContext) -> bool:
+        """Whether the call waits on something that still runs, so repeating it is no loop."""
+        return False

@@ -1,0 +1,1 @@
+"""The tools that ship with Buddy, one file per tool or family."""

@@ -1,0 +1,35 @@
+"""The state that tools work on. A tool gets it by annotating a parameter as `ToolContext`."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from buddy.core.conversation import Conversation
+from buddy.core.events import Emit, ignore
+from buddy.core.user import User
+from buddy.host.shell import Shell
+from buddy.permissions.policy import Policy
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    cwd: Path  # relative paths start here, wherever `cd` has taken the shell
+    policy: Policy
+    shell: Shell
+    conversation: Conversation = field(default_factory=Conversation)
+    user: User | None = None
+    emit: Emit = ignore  # for events nested under the running call
+
+    @classmethod
+    def at(cls, cwd: str | Path) -> "ToolContext":
+        """A fresh context, for calling a tool directly."""
+        folder = Path(cwd).resolve()
+        return cls(folder, Policy(cwd=folder, root=folder), Shell(folder))
+
+    def locate(self, path: str) -> Path:
+        # Unlike Path.expanduser, this leaves a name such as "~draft.txt" alone.
+        return self.cwd / os.path.expanduser(path)  # noqa: PTH111
+
+    def short(self, path: Path) -> str:
+        """A path as the model and the user should see it."""
+        return str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path)

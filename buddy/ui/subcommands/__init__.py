@@ -1,0 +1,1 @@
+"""One module per `buddy NAME`, each with `add_arguments(parser)` and `run(args)`."""

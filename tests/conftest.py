@@ -1,0 +1,61 @@
+import os
+import re
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.scripted import ScriptedModel
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
+)
+settings.load_profile("seeded")
+
+USERS_OWN = re.compile(
+    r"(BUDDY_(?!TEST_)|OPENAI_|ANTHROPIC_|AZURE_|XDG_|GIT_(?!SSL)).*|.*_(API_KEY|PROXY)"
+    r"|NO_COLOR|FORCE_COLOR|COLUMNS|LINES|EDITOR|VISUAL",
+    re.IGNORECASE,
+)
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """Every test runs in an empty project, with a scratch home and none of the user's keys."""
+    for name in filter(USERS_OWN.fullmatch, list(os.environ)):
+        monkeypatch.delenv(name)
+    folder, user_home = tmp_path.resolve() / "project", tmp_path.resolve() / "home"
+    folder.mkdir()
+    user_home.mkdir()
+    (user_home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n")
+    monkeypatch.setenv("HOME", str(user_home))
+    monkeypatch.setenv("BUDDY_HOME", str(user_home / "buddy"))
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def home(project):
+    """Buddy's own home."""
+    folder = project.parent / "home" / "buddy"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+@pytest.fixture
+def model(project, monkeypatch):
+    """A scripted model that the environment points at."""
+    scripted = ScriptedModel()
+    monkeypatch.setenv("OPENAI_BASE_URL", scripted.url)
+    monkeypatch.setenv("OPENAI_MODEL", "scripted")
+    yield scripted
+    scripted.close()
+
+
+@pytest.fixture
+async def ctx(project):
+    """A context for calling tools directly."""
+    from buddy.tools.context import ToolContext
+
+    context = ToolContext.at(project)
+    yield context
+    await context.shell.aclose()
