@@ -1,0 +1,1 @@
+"""Drawing with rich, for the prompt and for `-p` alike."""
