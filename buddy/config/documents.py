@@ -1,0 +1,99 @@
+"""Finding and reading the Markdown files that people write for a model.
+
+They are read unasked and a fresh clone can hold them, so a project's own are not taken on trust.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from os.path import realpath
+from pathlib import Path
+
+from buddy.core.errors import UsageError
+
+Warn = Callable[[str], None]
+
+MAX_BYTES = 1_000_000
+MAX_CHARS = 40_000
+MAX_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """A folder of documents."""
+
+    folder: Path
+    project: Path | None  # what its links must stay inside; None for the user's own
+
+    def read(self, path: Path, may_link_to: Callable[[Path], bool]) -> str:
+        """Raise `UsageError` with a reason that reads on from the file's name."""
+        target = self._follow(path)
+        if self.project and not may_link_to(target):
+            raise UsageError(f"it leads to {target}, which Buddy does not read unasked")
+        try:
+            if not target.is_file():  # opening a FIFO would hang
+                raise UsageError("it is a broken link, or not a regular file")
+            if target.stat().st_size > MAX_BYTES:
+                raise UsageError(f"it is larger than {MAX_BYTES:,} bytes")
+            text = target.read_text("utf-8-sig", "backslashreplace")
+        except OSError as error:
+            raise UsageError(f"it cannot be read ({error.strerror})") from error
+        if "\0" in text:
+            raise UsageError("it is not UTF-8 text; save it as UTF-8")
+        return text.strip()
+
+    def walk(self, stop_at: str, warn: Warn) -> Iterator[Path]:
+        """Its files in order of name. A folder with a `stop_at` file yields only that one."""
+        seen: set[Path] = set()
+
+        def descend(folder: Path, depth: int) -> Iterator[Path]:
+            try:
+                if depth > MAX_DEPTH or not folder.is_dir():
+                    return
+                if (target := self._follow(folder)) in seen:
+                    return
+                seen.add(target)
+                entries = sorted(folder.iterdir())
+                marks = [entry for entry in entries if entry.name.lower() == stop_at]
+                for entry in marks[:1] if depth and marks else entries:
+                    if not entry.name.startswith("."):
+                        yield from descend(entry, depth + 1) if entry.is_dir() else [entry]
+            except (OSError, UsageError) as error:
+                warn(skipped(folder, error))
+
+        return descend(self.folder, 0)
+
+    def _follow(self, path: Path) -> Path:
+        target = Path(realpath(path))  # unlike Path.resolve, this survives a loop of links
+        if self.project and not target.is_relative_to(realpath(self.project)):
+            raise UsageError("it is a link that leads out of the project")
+        return target
+
+
+def shelves(
+    kind: str, owners: tuple[str, ...], cwd: Path, root: Path, home: Path | None
+) -> list[Shelf]:
+    """Every `OWNER/KIND` folder, strongest first: from `cwd` up to `root`, then the user's."""
+    own = [home / kind, *(Path.home() / owner / kind for owner in owners)] if home else []
+    near = [folder / owner / kind for folder in reversed(down_to(cwd, root)) for owner in owners]
+    return [
+        Shelf(folder, None if folder in own else root) for folder in dict.fromkeys([*near, *own])
+    ]
+
+
+def down_to(folder: Path, root: Path) -> list[Path]:
+    """The folders from `root` to `folder`, both included; none if it lies outside."""
+    return [step for step in [*reversed(folder.parents), folder] if step.is_relative_to(root)]
+
+
+def is_markdown(path: Path) -> bool:
+    return path.suffix.lower() == ".md"
+
+
+def shortened(text: str, path: Path) -> str:
+    if len(text) <= MAX_CHARS:
+        return text
+    return f"{text[:MAX_CHARS]}\n[Cut here. Read {path} for the rest.]"
+
+
+def skipped(path: Path, reason: Exception) -> str:
+    return f"Skipped {path}: {getattr(reason, 'strerror', reason)}."
