@@ -1,0 +1,145 @@
+"""The one function that turns a call, the mode and the rules into ALLOW, ASK or DENY."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from buddy.core.access import Access, Bookkeeping, ReachHost, ReadPath, RunCommand, WritePath
+from buddy.core.permission import Mode, PermissionBehavior, PermissionDecision, Rule
+from buddy.permissions.commands import command_needs
+from buddy.permissions.modes import ASK, DENY, RUN, Kind
+from buddy.permissions.need import Need, Target
+from buddy.permissions.policy import Policy
+from buddy.permissions.suggest import suggest
+
+MOST_REASONS = 3
+
+
+@dataclass(frozen=True)
+class Verdict:
+    behavior: PermissionBehavior
+    reason: str = ""  # for the user and the model
+    allow_rules: tuple[str, ...] = ()  # adding these makes the call run; empty if none would
+    changes: bool = False  # the call may change files
+    rule: Rule | None = None  # the rule that decided, if one did
+
+
+def decide(
+    policy: Policy,
+    tool_name: str,
+    accesses: Sequence[Access],
+    *,
+    is_read_only: bool,
+    opinion: PermissionDecision | None = None,
+) -> Verdict:
+    needs = [need for access in accesses for need in _needs(policy, access)]
+    if not accesses:
+        kind, does = (Kind.READ, "reads") if is_read_only else (Kind.CHANGE, "may change things")
+        needs = [Need(kind, f"{tool_name} {does}.")]
+    ruled = [(need, policy.rule_for(tool_name, need)) for need in needs]
+    verdict = _refusal(policy, ruled, opinion)
+    if verdict is None and accesses and all(isinstance(each, Bookkeeping) for each in accesses):
+        verdict = Verdict(RUN)
+    verdict = (
+        verdict or _forced_question(policy, ruled) or _weigh(policy, tool_name, ruled, opinion)
+    )
+    return replace(verdict, changes=any(need.kind.changes for need in needs))
+
+
+def explain(policy: Policy, command: str) -> str:
+    """What would become of a Bash command, and why."""
+    verdict = decide(policy, "Bash", [RunCommand(command, policy.cwd)], is_read_only=False)
+    asks = "is refused" if policy.mode is Mode.DONT_ASK else "asks"
+    outcome = {RUN: "runs", ASK: asks, DENY: "is refused"}[verdict.behavior]
+    hint = f"To allow it: {', '.join(verdict.allow_rules)}" if verdict.allow_rules else ""
+    return " ".join(filter(None, [f"In {policy.mode} mode this {outcome}.", verdict.reason, hint]))
+
+
+Ruled = list[tuple[Need, Rule | None]]
+
+
+def _needs(policy: Policy, access: Access) -> Iterator[Need]:
+    match access:
+        case ReadPath(path) | WritePath(path):
+            yield policy.need_of(Target.at(path, is_written=isinstance(access, WritePath)))
+        case RunCommand():
+            yield from command_needs(policy, access)
+        case ReachHost(host):
+            yield Need(Kind.APPROVAL, f"It contacts {host}.", host=host.lower().rstrip("."))
+        case Bookkeeping():
+            yield Need(Kind.NOTHING)
+
+
+def _refusal(policy: Policy, ruled: Ruled, opinion: PermissionDecision | None) -> Verdict | None:
+    for need, rule in ruled:
+        if rule and rule.behavior is DENY:
+            return _by_rule(policy, need, rule)
+    if opinion and opinion.behavior is DENY:
+        return Verdict(DENY, opinion.message or "The tool refused this call.")
+    for need, _ in ruled:
+        if need.kind.behavior(policy.mode) is DENY:
+            advice = "Nothing may change in plan mode: keep to reading, then present a plan."
+            return Verdict(DENY, f"{need.reason} {advice}")
+    return None
+
+
+def _forced_question(policy: Policy, ruled: Ruled) -> Verdict | None:
+    """A question that no allow rule can spare the user."""
+    for need, rule in ruled:
+        if rule and rule.behavior is ASK:
+            return _by_rule(policy, need, rule)
+    if any(
+        _has_sandbox(policy, need) and need.line and need.line.outside_sandbox for need, _ in ruled
+    ):
+        return Verdict(ASK, "It would run outside the sandbox.")
+    return None
+
+
+def _weigh(
+    policy: Policy, tool_name: str, ruled: Ruled, opinion: PermissionDecision | None
+) -> Verdict:
+    allowed_by = next((rule for _, rule in ruled if rule), None)
+    open_needs = [need for need, rule in ruled if not rule and _asks(policy, need)]
+    if opinion and opinion.behavior is RUN and policy.mode is not Mode.ASK:
+        return Verdict(RUN, opinion.message)
+    if opinion and opinion.behavior is ASK:
+        wish = Need(Kind.APPROVAL, opinion.message or f"{tool_name} asks for approval.")
+        if _asks(policy, wish) and not policy.rule_for(tool_name, wish):
+            # Only the tool's bare name would cover this, which is too wide for Bash or Edit.
+            is_narrow = not any(need.line or need.target or need.host for need, _ in ruled)
+            return Verdict(ASK, wish.reason, (tool_name,) if is_narrow else ())
+    if open_needs:
+        return _question(policy, tool_name, open_needs)
+    if allowed_by:
+        reason = f"The allow rule {allowed_by.text} from {allowed_by.source} covers it."
+        return Verdict(RUN, reason, rule=allowed_by)
+    is_confined = any(_has_sandbox(policy, need) for need, _ in ruled)
+    return Verdict(RUN, "The sandbox confines it." if is_confined else "")
+
+
+def _has_sandbox(policy: Policy, need: Need) -> bool:
+    is_bash = need.line is not None and need.line.shell == "bash"
+    return is_bash and policy.mode is Mode.AUTO and policy.sandboxed
+
+
+def _asks(policy: Policy, need: Need) -> bool:
+    if need.line and policy.mode is Mode.AUTO:
+        return not _has_sandbox(policy, need) and need.kind.behavior(Mode.DEFAULT) is ASK
+    return need.kind.behavior(policy.mode) is ASK
+
+
+def _question(policy: Policy, tool_name: str, needs: list[Need]) -> Verdict:
+    notable = [need.reason for need in needs if need.kind is not Kind.READ]
+    reasons = list(dict.fromkeys(notable or ["In ask mode every call needs approval."]))
+    rules = dict.fromkeys(suggest(policy, tool_name, need) for need in needs)
+    allow_rules = () if None in rules else tuple(filter(None, rules))
+    return Verdict(ASK, " ".join(reasons[:MOST_REASONS]), allow_rules)
+
+
+def _by_rule(policy: Policy, need: Need, rule: Rule) -> Verdict:
+    subject = "this call"
+    if need.target:
+        subject = policy.describe(need.target)
+    elif need.part:
+        subject = need.part.quoted
+    reason = f"The {rule.behavior} rule {rule.text} from {rule.source} covers {subject}."
+    return Verdict(rule.behavior, reason, rule=rule)

@@ -1,0 +1,136 @@
+"""The mode, the workspace and the rules that one agent works under."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from buddy.core.errors import UsageError
+from buddy.core.permission import Mode, PermissionBehavior, Rule
+from buddy.permissions.modes import Kind
+from buddy.permissions.need import Need, Target
+from buddy.permissions.rules import Matcher, split_rules
+from buddy.permissions.sensitive import is_control_file, is_secret
+
+
+class Policy:
+    def __init__(
+        self,
+        cwd: Path,
+        root: Path,
+        mode: Mode = Mode.DEFAULT,
+        add_dirs: Iterable[Path] = (),
+        rules: Iterable[Rule] = (),
+        home: Path | None = None,
+        sandboxed: bool = False,
+        scratch: Path | None = None,
+    ) -> None:
+        self.cwd, self.root = cwd.resolve(), root.resolve()
+        self.mode = mode
+        self.workspace = (self.cwd, *((cwd / folder).resolve() for folder in add_dirs))
+        self.home = home.resolve() if home else None
+        self.sandboxed = sandboxed  # whether a working sandbox exists
+        self.scratch = scratch  # where long command output is kept
+        self.readable_dirs: list[Path] = []  # skills' folders
+        self.notices: list[str] = []
+        self._matchers: list[Matcher] = []
+        for rule in rules:
+            try:
+                self.add(rule)
+            except UsageError as error:
+                if not rule.source.endswith(".json"):
+                    raise
+                # That is another program's file, whose syntax may have moved on.
+                self.notices.append(f"{error} It is skipped.")
+
+    @property
+    def rules(self) -> list[Rule]:
+        return [matcher.rule for matcher in self._matchers]
+
+    @property
+    def restricts_paths(self) -> bool:
+        return any(
+            matcher.is_about_paths and matcher.rule.behavior is not PermissionBehavior.ALLOW
+            for matcher in self._matchers
+        )
+
+    def add(self, rule: Rule) -> None:
+        singles = dict.fromkeys(replace(rule, text=text) for text in split_rules(rule.text))
+        known = self.rules
+        self._matchers += [Matcher(new, self.cwd, self.root) for new in singles if new not in known]
+
+    def remove(self, rule: Rule) -> None:
+        self._matchers = [matcher for matcher in self._matchers if matcher.rule != rule]
+
+    def rule_for(self, tool_name: str, need: Need) -> Rule | None:
+        """The rule that decides a need: deny, else ask, else allow."""
+        for behavior in (PermissionBehavior.DENY, PermissionBehavior.ASK, PermissionBehavior.ALLOW):
+            test = Matcher.permits if behavior is PermissionBehavior.ALLOW else Matcher.restricts
+            for matcher in self._matchers:
+                if matcher.rule.behavior is behavior and test(matcher, tool_name, need):
+                    return matcher.rule
+        return None
+
+    def can_read(self, path: Path) -> bool:
+        """Whether a search may show this file's lines: no rule and no secret stands in the way."""
+        target = Target.at(self.cwd / path)
+        if self.is_restricted(target):
+            return False
+        if self.mode is Mode.BYPASS or not self.holds_secrets(target):
+            return True
+        need = Need(Kind.SECRET_READ, target=target)
+        return any(matcher.permits("Read", need) for matcher in self._matchers)
+
+    def is_restricted(self, target: Target) -> bool:
+        """Whether a deny or ask rule has a pattern for this path."""
+        return any(
+            matcher.is_about_paths
+            and matcher.rule.behavior is not PermissionBehavior.ALLOW
+            and matcher.restricts("", Need(Kind.NOTHING, target=target))
+            for matcher in self._matchers
+        )
+
+    def holds_secrets(self, target: Target) -> bool:
+        if is_secret(target.given) or is_secret(target.real):
+            return not os.path.isdir(target.real)  # noqa: PTH112  (`.env` may be a virtualenv)
+        return _is_under(target.real, self.home) and not self._is_lent(target)
+
+    def need_of(self, target: Target, *, names_only: bool = False) -> Need:
+        """What reading or writing a path amounts to. `names_only`: no content is shown."""
+        name = self.describe(target)
+        is_inside = _is_under(target.real, *self.workspace)
+        if target.is_written:
+            if is_control_file(target.given) or is_control_file(target.real):
+                kind, reason = Kind.GUARDED_EDIT, f"It changes {name}, which controls what runs."
+            elif _is_under(target.real, self.home):
+                kind, reason = Kind.GUARDED_EDIT, f"It changes {name}, in Buddy's own home."
+            elif self.holds_secrets(target):
+                kind, reason = Kind.GUARDED_EDIT, f"It changes {name}, which may hold secrets."
+            elif is_inside:
+                kind, reason = Kind.EDIT, f"It changes {name}."
+            else:
+                kind, reason = Kind.OUTSIDE_EDIT, f"It changes {name}, outside the workspace."
+        elif not names_only and self.holds_secrets(target):
+            kind, reason = Kind.SECRET_READ, f"It reads {name}, which may hold secrets."
+        elif is_inside or self._is_lent(target):
+            kind, reason = Kind.READ, f"It reads {name}."
+        else:
+            kind, reason = Kind.OUTSIDE_READ, f"It reads {name}, outside the workspace."
+        return Need(kind, reason, target)
+
+    def describe(self, target: Target) -> str:
+        prefix = f"{self.cwd.as_posix()}/"
+        given, real = (
+            "the working folder" if f"{path}/" == prefix else path.removeprefix(prefix)
+            for path in (target.given, target.real)
+        )
+        return given if given == real else f"{given} (really {real})"
+
+    def _is_lent(self, target: Target) -> bool:
+        folders = filter(None, [self.scratch, *self.readable_dirs])
+        return _is_under(target.real, *(folder.resolve() for folder in folders))
+
+
+def _is_under(path: str, *folders: Path | None) -> bool:
+    prefixes = tuple(f"{folder.as_posix().rstrip('/')}/" for folder in folders if folder)
+    return f"{path}/".startswith(prefixes)
