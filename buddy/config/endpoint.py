@@ -1,7 +1,7 @@
 """Where a model is reached, and how that provider differs from the others."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Api = Literal["chat", "responses", "anthropic"]
@@ -47,3 +47,10 @@ class Endpoint:
     price: Price | None = None
     local_model: str | None = None  # set for the embedded model, whose URL comes when it starts
     sources: Mapping[str, str] = field(default_factory=dict)  # where each field came from
+    # The `context_window` and `price` that the user stated, by model.
+    stated: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def with_model(self, name: str) -> "Endpoint":
+        """The last model's window and price do not carry over."""
+        facts: dict[str, Any] = {"context_window": None, "price": None, **self.stated.get(name, {})}
+        return replace(self, model=name, **facts)

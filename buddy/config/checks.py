@@ -1,0 +1,113 @@
+"""Checks on values that people type. Each takes a value and its name, and returns it cleaned.
+
+Pydantic could do this, but importing it would hold up the prompt of everyone who has a config.toml.
+"""
+
+import math
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from buddy.core.errors import UsageError
+from buddy.core.text import did_you_mean
+
+Check = Callable[[Any, str], Any]
+
+
+def _expect(wanted: str, accepts: Callable[[Any], object]) -> Check:
+    def check(value: Any, name: str) -> Any:
+        if not accepts(value):
+            # The value is not repeated, as it may be a key.
+            raise UsageError(f"{name} must be {wanted}.")
+        return value
+
+    return check
+
+
+string = _expect("text in quotes", lambda value: isinstance(value, str) and "\0" not in value)
+boolean = _expect("true or false, without quotes", lambda value: isinstance(value, bool))
+count = _expect("a whole number above 0", lambda value: type(value) is int and value > 0)
+amount = _expect(
+    "a number, 0 or more", lambda value: type(value) in (int, float) and 0 <= value < math.inf
+)
+seconds = _expect(
+    "a number of seconds above 0", lambda value: type(value) in (int, float) and 0 < value < 1e9
+)
+any_table = _expect("a table of names and values", lambda value: isinstance(value, dict))
+_any_list = _expect("a list, in [brackets]", lambda value: isinstance(value, list))
+
+
+def text(value: Any, name: str) -> str:
+    if cleaned := str(string(value, name)).strip():
+        return cleaned
+    raise UsageError(f"{name} must not be empty.")
+
+
+def header_value(value: Any, name: str) -> str:
+    cleaned = text(value, name)
+    if odd := re.search(r"[^ -~]", cleaned):
+        raise UsageError(
+            f"{name} holds the character {odd[0]!a}, which cannot be sent in an HTTP header."
+            " Copy it again."
+        )
+    return cleaned
+
+
+def url(value: Any, name: str) -> str:
+    cleaned = text(value, name)
+    try:
+        parts = urlsplit(cleaned)
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid or " " in cleaned or not cleaned.isprintable():
+        raise UsageError(f"{name} must be a URL that starts with http:// or https://.")
+    # People paste the address of the call rather than its base.
+    return re.sub(r"(/chat/completions|/responses|/messages)?/*$", "", cleaned)
+
+
+def one_of(choices: Collection[str]) -> Check:
+    def check(value: Any, name: str) -> str:
+        typed = text(value, name)
+        for choice in choices:
+            if _plain(choice) == _plain(typed):
+                return choice
+        raise UsageError(
+            f"{name} cannot be {typed!r}.{did_you_mean(typed, choices)}"
+            f" Choose from: {', '.join(choices)}."
+        )
+
+    return check
+
+
+def _plain(word: str) -> str:
+    return re.sub(r"[-_. ]", "", word).lower()
+
+
+def list_of(item: Check) -> Check:
+    return lambda value, name: tuple(
+        item(each, f"{name}[{number}]") for number, each in enumerate(_any_list(value, name), 1)
+    )
+
+
+def table_of(item: Check) -> Check:
+    """A table whose keys the user chooses."""
+    return lambda value, name: {
+        key: item(each, f"{name}.{key}") for key, each in any_table(value, name).items()
+    }
+
+
+def table(fields: Mapping[str, Check], *, required: Collection[str] = ()) -> Check:
+    def check(value: Any, name: str) -> dict[str, Any]:
+        prefix = f"{name}." if name else ""
+        for key in any_table(value, name):
+            if key not in fields:
+                hint = did_you_mean(key, fields) or f" Known here: {', '.join(fields)}."
+                raise UsageError(f"{prefix}{key} is not a setting.{hint}")
+        for key in required:
+            if key not in value:
+                raise UsageError(f"{prefix}{key} is missing.")
+        return {key: fields[key](each, prefix + key) for key, each in value.items()}
+
+    return check

@@ -1,0 +1,117 @@
+"""The format of config.toml, the user's and a project's alike."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+from buddy.config import checks
+from buddy.config.checks import list_of, one_of, table, table_of
+from buddy.config.endpoint import Api
+from buddy.config.settings import HookEvent
+from buddy.config.storage import is_file, read_text, refuse_newer
+from buddy.core.errors import UsageError
+from buddy.core.permission import Mode, PermissionBehavior, parse_mode
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    path: Path
+    values: Mapping[str, Any] = field(default_factory=dict, repr=False)  # checked against FORMAT
+
+
+def _mode(value: Any, name: str) -> Mode:
+    try:
+        return parse_mode(checks.text(value, name))
+    except UsageError:
+        return Mode(one_of(list(Mode))(value, name))  # raises, with the nearest name
+
+
+def _headers(value: Any, name: str) -> Any:
+    for header in checks.any_table(value, name):
+        if not re.fullmatch(r"[\w.-]+", header, re.ASCII):
+            raise UsageError(f"{name}: {header!r} is not the name of an HTTP header.")
+    return table_of(checks.header_value)(value, name)
+
+
+def _body(value: Any, name: str) -> Any:
+    try:
+        json.dumps(checks.any_table(value, name), allow_nan=False)
+    except (TypeError, ValueError):
+        raise UsageError(f"{name} holds a value that JSON lacks, such as a date.") from None
+    return value
+
+
+def mcp_server(value: Any, name: str) -> Any:
+    server = table(MCP_SERVER)(value, name)
+    if ("command" in server) == ("url" in server):
+        raise UsageError(f"{name} needs either a command or a url.")
+    return server
+
+
+MCP_SERVER = {
+    "command": checks.text,
+    "args": list_of(checks.string),
+    "env": table_of(checks.string),
+    "url": checks.text,  # may hold `${VAR}`, so it is no URL yet
+    "headers": table_of(checks.string),
+    "description": checks.string,
+    "open": checks.boolean,
+}
+_CONNECTION = {
+    "base_url": checks.url,
+    "model": checks.text,
+    "api_key": checks.header_value,
+    "api": one_of(get_args(Api)),
+}
+_PROVIDER = _CONNECTION | {"api_key_env": checks.text, "headers": _headers, "body": _body}
+_PRICE = dict.fromkeys(("input", "output", "cached", "cache_write"), checks.amount)
+_MODEL = {"context_window": checks.count, "price": table(_PRICE, required=("input", "output"))}
+_HOOK = {
+    "event": one_of(get_args(HookEvent)),
+    "command": checks.text,
+    "matcher": checks.string,
+    "timeout": checks.seconds,
+}
+FORMAT = {
+    "version": checks.count,
+    "provider": checks.text,
+    **_CONNECTION,
+    "local_model": checks.text,
+    "effort": checks.text,
+    "stream": checks.boolean,
+    "context_window": checks.count,
+    "max_output_tokens": checks.count,
+    "providers": table_of(table(_PROVIDER)),
+    "models": table_of(table(_MODEL)),
+    "permission_mode": _mode,
+    "max_turns": checks.count,
+    "verify": checks.text,
+    "permissions": table(dict.fromkeys(PermissionBehavior, list_of(checks.text))),
+    "sandbox": table({"writable": list_of(checks.text), "network": checks.boolean}),
+    "hooks": list_of(table(_HOOK, required=("event", "command"))),
+    "mcp_servers": table_of(mcp_server),
+}
+
+
+def read_config(path: Path) -> ConfigFile:
+    """A file that does not exist has no values."""
+    return parse_config(read_text(path), path) if is_file(path) else ConfigFile(path)
+
+
+def parse_config(text: str, path: Path) -> ConfigFile:
+    import tomllib
+
+    try:
+        data = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    refuse_newer(data, VERSION, path)
+    try:
+        return ConfigFile(path, table(FORMAT)(data, ""))
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None

@@ -1,0 +1,69 @@
+"""A project's `.env`. Only Buddy's own variables are taken, and never into `os.environ`."""
+
+import io
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from buddy.config.storage import is_file, read_text
+
+GIT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class EnvFile:
+    path: Path
+    values: Mapping[str, str] = field(repr=False)
+
+
+def find_env_file(cwd: Path, root: Path, wanted: Collection[str]) -> EnvFile | None:
+    """The nearest `.env`, up to the project's root, that sets a wanted variable."""
+    for folder in (cwd, *cwd.parents):
+        path = folder / ".env"
+        if is_file(path) and (values := _read(path, wanted)):
+            return EnvFile(path, values)
+        if folder == root:
+            break
+    return None
+
+
+def _read(path: Path, wanted: Collection[str]) -> dict[str, str]:
+    # The file is the application's, so a comment in another encoding is no fault.
+    text = read_text(path, errors="replace")
+    if not any(name in text.upper() for name in wanted):
+        return {}
+    from dotenv import dotenv_values
+    from dotenv.variables import parse_variables
+
+    # The library's own `${VAR}` would let the file copy a key out of the real environment.
+    raw = dotenv_values(stream=io.StringIO(text, newline=None), interpolate=False)
+    values = {
+        name.upper(): "".join(part.resolve(raw) for part in parse_variables(value or "")).strip()
+        for name, value in raw.items()
+        if name.upper() in wanted
+    }
+    return {name: value for name, value in values.items() if value}
+
+
+def is_tracked(path: Path, root: Path) -> bool:
+    """Whether the file came with the repository. If git cannot tell, it did."""
+    if not (root / ".git").exists():
+        return False
+    import subprocess
+
+    # `ls-files` runs no hook, but it would run the repository's fsmonitor program.
+    command = ["git", "-c", "core.fsmonitor=", "ls-files", "--"]
+    try:
+        listed = subprocess.run(
+            [*command, f":(literal,icase){path.relative_to(root).as_posix()}"],
+            cwd=root,
+            env={name: value for name, value in os.environ.items() if not name.startswith("GIT_")},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=GIT_SECONDS,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return True
+    return bool(listed.stdout)

@@ -1,0 +1,69 @@
+"""Files in other agents' formats: `.mcp.json` and the rules of `.claude/settings.json`.
+
+Keys that Buddy does not know are ignored here, as the formats are not its own.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from buddy.config import checks
+from buddy.config.config_file import MCP_SERVER, mcp_server
+from buddy.config.settings import McpServer
+from buddy.config.storage import is_file, parse_json, read_text
+from buddy.core.errors import UsageError
+from buddy.core.permission import PermissionBehavior, Rule
+
+Warn = Callable[[str], None]
+
+
+def mcp_json_servers(text: str, source: str, warn: Warn) -> list[McpServer]:
+    """A broken file raises. A broken entry is named and skipped."""
+    document = checks.any_table(parse_json(text, source), source)
+    if document and "mcpServers" not in document:
+        raise UsageError(f'{source} has no "mcpServers" object.')
+    servers = []
+    for name, entry in checks.any_table(document.get("mcpServers", {}), source).items():
+        try:
+            if not checks.any_table(entry, name).get("disabled"):
+                servers.append(McpServer(name, source, **_server_fields(entry, name)))
+        except UsageError as error:
+            warn(f"{source}: {error} That server is skipped.")
+    return servers
+
+
+def _server_fields(entry: dict[str, Any], name: str) -> Any:
+    if entry.get("type") in ("sse", "ws"):
+        raise UsageError(
+            f"{name} uses {entry['type']}, and Buddy speaks stdio and streamable HTTP."
+        )
+    known = {key: entry[key] for key in MCP_SERVER if entry.get(key) not in (None, "")}
+    return mcp_server(known, name)
+
+
+def claude_rules(root: Path, warn: Warn) -> list[Rule]:
+    """Only deny and ask rules, which cannot loosen anything and so need no trust."""
+    paths = (
+        Path.home() / ".claude/settings.json",
+        root / ".claude/settings.json",
+        root / ".claude/settings.local.json",
+    )
+    rules = []
+    for path in filter(is_file, dict.fromkeys(paths)):
+        try:
+            rules += _guard_rails(path)
+        except UsageError as error:
+            warn(f"{error} Its deny and ask rules do not apply.")
+    return rules
+
+
+def _guard_rails(path: Path) -> list[Rule]:
+    document = checks.any_table(parse_json(read_text(path), path), str(path))
+    name = f"{path}: permissions"
+    lists = checks.any_table(document.get("permissions") or {}, name)
+    return [
+        Rule(behavior, text, str(path))
+        for behavior in (PermissionBehavior.DENY, PermissionBehavior.ASK)
+        for text in checks.list_of(checks.string)(lists.get(behavior) or [], f"{name}.{behavior}")
+        if text.strip()
+    ]

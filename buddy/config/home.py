@@ -1,0 +1,21 @@
+"""The two folders that settings come from: Buddy's home and the project's root."""
+
+import os
+from pathlib import Path
+
+CONFIG_NAME = "config.toml"
+
+
+def buddy_home() -> Path:
+    """Where Buddy stores everything. It may not exist yet."""
+    return full_path(os.environ.get("BUDDY_HOME") or "~/.buddy", Path())
+
+
+def project_root(cwd: Path) -> Path:
+    # In a worktree or a submodule, `.git` is a file.
+    return next((folder for folder in (cwd, *cwd.parents) if os.path.lexists(folder / ".git")), cwd)
+
+
+def full_path(typed: str, base: Path) -> Path:
+    # `Path.expanduser` and `Path.resolve` raise on an unknown user and on a loop of links.
+    return Path(os.path.realpath(base / os.path.expanduser(typed)))  # noqa: PTH111

@@ -1,0 +1,152 @@
+"""Merging flags, variables and files into one `Settings`."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from buddy.config.config_file import ConfigFile, read_config
+from buddy.config.endpoint import Endpoint
+from buddy.config.flags import Flags
+from buddy.config.foreign import claude_rules, mcp_json_servers
+from buddy.config.home import CONFIG_NAME, buddy_home, full_path, project_root
+from buddy.config.presets import known_providers
+from buddy.config.project import Project, read_project, tool_files_in
+from buddy.config.resolve import NoEndpointError, key_variables, resolve_endpoint
+from buddy.config.saved_rules import saved_rules
+from buddy.config.settings import DEFAULT_MAX_TURNS, Hook, McpServer, SandboxSettings, Settings
+from buddy.config.storage import read_text
+from buddy.config.trust import offer_for
+from buddy.core.errors import UsageError
+from buddy.core.permission import Mode, PermissionBehavior, Rule, parse_mode
+
+Warn = Callable[[str], None]
+
+
+def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Settings:
+    """Without `needs_model`, an endpoint that is missing or unusable is left blank."""
+    notices: list[str] = []
+    warn = notices.append
+    home, cwd = buddy_home(), cwd.resolve()
+    user = read_config(home / CONFIG_NAME)
+    project = _project_in_effect(cwd, user, flags.trust, warn)
+    root, configs = project.root, (user, project.config)
+    values = {**user.values, **project.config.values}
+    try:
+        endpoint = resolve_endpoint(
+            flags, configs, project.env_file, warn if needs_model else lambda notice: None
+        )
+    except UsageError as error:
+        if needs_model and isinstance(error, NoEndpointError):
+            # What was skipped may be the very reason why nothing is set.
+            raise NoEndpointError("\n".join([*notices, str(error)])) from None
+        if needs_model:
+            raise
+        endpoint = Endpoint("", "")
+    typed_mode = flags.permission_mode
+    return Settings(
+        cwd=cwd,
+        root=root,
+        endpoint=endpoint,
+        home=home,
+        mode=values.get("permission_mode", Mode.DEFAULT)
+        if typed_mode is None
+        else parse_mode(typed_mode),
+        add_dirs=tuple(_added_dir(typed, cwd) for typed in flags.add_dirs),
+        rules=(*_stated_rules(flags, configs), *claude_rules(root, warn), *saved_rules(home, root)),
+        sandbox=_sandbox(configs, root),
+        hooks=tuple(Hook(**hook) for config in configs for hook in config.values.get("hooks", ())),
+        mcp_servers=_mcp_servers(user, project, _flag_servers(flags, cwd)),
+        tool_files=_tool_files(flags, cwd, home, project),
+        builtin_tools=flags.tools,
+        system_prompt=flags.system_prompt,
+        append_system_prompt=flags.append_system_prompt or "",
+        max_turns=flags.max_turns or values.get("max_turns", DEFAULT_MAX_TURNS),
+        max_budget_usd=flags.max_budget_usd,
+        verify=flags.verify or (values.get("verify") if flags.interactive else None),
+        json_schema=flags.json_schema,
+        persist=flags.persist,
+        resume=flags.resume,
+        hidden_env=tuple(name for name in key_variables(endpoint) if name not in flags.pass_env),
+        secrets=_secrets(endpoint, configs),
+        notices=tuple(notices),
+    )
+
+
+def load_mcp_servers(cwd: Path) -> tuple[McpServer, ...]:
+    return load_settings(Flags(), cwd, needs_model=False).mcp_servers
+
+
+def _project_in_effect(cwd: Path, user: ConfigFile, trust: bool, warn: Warn) -> Project:
+    project = read_project(cwd, project_root(cwd), user, warn)
+    if trust or not (offer := offer_for(project, user.path.parent)):
+        return project
+    warn(
+        f"This project is not trusted, so Buddy ignores {', '.join(offer.digests)} (deny and ask"
+        " rules still apply). Run `buddy` here to review and trust it, or pass --trust."
+    )
+    return project.untrusted()
+
+
+def _added_dir(typed: str, cwd: Path) -> Path:
+    if (path := full_path(typed, cwd)).is_dir():
+        return path
+    raise UsageError(f"--add-dir: {typed} is not a folder.")
+
+
+def _stated_rules(flags: Flags, configs: Sequence[ConfigFile]) -> Iterator[Rule]:
+    yield from (Rule(PermissionBehavior.ALLOW, text, "--allow") for text in flags.allow)
+    yield from (Rule(PermissionBehavior.DENY, text, "--deny") for text in flags.deny)
+    for config in configs:
+        for behavior, texts in config.values.get("permissions", {}).items():
+            yield from (Rule(PermissionBehavior(behavior), t, str(config.path)) for t in texts)
+
+
+def _sandbox(configs: Sequence[ConfigFile], root: Path) -> SandboxSettings:
+    writable: list[Path] = []
+    network = False
+    for config in configs:
+        table = config.values.get("sandbox", {})
+        writable += [full_path(typed, root) for typed in table.get("writable", ())]
+        network = table.get("network", network)
+    return SandboxSettings(tuple(writable), network)
+
+
+def _flag_servers(flags: Flags, cwd: Path) -> Iterator[McpServer]:
+    def refuse(problem: str) -> None:
+        raise UsageError(problem.removesuffix(" That server is skipped."))
+
+    for typed in flags.mcp_configs:
+        if typed.lstrip().startswith("{"):
+            yield from mcp_json_servers(typed, "--mcp-config", refuse)
+        else:
+            yield from mcp_json_servers(read_text(cwd / typed), typed, refuse)
+
+
+def _mcp_servers(
+    user: ConfigFile, project: Project, flagged: Iterator[McpServer]
+) -> tuple[McpServer, ...]:
+    def tables(config: ConfigFile) -> Iterator[McpServer]:
+        servers: dict[str, Any] = config.values.get("mcp_servers", {})
+        return (McpServer(name, str(config.path), **table) for name, table in servers.items())
+
+    rising = (*tables(user), *project.mcp_servers, *tables(project.config), *flagged)
+    return tuple({server.name: server for server in rising}.values())
+
+
+def _tool_files(flags: Flags, cwd: Path, home: Path, project: Project) -> tuple[Path, ...]:
+    found = (*tool_files_in(home), *project.tool_files, *flags.tool_files)
+    return tuple(dict.fromkeys(full_path(str(path), cwd) for path in found))
+
+
+def _secrets(endpoint: Endpoint, configs: Sequence[ConfigFile]) -> tuple[str, ...]:
+    """The key in use, and the saved ones, which a command could print with config.toml."""
+    keys = [endpoint.api_key, *(config.values.get("api_key") for config in configs)]
+    for provider in known_providers(configs).values():
+        keys.append(provider.api_key)
+        keys += [
+            value.split()[-1]  # without "Bearer"
+            for name, value in provider.headers.items()
+            if re.search("auth|key|token|secret", name, re.IGNORECASE)
+        ]
+    return tuple(dict.fromkeys(filter(None, keys)))

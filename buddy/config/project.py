@@ -1,0 +1,79 @@
+"""The settings that a project brings with it, trusted or not."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from buddy.config.config_file import ConfigFile, read_config
+from buddy.config.env_file import EnvFile, find_env_file, is_tracked
+from buddy.config.foreign import mcp_json_servers
+from buddy.config.layers import variable_names
+from buddy.config.presets import known_providers
+from buddy.config.settings import McpServer
+from buddy.config.storage import is_file, read_text
+from buddy.core.errors import UsageError
+from buddy.core.permission import Mode
+
+Warn = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    config: ConfigFile
+    mcp_servers: tuple[McpServer, ...] = ()
+    tool_files: tuple[Path, ...] = ()
+    env_file: EnvFile | None = None
+    env_file_is_tracked: bool = False
+
+    def untrusted(self) -> "Project":
+        """What holds without trust: the rules that tighten, and the user's own `.env`."""
+        rules = dict(self.config.values.get("permissions", {}))
+        rules.pop("allow", None)
+        config = replace(self.config, values={"permissions": rules})
+        return Project(
+            self.root, config, env_file=None if self.env_file_is_tracked else self.env_file
+        )
+
+
+def read_project(cwd: Path, root: Path, user: ConfigFile, warn: Warn) -> Project:
+    path = root / ".buddy" / user.path.name
+    # Started in the user's home folder, `.buddy` is Buddy's own home and no project's.
+    is_home = path.parent.exists() and path.parent.resolve() == user.path.parent
+    config = ConfigFile(path) if is_home else _without_bypass(read_config(path), warn)
+    try:
+        env_file = find_env_file(
+            cwd, root, variable_names(known_providers([user, config]).values())
+        )
+    except UsageError as error:
+        warn(f"{error} It is skipped.")
+        env_file = None
+    return Project(
+        root,
+        config,
+        _mcp_servers(root / ".mcp.json", warn),
+        () if is_home else tool_files_in(path.parent),
+        env_file,
+        env_file is not None and is_tracked(env_file.path, root),
+    )
+
+
+def tool_files_in(folder: Path) -> tuple[Path, ...]:
+    """Names that start with `_` or `.` are helpers and editors' leftovers."""
+    return tuple(sorted(filter(is_file, folder.glob("tools/[!_.]*.py"))))
+
+
+def _without_bypass(config: ConfigFile, warn: Warn) -> ConfigFile:
+    values = dict(config.values)
+    if values.get("permission_mode") is Mode.BYPASS:
+        warn(f"{config.path}: a project cannot select bypass, so permission_mode is ignored.")
+        del values["permission_mode"]
+    return replace(config, values=values)
+
+
+def _mcp_servers(path: Path, warn: Warn) -> tuple[McpServer, ...]:
+    try:
+        return tuple(mcp_json_servers(read_text(path), str(path), warn)) if is_file(path) else ()
+    except UsageError as error:
+        warn(f"{error} It is skipped.")
+        return ()

@@ -1,0 +1,77 @@
+"""Reading settings files as people save them, and writing Buddy's own whole and in private."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from buddy.core.errors import BuddyError, UsageError
+
+MAX_BYTES = 1_000_000
+LOCK_SECONDS = 10
+
+
+def is_file(path: Path) -> bool:
+    """False for a folder (`.env` is often a virtual environment) and a FIFO, which would hang."""
+    return os.path.isfile(path)  # noqa: PTH113  (`Path.is_file` raises in a closed folder)
+
+
+def read_text(path: Path, errors: str = "strict") -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise UsageError(f"{path} is over {MAX_BYTES:,} bytes, too large for a settings file.")
+        # Windows writes a byte order mark, and PowerShell's `>` writes UTF-16.
+        return data.decode(json.detect_encoding(data), errors)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
+
+
+def parse_json(text: str, source: object) -> Any:
+    try:
+        return json.loads(text if text.strip() else "{}")
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{source} is not valid JSON: {error}.") from None
+
+
+def refuse_newer(data: Mapping[str, Any], known: int, path: Path) -> None:
+    version = data.get("version")
+    if isinstance(version, int) and version > known:
+        raise UsageError(
+            f"{path} has format version {version}, and this Buddy knows version {known}."
+            " Upgrade Buddy."
+        )
+
+
+@contextmanager
+def locked(path: Path, home: Path) -> Iterator[None]:
+    """Hold off other processes that would change `path`, a file in `home` or just below it."""
+    from filelock import FileLock
+
+    try:
+        for folder in (home, path.parent):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(home / "settings.lock", timeout=LOCK_SECONDS, mode=0o600):
+            yield
+    except OSError as error:
+        raise BuddyError(f"Cannot save {path}: {error.strerror or error}.") from None
+
+
+def write_private(path: Path, text: str) -> None:
+    import tempfile
+
+    target = path.resolve()  # a link into a folder of dotfiles stays a link
+    descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(text.encode())
+            file.flush()
+            os.fsync(descriptor)
+        Path(name).replace(target)
+    finally:
+        Path(name).unlink(missing_ok=True)

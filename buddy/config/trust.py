@@ -1,0 +1,97 @@
+"""A fresh clone runs nothing: what a project would run or loosen waits for the user's trust."""
+
+import hashlib
+import json
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from buddy.config.config_file import read_config
+from buddy.config.home import CONFIG_NAME, buddy_home, project_root
+from buddy.config.project import Project, read_project
+from buddy.config.project_record import editing_record, read_record
+from buddy.config.storage import is_file, read_text
+from buddy.core.text import printable
+
+
+@dataclass(frozen=True)
+class Offer:
+    root: Path
+    items: tuple[str, ...]  # a line for each thing that would take effect
+    digests: Mapping[str, str]  # by file, of what those lines stand for
+
+
+def pending_trust(cwd: Path) -> Offer | None:
+    home, cwd = buddy_home(), cwd.resolve()
+    user = read_config(home / CONFIG_NAME)
+    return offer_for(read_project(cwd, project_root(cwd), user, warn=lambda notice: None), home)
+
+
+def grant_trust(offer: Offer) -> None:
+    """Trust what was shown. If a file has changed since, it is offered again."""
+    with editing_record(buddy_home(), offer.root) as record:
+        record.trusted |= offer.digests
+
+
+def offer_for(project: Project, home: Path) -> Offer | None:
+    """None if the project asks for nothing beyond what the user has approved."""
+    items, digests = [], {}
+    for path, content, lines in _requests(project):
+        if lines:
+            name = path.relative_to(project.root).as_posix()
+            digests[name] = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+            items += [printable(f"{name}: {line}").replace("\n", r"\n") for line in lines]
+    if not digests or digests.items() <= read_record(home, project.root).trusted.items():
+        return None
+    return Offer(project.root, tuple(items), digests)
+
+
+def _requests(project: Project) -> Iterator[tuple[Path, Any, list[str]]]:
+    """Each file that needs trust, with the part of it that does and that part in words."""
+    values = dict(project.config.values)
+    values.pop("version", None)
+    values["allow"] = values.pop("permissions", {}).get("allow", ())
+    yield project.config.path, values, list(_describe(values))
+
+    servers = {
+        server.name: {k: v for k, v in asdict(server).items() if v and k not in ("name", "source")}
+        for server in project.mcp_servers
+    }
+    yield project.root / ".mcp.json", servers, list(_describe({"mcp_servers": servers}))
+
+    if project.tool_files:
+        # The helpers beside a tool file count too, as it may import them.
+        for path in sorted(filter(is_file, project.tool_files[0].parent.rglob("*.py"))):
+            yield path, read_text(path, "backslashreplace"), ["Python code that runs at the start"]
+
+    if project.env_file and project.env_file_is_tracked:
+        yield (
+            project.env_file.path,
+            project.env_file.values,
+            list(_describe(project.env_file.values)),
+        )
+
+
+def _describe(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in values.items():
+        if key == "hooks" and not prefix:
+            yield from (f"on {hook['event']}, run {hook['command']}" for hook in value)
+        elif key == "allow" and not prefix:
+            yield from (f"allow {rule}" for rule in value)
+        elif key == "mcp_servers" and not prefix:
+            yield from (_describe_server(name, server) for name, server in value.items())
+        elif isinstance(value, Mapping):
+            yield from _describe(value, f"{prefix}{key}.")
+        elif key.lower().endswith(("_key", "_token")):
+            yield f"{prefix}{key} = (a key)"
+        else:
+            yield f"{prefix}{key} = {json.dumps(value, ensure_ascii=False)}"
+
+
+def _describe_server(name: str, server: Mapping[str, Any]) -> str:
+    """Variables and headers show too: they can load code, or send a secret away."""
+    start = server.get("url") or shlex.join([server["command"], *server.get("args", ())])
+    extras = [f"{k}={v}" for part in ("env", "headers") for k, v in server.get(part, {}).items()]
+    return f"MCP server {name}: {start}" + (f" with {', '.join(extras)}" if extras else "")
