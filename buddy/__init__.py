@@ -1,3 +1,46 @@
-"""Buddy, a coding assistant for the terminal."""
+"""Buddy, a coding assistant for the terminal. The names listed here are its public API."""
 
 __version__ = "0.1.0"
+
+# Each name loads on first use, so that `buddy --version` pays for none of them.
+_NAMES_BY_MODULE = {
+    "agent.agent": "Agent",
+    "assemble": "create_agent",
+    "core.access": "ReachHost ReadPath RunCommand WritePath",
+    "core.errors": "BuddyError LimitError ModelError ToolError UsageError",
+    "core.events": "CallStreaming Denial Event Finished ModelReplied Nested Notice ReasoningDelta "
+    "Reply Retrying Steered TextDelta ToolFinished ToolProgress ToolStarted",
+    "core.messages": "ImageBlock TextBlock Usage",
+    "core.permission": "PermissionBehavior PermissionDecision",
+    "core.user": "Approval ApprovalRequest Question User",
+    "tools.base": "Invocation ToolBase ToolChunk",
+    "tools.builtin.ask_user": "AskUser",
+    "tools.builtin.bash": "Bash",
+    "tools.builtin.edit": "Edit",
+    "tools.builtin.glob": "Glob",
+    "tools.builtin.grep": "Grep",
+    "tools.builtin.jobs": "BashOutput KillShell",
+    "tools.builtin.powershell": "PowerShell",
+    "tools.builtin.read": "Read",
+    "tools.builtin.subagent": "Subagent",
+    "tools.builtin.tasks": "TaskCreate TaskList TaskUpdate",
+    "tools.builtin.web_fetch": "WebFetch",
+    "tools.builtin.write": "Write",
+    "tools.context": "ToolContext",
+    "tools.function": "FunctionTool",
+    "tools.toolkit": "ToolGroup Toolkit",
+}
+_MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'buddy' has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(f"buddy.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

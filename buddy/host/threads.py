@@ -19,6 +19,8 @@ async def in_thread(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) 
     def run() -> None:
         try:
             future.set_result(work(*args, **kwargs))
+        except StopIteration:  # asyncio cannot carry this one, and would wait for ever
+            future.set_exception(RuntimeError("an iterator was empty (StopIteration)"))
         except BaseException as error:
             future.set_exception(error)
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import BaseModel
 
 from buddy.core.access import Access
 from buddy.core.display import Display
 from buddy.core.messages import Block, TextBlock, text_of
 from buddy.tools.context import ToolContext
-
-if TYPE_CHECKING:
-    from pydantic import BaseModel
+from buddy.tools.schema import Declaration, declare
 
 Arguments = Mapping[str, Any]
 
@@ -54,7 +55,7 @@ class ToolBase:
 
     name: str = ""
     description: str = ""
-    input_schema: "Mapping[str, Any] | type[BaseModel] | None" = None
+    input_schema: Mapping[str, Any] | type[BaseModel] | None = None
     is_read_only: bool = False
     is_concurrency_safe: bool | None = None  # None: safe whenever the call changes nothing
     middleware: Sequence[Middleware] = ()
@@ -81,3 +82,8 @@ class ToolBase:
     def is_polling(self, args: Arguments, ctx: ToolContext) -> bool:
         """Whether the call waits on something that still runs, so repeating it is no loop."""
         return False
+
+    @cached_property
+    def declaration(self) -> Declaration:
+        """What the model is told of this tool, and how its arguments are checked."""
+        return declare(self.name, self.description, self.input_schema, self.call)

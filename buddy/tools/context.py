@@ -1,6 +1,7 @@
 """The state that tools work on. A tool gets it by annotating a parameter as `ToolContext`."""
 
 import os
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +20,7 @@ class ToolContext:
     conversation: Conversation = field(default_factory=Conversation)
     user: User | None = None
     emit: Emit = ignore  # for events nested under the running call
+    delegate: Callable[[str, Emit], Awaitable[str]] | None = None  # runs a subagent
 
     @classmethod
     def at(cls, cwd: str | Path) -> "ToolContext":

@@ -1,0 +1,125 @@
+"""A tool's description and input schema, from what its author wrote."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, cast
+
+import docstring_parser
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, with_config
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+from typing_extensions import TypedDict  # pydantic refuses typing's before Python 3.12
+
+from buddy.core.errors import UsageError
+from buddy.tools.context import ToolContext
+from buddy.tools.validation import Validator, json_schema_validator, pydantic_validator
+
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+# `name：text` or `name（type）：text`, as a Chinese keyboard types an entry of `Args:`.
+_FULL_WIDTH_ENTRY = re.compile(
+    r"^([ \t]*[\w :]+?)(?:（[^）\n]*）)?：[ \t]*", re.MULTILINE | re.ASCII
+)
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str
+    description: str
+    schema: Mapping[str, Any]
+    validate: Validator
+    context_parameter: str | None
+
+    @property
+    def for_model(self) -> dict[str, Any]:
+        function = {"name": self.name, "description": self.description, "parameters": self.schema}
+        return {"type": "function", "function": function}
+
+
+def declare(
+    name: str,
+    description: str,
+    input_schema: Mapping[str, Any] | type[BaseModel] | None,
+    call: Callable[..., Any],
+) -> Declaration:
+    if not TOOL_NAME.fullmatch(name):
+        raise UsageError(
+            f"{name!r} cannot be a tool's name. Give {getattr(call, '__qualname__', call)} a "
+            "`name` of 1 to 64 ASCII letters, digits, _ or -."
+        )
+    summary, notes = _read_docstring(call)
+    if not (description or summary):
+        raise UsageError(f"{name} has no docstring. Add one that tells the model when to use it.")
+    parameters = dict(inspect.signature(call).parameters)
+    context_parameter = next((p.name for p in parameters.values() if _wants_context(p)), None)
+    if isinstance(input_schema, Mapping):
+        schema, validate = input_schema, json_schema_validator(input_schema)
+    else:
+        try:
+            adapter = TypeAdapter(input_schema or _fields_of(name, call, notes))
+            schema = _plain_schema(adapter)
+        except (NameError, PydanticUserError) as error:
+            raise UsageError(
+                f"The parameters of {name} cannot be described as JSON: "
+                f"{str(error).splitlines()[0]} Use plain types or Pydantic models, "
+                "defined at the top level of the module."
+            ) from error
+        validate = pydantic_validator(adapter, schema)
+    return Declaration(name, description or summary, schema, validate, context_parameter)
+
+
+def _read_docstring(call: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    """The description, and the notes on each parameter."""
+    written = getattr(call, "func", call).__doc__ or ""  # `func`: through a functools.partial
+    docstring = docstring_parser.parse(
+        _FULL_WIDTH_ENTRY.sub(r"\1: ", written).replace(": \n", ":\n")
+    )
+    notes = {p.arg_name: " ".join((p.description or "").split()) for p in docstring.params}
+    return (docstring.description or "").strip(), notes
+
+
+def _wants_context(parameter: inspect.Parameter) -> bool:
+    annotation = parameter.annotation
+    return annotation is ToolContext or str(annotation).rpartition(".")[2] == "ToolContext"
+
+
+def _fields_of(name: str, call: Callable[..., Any], notes: Mapping[str, str]) -> Any:
+    """A TypedDict rather than a model, whose fields could not be called `schema` or `copy`."""
+    fields = {}
+    for p in inspect.signature(call, eval_str=True).parameters.values():
+        if _wants_context(p):
+            continue
+        if p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
+            raise UsageError(f"{name} cannot take `{p}`. Give it parameters that can be named.")
+        if p.annotation is p.empty:
+            raise UsageError(
+                f"The parameter `{p.name}` of {name} has no type annotation. "
+                f"Add one, such as `{p.name}: str`."
+            )
+        extras = [Field(description=notes[p.name])] if notes.get(p.name) else []
+        if p.default is not p.empty:
+            extras.append(p.default if isinstance(p.default, FieldInfo) else Field(p.default))
+        fields[p.name] = Annotated[p.annotation, *extras] if extras else p.annotation
+    config = ConfigDict(extra="forbid", validate_by_name=True)
+    return with_config(config)(cast(Any, TypedDict)(name, fields))
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _plain_schema(adapter: TypeAdapter[Any]) -> dict[str, Any]:
+    """Leave out what costs tokens and tells the model nothing."""
+    schema = adapter.json_schema(schema_generator=_WithoutTitles)
+    for key in ("title", "description", "additionalProperties"):
+        schema.pop(key, None)
+    for field in schema.get("properties", {}).values():
+        if field.get("default", ...) is None:
+            del field["default"]
+            kinds = [kind for kind in field.get("anyOf", ()) if kind != {"type": "null"}]
+            if len(kinds) == 1:
+                del field["anyOf"]
+                field.update(kinds[0] | field)
+    return schema

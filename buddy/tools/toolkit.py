@@ -1,0 +1,173 @@
+"""The set of tools that a model is offered, some of them in groups that it can open."""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from buddy.core.access import Access, Bookkeeping
+from buddy.core.conversation import GroupsSet
+from buddy.core.errors import ToolError, UsageError
+from buddy.core.text import did_you_mean
+from buddy.tools.base import Arguments, Invocation, Middleware, ToolBase, ToolChunk
+from buddy.tools.context import ToolContext
+from buddy.tools.function import FunctionTool
+from buddy.tools.invoke import OnProgress, invoke
+
+ToolLike = ToolBase | Callable[..., Any]
+
+
+def as_tool(candidate: ToolLike) -> ToolBase:
+    if isinstance(candidate, type):
+        raise UsageError(
+            f"{candidate.__name__} is a class. List an instance: {candidate.__name__}()."
+        )
+    if not isinstance(candidate, ToolBase):
+        if not callable(candidate):
+            raise UsageError(f"{candidate!r} is neither a function nor a tool.")
+        return FunctionTool(candidate)
+    if type(candidate).call is ToolBase.call and "call" not in vars(candidate):
+        raise UsageError(f"{type(candidate).__name__} has no `call` method. Add one.")
+    _ = candidate.declaration  # so that a mistake is reported now, not in mid-conversation
+    return candidate
+
+
+class ToolGroup:
+    """Tools whose schemas cost nothing until the model opens the group."""
+
+    starts_open = False
+
+    def __init__(
+        self, name: str, description: str, instructions: str = "", tools: Iterable[ToolLike] = ()
+    ) -> None:
+        self.name = name
+        self.description = description
+        self.instructions = instructions
+        self.tools = [as_tool(tool) for tool in tools]
+
+    async def open(self) -> str:
+        return self.instructions
+
+    async def aclose(self) -> None:
+        """Release whatever `open` took."""
+
+
+class ResetTools(ToolBase):
+    name = "reset_tools"
+    description = "Open (true) or close (false) groups of tools. Open a group to get its tools."
+    is_read_only = True
+    is_concurrency_safe = False
+
+    def __init__(self, groups: Sequence[ToolGroup]) -> None:
+        self.groups = {group.name: group for group in groups}
+        switches = {g.name: {"type": "boolean", "description": g.description} for g in groups}
+        self.input_schema = {"type": "object", "properties": switches}
+
+    def accesses(self, args: Arguments, ctx: ToolContext) -> Sequence[Access]:
+        return [Bookkeeping()]
+
+    async def call(self, /, _ctx: ToolContext, **wanted: bool) -> ToolChunk:
+        if unknown := wanted.keys() - self.groups.keys():
+            raise ToolError(f"{min(unknown)} is no group. The groups: {', '.join(self.groups)}.")
+        now_open, lines, failed = set(_ctx.conversation.open_groups), [], False
+        for name, is_wanted in wanted.items():
+            now_open.discard(name)
+            try:
+                lines.append(await _opened(self.groups[name]) if is_wanted else f"Closed {name}.")
+                now_open |= {name} if is_wanted else set()
+            except ToolError as error:
+                lines.append(f"Could not open {name}: {error}")
+                failed = True
+        _ctx.conversation.add(GroupsSet(tuple(sorted(now_open))))
+        report = "\n".join(lines) or f"Open groups: {', '.join(sorted(now_open)) or 'none'}."
+        return ToolChunk(report, "error" if failed else "success")
+
+
+async def _opened(group: ToolGroup) -> str:
+    instructions = await group.open()
+    names = ", ".join(tool.name for tool in group.tools) or "no tools"
+    return f"Opened {group.name}: {names}.\n{instructions}".strip()
+
+
+@dataclass(frozen=True)
+class ToolSummary:
+    name: str
+    description: str
+    group: str | None
+    size: int  # bytes of its schema in a request
+
+
+class Toolkit:
+    """Which groups are open is the conversation's state, so agents can share a toolkit."""
+
+    def __init__(
+        self,
+        tools: Iterable[ToolLike] = (),
+        tool_groups: Iterable[ToolGroup] = (),
+        middleware: Iterable[Middleware] = (),
+    ) -> None:
+        self.tools = [as_tool(tool) for tool in tools]
+        self.tool_groups = list(tool_groups)
+        self.middleware = list(middleware)
+        self._switch = [ResetTools(self.tool_groups)] if self.tool_groups else []
+        self._refuse_repeated_names()
+
+    def _placed(self) -> Iterator[tuple[ToolBase, str | None]]:
+        """Each tool with its group's name."""
+        yield from ((tool, None) for tool in (*self.tools, *self._switch))
+        yield from ((tool, group.name) for group in self.tool_groups for tool in group.tools)
+
+    def _refuse_repeated_names(self) -> None:
+        group_names = [group.name for group in self.tool_groups]
+        for name in group_names:
+            if group_names.count(name) > 1:
+                raise UsageError(f"Two groups are named {name}. Rename one.")
+        places: dict[str, str] = {}
+        for tool, group in self._placed():
+            place = f"inside the group {group}" if group else "outside any group"
+            if earlier := places.get(tool.name):
+                where = f"twice {place}" if earlier == place else f"both {earlier} and {place}"
+                raise UsageError(f"The tool name {tool.name} is registered {where}. Keep one.")
+            places[tool.name] = place
+
+    def without(self, names: Collection[str]) -> "Toolkit":
+        kept = [tool for tool in self.tools if tool.name not in names]
+        return Toolkit(kept, self.tool_groups, self.middleware)
+
+    def offered(self, open_groups: Collection[str] = ()) -> list[ToolBase]:
+        return [tool for tool, group in self._placed() if group is None or group in open_groups]
+
+    async def get_tool_schemas(self, open_groups: Collection[str] = ()) -> list[dict[str, Any]]:
+        return [tool.declaration.for_model for tool in self.offered(open_groups)]
+
+    def describe(self) -> list[ToolSummary]:
+        return [
+            ToolSummary(tool.name, tool.declaration.description, group, schema_size(tool))
+            for tool, group in self._placed()
+        ]
+
+    def find(self, name: str, open_groups: Collection[str] = ()) -> ToolBase:
+        offered = {tool.name: tool for tool in self.offered(open_groups)}
+        if name in offered:
+            return offered[name]
+        for group in self.tool_groups:
+            # An MCP server's tools are unknown until it starts, but they bear its name.
+            is_inside = name.startswith(f"mcp__{group.name}__") and group.name not in open_groups
+            if is_inside or any(tool.name == name for tool in group.tools):
+                raise ToolError(
+                    f"{name} is in the closed group {group.name}. "
+                    f'Call reset_tools with {{"{group.name}": true}} first.'
+                )
+        raise ToolError(
+            f"There is no tool named {name!r}.{did_you_mean(name, offered)} "
+            f"The tools are: {', '.join(offered) or 'none'}."
+        )
+
+    async def run(self, tool: ToolBase, call: Invocation, on_progress: OnProgress) -> ToolChunk:
+        """Run a call that has been validated and permitted."""
+        return await invoke(tool, [*self.middleware, *tool.middleware], on_progress, call)
+
+
+def schema_size(tool: ToolBase) -> int:
+    sent = json.dumps(tool.declaration.for_model, ensure_ascii=False, separators=(",", ":"))
+    return len(sent.encode())
