@@ -1,0 +1,110 @@
+"""Writing a file whole or not at all, with everything but its content kept."""
+
+import contextlib
+import errno
+import os
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+from buddy.host.scripts import bare_environment, script_command
+
+# The folder is read-only, the owner or an attribute cannot be copied, or the file is a mount point.
+_NOT_REPLACEABLE = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTSUP, errno.EBUSY}
+
+
+def write_whole(path: Path, data: bytes, *, mode: int | None = None) -> None:
+    """Links are followed and stay links. On `OSError` the file is as it was."""
+    target = Path(os.path.realpath(path))
+    try:
+        old = target.stat()
+    except FileNotFoundError:
+        return _replace(target, data, None, mode)
+    if not stat.S_ISREG(old.st_mode):
+        raise OSError(errno.EINVAL, "Not a regular file", str(path))
+    if old.st_nlink == 1:
+        try:
+            return _replace(target, data, old, mode)
+        except OSError as error:
+            if error.errno not in _NOT_REPLACEABLE:
+                raise
+    return _overwrite(target, data, stat.S_IMODE(old.st_mode) if mode is None else mode)
+
+
+def is_read_only(path: Path) -> bool:
+    """The mode counts even for root, who could write anyway: someone set it on purpose."""
+    return not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
+
+
+def _replace(target: Path, data: bytes, old: os.stat_result | None, mode: int | None) -> None:
+    if old and mode is None:
+        mode = stat.S_IMODE(old.st_mode)
+    draft = target.with_name(f".buddy-{os.urandom(6).hex()}.tmp")
+    first_mode = 0o666 if mode is None else 0o600
+    try:
+        if not _write_unnamed(draft, data, first_mode):
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+            _fill(os.open(draft, flags, first_mode), data)
+        if old:
+            _copy_attributes(target, old, draft)
+        if mode is not None:
+            draft.chmod(mode)  # last, because a change of owner clears setuid
+        draft.replace(target)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise
+
+
+def _write_unnamed(draft: Path, data: bytes, mode: int) -> bool:
+    """Where it can be done, name the draft only once it is whole, so a kill leaves no scrap."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            unnamed = os.open(draft.parent, os.O_WRONLY | os.O_TMPFILE, mode)
+            try:
+                _fill(os.dup(unnamed), data)
+                # Only when given a descriptor does Python ask the kernel to follow the link.
+                os.link(f"/proc/self/fd/{unnamed}", draft, src_dir_fd=unnamed)
+                return True
+            finally:
+                os.close(unnamed)
+    return False
+
+
+def _fill(descriptor: int, data: bytes) -> None:
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(descriptor)
+
+
+def _copy_attributes(source: Path, old: os.stat_result, draft: Path) -> None:
+    if sys.platform != "win32":
+        new = draft.stat()
+        if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+            os.chown(draft, old.st_uid, old.st_gid)
+    if sys.platform == "linux":
+        for name in set(os.listxattr(draft)) - set(os.listxattr(source)):
+            os.removexattr(draft, name)  # such as the folder's default ACL
+        for name in os.listxattr(source):
+            os.setxattr(draft, name, os.getxattr(source, name))
+    elif sys.platform == "darwin":
+        import ctypes
+
+        acl_and_xattrs = 0b101
+        if ctypes.CDLL(None).copyfile(bytes(source), bytes(draft), None, acl_and_xattrs):
+            raise OSError(errno.ENOTSUP, "Attributes cannot be copied", str(source))
+
+
+def _overwrite(target: Path, data: bytes, mode: int) -> None:
+    """This cannot be done in one step, so a process does it that finishes if Buddy is killed."""
+    done = subprocess.run(
+        [*script_command("overwrite"), str(target), str(len(data)), str(mode)],
+        input=data,
+        capture_output=True,
+        env=bare_environment(),
+        start_new_session=True,
+    )
+    if done.returncode:
+        raise OSError(done.returncode, os.fsdecode(done.stderr).strip(), str(target))

@@ -1,0 +1,61 @@
+"""A file's bytes as text, and back again: encoding, BOM and line ends."""
+
+import codecs
+import difflib
+import re
+from collections import Counter
+
+from buddy.core.errors import ToolError
+
+BOM = "\ufeff"
+LINE_END = re.compile(r"\r\n|\r|\n")
+UNDECODABLE = re.compile("[\udc80-\udcff]")
+ENCODING_ADVICE = "Read it with its `encoding`, such as gbk, cp1252, shift_jis or utf-16."
+
+
+def exact_encoding(name: str, head: bytes) -> str:
+    """The codec that neither adds nor drops a BOM, for a file that starts with `head`."""
+    try:
+        "a".encode(name)  # unlike `lookup`, this refuses codecs such as base64
+        codec = codecs.lookup(name).name.removesuffix("-sig")
+    except (LookupError, ValueError):
+        raise ToolError(f"{name!r} is not a known encoding. {ENCODING_ADVICE}") from None
+    if codec in ("utf-16", "utf-32"):
+        return f"{codec}-be" if head.startswith(BOM.encode(f"{codec}-be")) else f"{codec}-le"
+    return codec
+
+
+def survives(text: str, encoding: str) -> bool:
+    try:
+        return text.encode(encoding).decode(encoding) == text
+    except UnicodeError:
+        return False
+
+
+def count_line_ends(text: str) -> int:
+    return text.count("\n") + text.count("\r") - text.count("\r\n")
+
+
+def usual_line_end(text: str) -> str | None:
+    both = text.count("\r\n")
+    counts = Counter({"\n": text.count("\n") - both, "\r\n": both})
+    # A lone CR among other line ends is more likely content, such as a progress bar.
+    if counts.total():
+        return counts.most_common(1)[0][0]
+    return "\r" if "\r" in text else None
+
+
+def with_line_ends_of(old: str, new: str, usual: str | None) -> str:
+    """Each line of `new` ends as the line of `old` that it keeps or replaces, else as usual."""
+    if not usual:
+        return new
+    new_lines, old_ends = re.split(r"\r?\n", new), LINE_END.findall(old)
+    if set(old_ends) <= {usual}:
+        return usual.join(new_lines)
+    ends = [usual] * len(new_lines)
+    matcher = difflib.SequenceMatcher(None, LINE_END.split(old), new_lines)
+    for _, old_from, old_to, new_from, new_to in matcher.get_opcodes():
+        for index, end in zip(range(new_from, new_to), old_ends[old_from:old_to], strict=False):
+            ends[index] = end
+    ends[-1] = ""
+    return "".join(map(str.__add__, new_lines, ends))

@@ -1,0 +1,118 @@
+"""Grep: files by content."""
+
+import contextlib
+import re
+from collections.abc import Generator, Iterable, Iterator
+from itertools import islice
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from buddy.core.access import ReadPath
+from buddy.core.text import counted
+from buddy.host.search import Query, Search
+from buddy.host.search_glob import NameFilter
+from buddy.tools.base import Arguments, ToolBase, ToolChunk
+from buddy.tools.builtin.listing import Listing, require_searchable
+from buddy.tools.builtin.paths import explaining, locate, require_regular
+from buddy.tools.context import ToolContext
+
+OutputMode = Literal["files_with_matches", "content", "count"]
+
+MAX_CONTEXT = 1_000
+_FILES_PER_COMMAND = 128
+
+
+class Grep(ToolBase):
+    name = "Grep"
+    is_read_only = True
+
+    async def call(
+        self,
+        ctx: ToolContext,
+        pattern: str,
+        path: str = ".",
+        glob: str = "",
+        output_mode: OutputMode = "files_with_matches",
+        ignore_case: Annotated[bool, Field(alias="-i")] = False,
+        line_numbers: Annotated[bool, Field(alias="-n")] = True,
+        after: Annotated[int, Field(alias="-A")] = 0,
+        before: Annotated[int, Field(alias="-B")] = 0,
+        context: Annotated[int, Field(alias="-C")] = 0,
+        head_limit: int = 100,
+    ) -> ToolChunk:
+        """Search file contents by regex, line by line. Skips git-ignored files.
+
+        Args:
+            glob: Only these files, such as *.py
+        """
+        target = locate(ctx, path)
+        before, after = (min(max(n or context, 0), MAX_CONTEXT) for n in (before, after))
+        query = Query(pattern, ignore_case, before, after)
+        with explaining(ctx, target):
+            if target.is_dir():
+                require_searchable(ctx, target)
+                folder, named, only = target, [], NameFilter(*_globs(glob), at_any_depth=True)
+            else:
+                require_regular(ctx, target)
+                target.open("rb").close()  # an unreadable file must not pass for one with no match
+                folder, named, only = target.parent, [target.name], None
+        search = Search(folder, only)
+        listing = Listing(ctx, folder, head_limit if head_limit > 0 else -1)
+
+        def allowed(names: Iterable[str]) -> Iterator[str]:
+            return iter(names) if named else listing.readable(names)  # a named file was approved
+
+        def find() -> int:
+            if output_mode == "count":
+                counts = search.counts(query, named)
+                listing.fill(f"{listing.label(name)}:{counts[name]}" for name in allowed(counts))
+                return len(counts)
+            # Finding the files first lets that part run in parallel and still end up in order.
+            if output_mode == "content":
+                names = named or search.matching(query)
+                rows = _content(search, query, allowed(names), listing, line_numbers)
+                with contextlib.closing(rows):
+                    listing.fill(rows)
+            else:
+                names = search.matching(query, named)
+                listing.fill(map(listing.label, allowed(names)))
+            return len(names) if listing.rows else len(listing.withheld)
+
+        files = counted(await search.run(find) - len(listing.withheld), "file")
+        shown = counted(len(listing.rows), "line")
+        hint = " A match cannot span lines." if "\n" in pattern or r"\n" in pattern else ""
+        return listing.result(
+            f"{shown} from {files}" if output_mode == "content" and listing.rows else files,
+            if_empty=f"No matches.{hint}",
+            if_full=f"Cut after {shown}; {files} matched. Narrow the search or raise head_limit.",
+        )
+
+    def accesses(self, args: Arguments, ctx: ToolContext) -> list[ReadPath]:
+        return [ReadPath(locate(ctx, args["path"]))]
+
+    def subject(self, args: Arguments) -> str:
+        places = [place for place in (args["path"], args["glob"]) if place not in ("", ".")]
+        return " in ".join([args["pattern"], *reversed(places)])
+
+
+def _globs(text: str) -> list[str]:
+    """Models also write several, as in "*.js,*.ts" or "*.js *.ts"."""
+    return [glob for glob in re.split(r"[,\s]+(?=[*!])(?![^{]*\})", text.strip()) if glob]
+
+
+def _content(
+    search: Search, query: Query, names: Iterator[str], listing: Listing, line_numbers: bool
+) -> Generator[str, None, None]:
+    previous = None
+    while batch := list(islice(names, _FILES_PER_COMMAND)):
+        labels = {name: listing.label(name) for name in batch}
+        with contextlib.closing(search.lines(query, batch)) as lines:
+            for line in lines:
+                is_apart = previous not in (None, (line.file, line.number - 1))
+                if is_apart and (query.before or query.after):
+                    yield "--"
+                previous = (line.file, line.number)
+                mark = ":" if line.is_match else "-"
+                number = f"{line.number}{mark}" if line_numbers else ""
+                yield f"{labels[line.file]}{mark}{number}{line.text}"

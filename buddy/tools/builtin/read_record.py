@@ -1,0 +1,77 @@
+"""What the model has seen of each file, which decides what it may change."""
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from buddy.core.conversation import FileRead
+from buddy.tools.context import ToolContext
+
+Ranges = tuple[tuple[int, int], ...]
+
+MAX_EDITABLE_BYTES = 50_000_000
+END = 2**31 - 1  # a range that reaches the end of the file ends here, however long the file is
+WHOLE: Ranges = ((1, END),)
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def digest_of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def record_of(ctx: ToolContext, path: Path) -> FileRead | None:
+    return ctx.conversation.reads.get(os.path.realpath(path))
+
+
+def remember(ctx: ToolContext, read: FileRead) -> None:
+    """Pages of the same content add up."""
+    earlier = ctx.conversation.reads.get(read.path)
+    if earlier and (earlier.digest, earlier.encoding) == (read.digest, read.encoding):
+        read = replace(read, seen=merged((*earlier.seen, *read.seen)))
+    ctx.conversation.add(read)
+
+
+def refresh(ctx: ToolContext, path: Path) -> None:
+    """Accept what a hook made of the file just edited. Which lines moved where is unknown."""
+    record = record_of(ctx, path)
+    with contextlib.suppress(OSError):
+        if record and path.is_file() and (digest := digest_of_file(path)) != record.digest:
+            seen = WHOLE if record.seen == WHOLE else ()
+            ctx.conversation.add(replace(record, digest=digest, seen=seen))
+
+
+def merged(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    joined: list[tuple[int, int]] = []
+    for first, last in sorted(ranges):
+        if joined and first <= joined[-1][1] + 1:
+            joined[-1] = (joined[-1][0], max(last, joined[-1][1]))
+        else:
+            joined.append((first, last))
+    return tuple(joined)
+
+
+def first_unseen(seen: Ranges) -> int:
+    return seen[0][1] + 1 if seen and seen[0][0] == 1 else 1
+
+
+def carried_over(seen: Ranges, lines: int, splices: Iterable[tuple[int, int, int]]) -> Ranges:
+    """Follow an edit of a file of `lines` lines. New lines count as seen if those they replace did.
+
+    A splice is the first line touched, how many lines are touched, and how many take their place.
+    """
+    flags = bytearray(lines)
+    for first, last in seen:
+        flags[first - 1 : last] = b"\1" * (min(last, lines) - first + 1)
+    for first, old, new in sorted(splices, reverse=True):
+        touched = slice(first - 1, first - 1 + old)
+        flags[touched] = bytes([all(flags[touched])]) * new
+    runs = re.finditer(b"\1+", flags)
+    return tuple((run.start() + 1, END if run.end() == len(flags) else run.end()) for run in runs)

@@ -1,0 +1,42 @@
+"""Write: create a file, or replace one that the model has read in full."""
+
+from buddy.core.errors import ToolError
+from buddy.core.text import counted
+from buddy.tools.base import Arguments, ToolChunk
+from buddy.tools.builtin.change import Change, ChangeTool, Original
+from buddy.tools.builtin.file_text import count_line_ends, usual_line_end, with_line_ends_of
+from buddy.tools.builtin.paths import explaining, locate
+from buddy.tools.builtin.read_record import WHOLE, first_unseen
+from buddy.tools.context import ToolContext
+
+
+class Write(ChangeTool):
+    name = "Write"
+
+    async def call(self, ctx: ToolContext, file_path: str, content: str) -> ToolChunk:
+        """Create a file, or replace one that you have Read in full. Edit is for partial changes."""
+        return await self.carry_out(ctx, file_path=file_path, content=content)
+
+    def plan(self, args: Arguments, ctx: ToolContext) -> Change:
+        path = locate(ctx, args["file_path"])
+        if args["file_path"].endswith("/"):
+            raise ToolError(f"{args['file_path']} names a folder. Add the file's name.")
+        with explaining(ctx, path):
+            try:
+                path.stat()
+            except FileNotFoundError:
+                original = Original(path, ctx.short(path))
+            else:
+                original = Original.load(ctx, path)
+        if original.seen != WHOLE:
+            raise ToolError(
+                f"You have not seen all of {original.name}, so replacing it could lose something."
+                f" Use Edit, or first Read the rest from offset={first_unseen(original.seen)}"
+                " (limit=1 shows more of a line that was cut)."
+            )
+        content = args["content"].removeprefix(original.bom)
+        original.check_new_text(content)
+        text = with_line_ends_of(original.text, content, usual_line_end(original.text))
+        lines = count_line_ends(text) + (text[-1:] not in "\r\n")
+        verb = "Replaced" if original.digest else "Created"
+        return Change(original, text, WHOLE, f"{verb} {original.name} ({counted(lines, 'line')}).")
