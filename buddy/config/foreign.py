@@ -26,13 +26,13 @@ def mcp_json_servers(text: str, source: str, warn: Warn) -> list[McpServer]:
     for name, entry in checks.any_table(document.get("mcpServers", {}), source).items():
         try:
             if not checks.any_table(entry, name).get("disabled"):
-                servers.append(McpServer(name, source, **_server_fields(entry, name)))
+                servers.append(McpServer(name, source, **server_fields(entry, name)))
         except UsageError as error:
             warn(f"{source}: {error} That server is skipped.")
     return servers
 
 
-def _server_fields(entry: dict[str, Any], name: str) -> Any:
+def server_fields(entry: dict[str, Any], name: str) -> Any:
     if entry.get("type") in ("sse", "ws"):
         raise UsageError(
             f"{name} uses {entry['type']}, and Buddy speaks stdio and streamable HTTP."

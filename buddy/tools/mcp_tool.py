@@ -1,0 +1,84 @@
+"""One tool of an MCP server, and its results in Buddy's terms."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from mcp import types
+
+from buddy.core.messages import Block, ImageBlock, TextBlock, text_of
+from buddy.core.text import cut_end
+from buddy.tools.base import ToolBase, ToolChunk
+
+MAX_DESCRIPTION_CHARS = 4_000
+# An image that a provider refuses would stay in the history and fail every later request.
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+MAX_IMAGE_CHARS = 5_000_000
+
+OnProgress = Callable[[str], None]
+Send = Callable[[str, dict[str, Any], OnProgress], Coroutine[Any, Any, types.CallToolResult]]
+
+
+class McpTool(ToolBase):
+    """Never read-only: the server's own hint is no reason to run a call unasked."""
+
+    def __init__(self, name: str, listed: types.Tool, send: Send) -> None:
+        self.name = name
+        description = listed.description or listed.title or listed.name
+        self.description = cut_end(description, MAX_DESCRIPTION_CHARS)
+        self.input_schema = listed.input_schema
+        self._own_name = listed.name
+        self._send = send
+
+    async def call(self, /, **arguments: Any) -> AsyncIterator[ToolChunk]:
+        progress: asyncio.Queue[str | None] = asyncio.Queue()
+        request = asyncio.create_task(self._send(self._own_name, arguments, progress.put_nowait))
+        request.add_done_callback(lambda _: progress.put_nowait(None))
+        try:
+            while line := await progress.get():
+                yield ToolChunk(line + "\n", state="running", is_last=False)
+            yield _chunk(request.result())
+        finally:
+            request.cancel()  # the SDK tells the server
+            await asyncio.gather(request, return_exceptions=True)
+
+
+def _chunk(result: types.CallToolResult) -> ToolChunk:
+    blocks = [_block(content) for content in result.content]
+    data = result.structured_content
+    if data is not None and not (blocks and _repeats(data, text_of(blocks))):
+        blocks.append(TextBlock(json.dumps(data, ensure_ascii=False)))
+    return ToolChunk(blocks or "(no output)", state="error" if result.is_error else "success")
+
+
+def _repeats(data: Any, text: str) -> bool:
+    """Most servers send a structured result twice: as JSON text, or as a wrapper around it."""
+    if isinstance(data, dict) and list(data) in (["result"], ["content"]):
+        return True
+    with suppress(ValueError, RecursionError):
+        return bool(json.loads(text) == data)
+    return False
+
+
+def _block(content: types.ContentBlock) -> Block:
+    match content:
+        case types.TextContent():
+            return TextBlock(content.text)
+        case types.ResourceLink():
+            about = f": {content.description}" if content.description else ""
+            return TextBlock(f"[{content.name}]({content.uri}){about}")
+        case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
+            return TextBlock(f"{resource.uri}:\n{resource.text}")
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as resource):
+            return _binary(resource.blob, resource.mime_type or "binary")
+        case types.ImageContent() | types.AudioContent():
+            return _binary(content.data, content.mime_type)
+    return TextBlock(f"[{content.type} content, which cannot be shown]")
+
+
+def _binary(data: str, media_type: str) -> Block:
+    if media_type in IMAGE_TYPES and 0 < len(data) <= MAX_IMAGE_CHARS:
+        return ImageBlock(data, media_type)
+    return TextBlock(f"[{len(data) * 3 // 4:,} bytes of {media_type} data, which cannot be shown]")

@@ -1,0 +1,199 @@
+"""`buddy mcp`: add, list and remove MCP servers, in the words that Claude Code's users know."""
+
+import argparse
+import json
+import re
+import shlex
+import sys
+from collections.abc import Iterator, MutableMapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+from buddy.config import checks
+from buddy.config.edit import editing_user_config
+from buddy.config.flags import Flags
+from buddy.config.foreign import server_fields
+from buddy.config.home import CONFIG_NAME, buddy_home, project_root
+from buddy.config.load import load_settings
+from buddy.config.storage import is_file, parse_json, read_text
+from buddy.core.errors import BuddyError, UsageError
+from buddy.core.text import did_you_mean, printable, sendable
+from buddy.host.files import write_whole
+
+HELP = """\
+examples:
+  buddy mcp add files -- npx -y @modelcontextprotocol/server-filesystem .
+  buddy mcp add db -e DB_URL='${DB_URL}' -- db-server --read-only
+  buddy mcp add wiki https://example.com/mcp -H 'Authorization: Bearer ${TOKEN}'
+  buddy mcp add-json db '{"command": "db-server"}'
+  buddy mcp list
+  buddy mcp remove db
+
+options of add:
+  -e, --env NAME=VALUE        a variable for the command; repeatable
+  -H, --header 'NAME: VALUE'  a header for the URL; repeatable
+  -s, --scope user|project    save in your config.toml (the default) or in .mcp.json
+  -t, --transport stdio|http  found from the target if left out
+  --description TEXT          tells the model when to open the server
+  --open                      start it with every conversation"""
+
+URL = re.compile(r"https?://", re.IGNORECASE)
+OUR_FLAG = re.compile(r"-[eHst]|--(env|header|scope|transport|description|open)(=.*)?")
+Servers = MutableMapping[str, Any]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = HELP
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.add_argument("action", nargs="?", default="list", choices=ACTIONS)
+    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def run(args: argparse.Namespace) -> int:
+    options = _parse(args.words)
+    if options.help:
+        print(HELP)
+    elif any(word != sendable(word) for word in args.words):
+        raise UsageError("An argument holds bytes that are not UTF-8, so it cannot be saved.")
+    else:
+        for line in ACTIONS[args.action](options):
+            print(printable(line))
+    return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `buddy mcp --help`.")
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    """Options may stand anywhere up to the server's command, whose own words stay as they are."""
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("-e", "--env", action="append", default=[])
+    parser.add_argument("-H", "--header", action="append", default=[])
+    parser.add_argument("-s", "--scope", type=str.lower, choices=("user", "project", "local"))
+    parser.add_argument("-t", "--transport", type=str.lower, choices=("stdio", "http", "sse"))
+    parser.add_argument("--description")
+    parser.add_argument("--open", action="store_true")
+    parser.add_argument("-h", "--help", action="store_true")
+    parser.add_argument("rest", nargs=argparse.REMAINDER)
+    dashes = words.index("--") if "--" in words else len(words)
+    options = argparse.Namespace(name="", target=[], rest=list(words[:dashes]))
+    while parser.parse_args(options.rest, options).rest:
+        word = options.rest.pop(0)
+        if options.env and re.match(r"\w+=", word):  # -e A=1 B=2
+            options.env.append(word)
+        elif not options.name:
+            options.name = word
+        elif URL.match(word):
+            options.target.append(word)
+        elif flag := next(filter(OUR_FLAG.fullmatch, options.rest), None):
+            raise UsageError(
+                f"Is {flag} for Buddy or for {word}? Put Buddy's options first, then --, then "
+                "the command."
+            )
+        else:
+            options.target += [word, *options.rest]
+            break
+    options.target += words[dashes + 1 :]
+    return options
+
+
+def _add(options: argparse.Namespace) -> Iterator[str]:
+    if not options.name or not options.target:
+        raise UsageError("Give a name, then a URL or -- and a command. See `buddy mcp --help`.")
+    if options.transport == "sse":
+        raise UsageError("Buddy speaks stdio and streamable HTTP, not SSE. Try the URL with /mcp.")
+    first, *args = options.target
+    if options.transport == "http" or (URL.match(first) and not options.transport):
+        if args or options.env:
+            raise UsageError("A server with a URL takes no arguments or --env. Use --header.")
+        if "${" not in first:
+            checks.url(first, "The server's address")
+        entry = {"url": first, "headers": _pairs(options.header, ":", "--header")}
+    elif options.header:
+        raise UsageError("A server with a command takes no --header. Use --env.")
+    else:
+        if not args and " " in first and not is_file(Path(first)):  # all in one pair of quotes
+            raise UsageError("Give the command and its arguments as separate words, after --.")
+        entry = {"command": first, "args": args, "env": _pairs(options.env, "=", "--env")}
+    return _save(options, entry)
+
+
+def _add_json(options: argparse.Namespace) -> Iterator[str]:
+    if len(options.target) != 1:
+        raise UsageError("Give a name, then the server's JSON in one pair of quotes.")
+    entry = checks.any_table(parse_json(options.target[0], options.name), options.name)
+    return _save(options, server_fields(entry, options.name))
+
+
+def _pairs(typed: list[str], separator: str, flag: str) -> dict[str, str]:
+    parts = [text.partition(separator) for text in typed]
+    if not all(re.fullmatch(r"[\w.-]+", name.strip()) and found for name, found, _ in parts):
+        raise UsageError(f"{flag} takes NAME{separator}VALUE.")
+    return {name.strip(): value.strip() for name, _, value in parts}
+
+
+def _save(options: argparse.Namespace, entry: dict[str, Any]) -> Iterator[str]:
+    extras = {key: value for key in ("description", "open") if (value := getattr(options, key))}
+    entry = {key: value for key, value in (entry | extras).items() if value}
+    with _editing(options.scope) as (servers, path):
+        if options.name in servers:
+            raise UsageError(f"{path} already has {options.name}. `buddy mcp remove` it first.")
+        servers[options.name] = entry
+        if options.scope == "project" and "url" in entry:
+            servers[options.name] = {"type": "http"} | entry  # other programs need the type
+    yield f"Added {options.name} to {path}."
+    if options.scope == "project":
+        yield "It takes effect once you run `buddy` here and trust the change."
+    elif options.scope == "local":
+        yield "Buddy has no local scope, so it is offered in all your projects."
+
+
+def _remove(options: argparse.Namespace) -> Iterator[str]:
+    if not options.name or options.target:
+        raise UsageError("Give the name of one server. `buddy mcp list` shows them.")
+    with _editing(options.scope) as (servers, path):
+        if options.name not in servers:
+            other = "" if options.scope else " For one in .mcp.json, add --scope project."
+            hint = did_you_mean(options.name, servers) or other
+            raise UsageError(f"{path} has no server named {options.name}.{hint}")
+        del servers[options.name]
+    yield f"Removed {options.name} from {path}."
+
+
+def _list(options: argparse.Namespace) -> Iterator[str]:
+    """It starts nothing, and leaves out variables and headers, which often hold keys."""
+    settings = load_settings(Flags(), Path.cwd(), needs_model=False)
+    for notice in settings.notices:
+        print(printable(notice), file=sys.stderr)
+    for server in settings.mcp_servers:
+        yield f"{server.name}: {server.url or shlex.join([server.command, *server.args])}"
+        yield f"  from {server.source}{', open from the start' if server.open else ''}"
+    if not settings.mcp_servers:
+        yield "No MCP servers. `buddy mcp --help` shows how to add one."
+
+
+@contextmanager
+def _editing(scope: str | None) -> Iterator[tuple[Servers, Path]]:
+    if scope != "project":
+        import tomlkit
+
+        with editing_user_config(buddy_home()) as config:
+            servers = config.setdefault("mcp_servers", tomlkit.table(is_super_table=True))
+            yield servers, buddy_home() / CONFIG_NAME
+        return
+    path = project_root(Path.cwd()) / ".mcp.json"
+    if path.is_symlink() and not path.resolve().is_relative_to(path.parent):
+        raise UsageError(f"{path} is a link that leads out of the project. Edit it by hand.")
+    text = read_text(path) if is_file(path) else ""
+    document = checks.any_table(parse_json(text, path), str(path))
+    yield checks.any_table(document.setdefault("mcpServers", {}), f"{path}: mcpServers"), path
+    try:
+        write_whole(path, (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode())
+    except OSError as error:
+        raise BuddyError(f"Cannot save {path}: {error.strerror}.") from None
+
+
+ACTIONS = {"add": _add, "add-json": _add_json, "list": _list, "remove": _remove}
