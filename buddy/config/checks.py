@@ -13,6 +13,7 @@ from buddy.core.errors import UsageError
 from buddy.core.text import did_you_mean
 
 Check = Callable[[Any, str], Any]
+Warn = Callable[[str], None]
 
 
 def _expect(wanted: str, accepts: Callable[[Any], object]) -> Check:

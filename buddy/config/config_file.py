@@ -1,6 +1,7 @@
 """The format of config.toml, the user's and a project's alike."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -100,7 +101,11 @@ FORMAT = {
 
 def read_config(path: Path) -> ConfigFile:
     """A file that does not exist has no values."""
-    return parse_config(read_text(path), path) if is_file(path) else ConfigFile(path)
+    if is_file(path):
+        return parse_config(read_text(path), path)
+    if os.path.lexists(path):  # going on would silently drop its deny rules
+        raise UsageError(f"{path} is a broken link, or not a regular file.")
+    return ConfigFile(path)
 
 
 def parse_config(text: str, path: Path) -> ConfigFile:

@@ -3,22 +3,20 @@
 Keys that Buddy does not know are ignored here, as the formats are not its own.
 """
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from buddy.config import checks
+from buddy.config.checks import Warn
 from buddy.config.config_file import MCP_SERVER, mcp_server
 from buddy.config.settings import McpServer
 from buddy.config.storage import is_file, parse_json, read_text
 from buddy.core.errors import UsageError
 from buddy.core.permission import PermissionBehavior, Rule
 
-Warn = Callable[[str], None]
 
-
-def mcp_json_servers(text: str, source: str, warn: Warn) -> list[McpServer]:
-    """A broken file raises. A broken entry is named and skipped."""
+def mcp_json_servers(text: str, source: str, on_broken: Warn) -> list[McpServer]:
+    """A broken file raises. A broken entry goes to `on_broken`, and is left out."""
     document = checks.any_table(parse_json(text, source), source)
     if document and "mcpServers" not in document:
         raise UsageError(f'{source} has no "mcpServers" object.')
@@ -28,7 +26,7 @@ def mcp_json_servers(text: str, source: str, warn: Warn) -> list[McpServer]:
             if not checks.any_table(entry, name).get("disabled"):
                 servers.append(McpServer(name, source, **server_fields(entry, name)))
         except UsageError as error:
-            warn(f"{source}: {error} That server is skipped.")
+            on_broken(f"{source}: {error}")
     return servers
 
 

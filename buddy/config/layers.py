@@ -1,15 +1,15 @@
 """What each source says about the model, in one form: flags, variables and config files."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from buddy.config.config_file import FORMAT, ConfigFile
 from buddy.config.flags import Flags
 from buddy.config.presets import EMBEDDED, Provider
 from buddy.core.errors import UsageError
 
-Origin = Literal["flags", "environment", "config", ".env"]
+Origin = Literal["flags", "environment", "config", ".env"]  # strongest first
 
 TUNING = ("api", "effort", "stream", "context_window", "max_output_tokens")
 KEYS = ("provider", "base_url", "model", "api_key", "local_model", *TUNING)
@@ -25,6 +25,11 @@ class Setting:
     key: str
     raw: Any = field(repr=False)
     source: str
+    origin: Origin
+
+    @property
+    def rank(self) -> int:
+        return get_args(Origin).index(self.origin)
 
     @property
     def value(self) -> Any:
@@ -52,13 +57,14 @@ class Variables:
 
     def get(self, key: str, name: str) -> Setting | None:
         value = self.values.get(name, "").strip()
-        return Setting(key, value, name + self.suffix) if value else None
+        return Setting(key, value, name + self.suffix, self.origin) if value else None
 
     def layers(self) -> list[Layer]:
-        return [
-            _layer(self.origin, [self.get(key, f"{family}_{key.upper()}") for key in keys], family)
-            for family, keys in FAMILIES.items()
-        ]
+        layers = []
+        for family, keys in FAMILIES.items():
+            found = filter(None, (self.get(key, f"{family}_{key.upper()}") for key in keys))
+            layers.append(Layer(self.origin, {setting.key: setting for setting in found}, family))
+        return layers
 
 
 def variable_names(providers: Iterable[Provider]) -> set[str]:
@@ -68,31 +74,27 @@ def variable_names(providers: Iterable[Provider]) -> set[str]:
 
 
 def flag_layer(flags: Flags) -> Layer:
-    given = {key: getattr(flags, key, None) for key in KEYS}
-    settings = [
-        Setting(key, value, "--" + key.replace("_", "-"))
-        for key, value in given.items()
-        if value is not None
-    ]
+    given = {key: value for key in KEYS if (value := getattr(flags, key, None)) is not None}
+    named = {key: "--" + key.replace("_", "-") for key in given}
     if flags.no_stream:
-        settings.append(Setting("stream", False, "--no-stream"))
+        given["stream"], named["stream"] = False, "--no-stream"
     if flags.local or flags.local_model:
         if flags.base_url or flags.provider not in (None, EMBEDDED):
             raise UsageError("--local runs its own model, so it takes no --base-url or --provider.")
-        settings.append(Setting("provider", EMBEDDED, "--local"))
-    return _layer("flags", settings)
+        given["provider"], named["provider"] = EMBEDDED, "--local"
+    return _layer("flags", given, named.__getitem__)
 
 
 def config_layer(config: ConfigFile) -> Layer:
-    given = [key for key in KEYS if key in config.values]
-    return _layer(
-        "config", [Setting(key, config.values[key], f"{key} in {config.path}") for key in given]
-    )
+    given = {key: config.values[key] for key in KEYS if key in config.values}
+    if "local_model" in given and "base_url" not in given:
+        given.setdefault("provider", EMBEDDED)
+    return _layer("config", given, lambda key: f"{key} in {config.path}")
 
 
 def argument_layer(**arguments: str | None) -> Layer:
-    return _layer("flags", [Setting(key, value, key) for key, value in arguments.items() if value])
+    return _layer("flags", {key: value for key, value in arguments.items() if value}, str)
 
 
-def _layer(origin: Origin, settings: Iterable[Setting | None], family: str = "") -> Layer:
-    return Layer(origin, {setting.key: setting for setting in settings if setting}, family)
+def _layer(origin: Origin, given: Mapping[str, Any], source_of: Callable[[str], str]) -> Layer:
+    return Layer(origin, {key: Setting(key, given[key], source_of(key), origin) for key in given})

@@ -1,10 +1,11 @@
 """Merging flags, variables and files into one `Settings`."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from buddy.config.checks import Warn
 from buddy.config.config_file import ConfigFile, read_config
 from buddy.config.endpoint import Endpoint
 from buddy.config.flags import Flags
@@ -12,15 +13,13 @@ from buddy.config.foreign import claude_rules, mcp_json_servers
 from buddy.config.home import CONFIG_NAME, buddy_home, full_path, project_root
 from buddy.config.presets import known_providers
 from buddy.config.project import Project, read_project, tool_files_in
-from buddy.config.resolve import NoEndpointError, key_variables, resolve_endpoint
+from buddy.config.resolve import key_variables, resolve_endpoint
 from buddy.config.saved_rules import saved_rules
 from buddy.config.settings import DEFAULT_MAX_TURNS, Hook, McpServer, SandboxSettings, Settings
 from buddy.config.storage import read_text
 from buddy.config.trust import offer_for
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode, PermissionBehavior, Rule, parse_mode
-
-Warn = Callable[[str], None]
 
 
 def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Settings:
@@ -37,11 +36,9 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
             flags, configs, project.env_file, warn if needs_model else lambda notice: None
         )
     except UsageError as error:
-        if needs_model and isinstance(error, NoEndpointError):
-            # What was skipped may be the very reason why nothing is set.
-            raise NoEndpointError("\n".join([*notices, str(error)])) from None
         if needs_model:
-            raise
+            # What was skipped may be the very reason why the model or its key is missing.
+            raise type(error)("\n".join([*notices, str(error)])) from None
         endpoint = Endpoint("", "")
     typed_mode = flags.permission_mode
     return Settings(
@@ -70,6 +67,7 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
         hidden_env=tuple(name for name in key_variables(endpoint) if name not in flags.pass_env),
         secrets=_secrets(endpoint, configs),
         notices=tuple(notices),
+        sources=_sources(flags, configs),
     )
 
 
@@ -86,6 +84,12 @@ def _project_in_effect(cwd: Path, user: ConfigFile, trust: bool, warn: Warn) -> 
         " rules still apply). Run `buddy` here to review and trust it, or pass --trust."
     )
     return project.untrusted()
+
+
+def _sources(flags: Flags, configs: Sequence[ConfigFile]) -> dict[str, str]:
+    flagged = [key for key in ("permission_mode", "max_turns", "verify") if getattr(flags, key)]
+    in_files = {key: str(config.path) for config in configs for key in config.values}
+    return in_files | {key: "--" + key.replace("_", "-") for key in flagged}
 
 
 def _added_dir(typed: str, cwd: Path) -> Path:
@@ -114,7 +118,7 @@ def _sandbox(configs: Sequence[ConfigFile], root: Path) -> SandboxSettings:
 
 def _flag_servers(flags: Flags, cwd: Path) -> Iterator[McpServer]:
     def refuse(problem: str) -> None:
-        raise UsageError(problem.removesuffix(" That server is skipped."))
+        raise UsageError(problem)
 
     for typed in flags.mcp_configs:
         if typed.lstrip().startswith("{"):

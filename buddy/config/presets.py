@@ -10,6 +10,7 @@ from buddy.config.endpoint import Api, Quirks
 
 EMBEDDED = "local"
 DEFAULT_LOCAL_MODEL = "Qwen/Qwen3-4B-GGUF/Qwen3-4B-Q4_K_M.gguf"
+DEFAULT_LOCAL_WINDOW = 12_288  # under 16k, so that a small model is offered only the core tools
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,11 @@ _QWEN_KEYS = ("DASHSCOPE_API_KEY", "BAILIAN_API_KEY")
 # fmt: off
 PRESETS = (
     Provider("openai", "https://api.openai.com/v1",
-             ("OPENAI_API_KEY",), "gpt-5.5", "responses", _OPENAI),
+             ("OPENAI_API_KEY",), "gpt-6.2-sol", "responses", _OPENAI),
     Provider("azure", "https://*.openai.azure.com/openai/v1",
              ("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"), "", "responses", _OPENAI),
     Provider("anthropic", "https://api.anthropic.com/v1",
-             ("ANTHROPIC_API_KEY",), "claude-sonnet-4-6", "anthropic"),
+             ("ANTHROPIC_API_KEY",), "claude-sonnet-5-5", "anthropic"),
     Provider("deepseek", "https://api.deepseek.com",
              ("DEEPSEEK_API_KEY",), "deepseek-v4-flash", quirks=_DEEPSEEK),
     Provider("qwen", "https://dashscope.aliyuncs.com/compatible-mode/v1",
@@ -69,9 +70,9 @@ PRESETS = (
     Provider("zai-coding", "https://api.z.ai/api/coding/paas/v4",
              ("ZAI_API_KEY",), "glm-4.7", body=_GLM),
     Provider("kimi", "https://api.moonshot.cn/v1",
-             ("MOONSHOT_API_KEY",), "kimi-k2.6", quirks=_KIMI),
+             ("MOONSHOT_API_KEY",), "kimi-k3", quirks=_KIMI),
     Provider("kimi-intl", "https://api.moonshot.ai/v1",
-             ("MOONSHOT_API_KEY",), "kimi-k2.6", quirks=_KIMI),
+             ("MOONSHOT_API_KEY",), "kimi-k3", quirks=_KIMI),
     Provider("kimi-coding", "https://api.kimi.com/coding/v1",
              ("KIMI_API_KEY",), "kimi-for-coding", quirks=_KIMI),
     Provider("hunyuan", "https://tokenhub.tencentmaas.com/v1",
@@ -79,7 +80,7 @@ PRESETS = (
     Provider("openrouter", "https://openrouter.ai/api/v1",
              ("OPENROUTER_API_KEY",), "openrouter/auto", quirks=_OPENROUTER),
     Provider("gemini", "https://generativelanguage.googleapis.com/v1beta/openai",
-             ("GEMINI_API_KEY", "GOOGLE_API_KEY"), "gemini-flash-latest", quirks=_GEMINI),
+             ("GEMINI_API_KEY", "GOOGLE_API_KEY"), "gemini-3.8-flash", quirks=_GEMINI),
     Provider("ollama", "http://localhost:11434/v1"),
     Provider("lmstudio", "http://localhost:1234/v1"),
     Provider("llama.cpp", "http://localhost:8080/v1"),
@@ -105,9 +106,9 @@ def known_providers(configs: Iterable[ConfigFile]) -> dict[str, Provider]:
 
 def address(url: str) -> str:
     """One spelling for the ways in which people write the same base URL."""
-    return re.sub(r"//(127\.0\.0\.1|\[::1\])(?=[:/])", "//localhost", url.lower()).removesuffix(
-        "/v1"
-    )
+    return re.sub(
+        r"//(127\.0\.0\.1|\[::1\])(?=[:/])", "//localhost", url.lower().rstrip("/")
+    ).removesuffix("/v1")
 
 
 def provider_at(url: str, providers: Iterable[Provider]) -> Provider | None:

@@ -1,20 +1,19 @@
 """The settings that a project brings with it, trusted or not."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from buddy.config.checks import Warn
 from buddy.config.config_file import ConfigFile, read_config
 from buddy.config.env_file import EnvFile, find_env_file, is_tracked
 from buddy.config.foreign import mcp_json_servers
+from buddy.config.home import full_path
 from buddy.config.layers import variable_names
 from buddy.config.presets import known_providers
 from buddy.config.settings import McpServer
 from buddy.config.storage import is_file, read_text
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode
-
-Warn = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Project:
 def read_project(cwd: Path, root: Path, user: ConfigFile, warn: Warn) -> Project:
     path = root / ".buddy" / user.path.name
     # Started in the user's home folder, `.buddy` is Buddy's own home and no project's.
-    is_home = path.parent.exists() and path.parent.resolve() == user.path.parent
+    is_home = full_path(".buddy", root) == user.path.parent
     config = ConfigFile(path) if is_home else _without_bypass(read_config(path), warn)
     try:
         env_file = find_env_file(
@@ -72,8 +71,11 @@ def _without_bypass(config: ConfigFile, warn: Warn) -> ConfigFile:
 
 
 def _mcp_servers(path: Path, warn: Warn) -> tuple[McpServer, ...]:
+    def skip(problem: str) -> None:
+        warn(f"{problem} It is skipped.")
+
     try:
-        return tuple(mcp_json_servers(read_text(path), str(path), warn)) if is_file(path) else ()
+        return tuple(mcp_json_servers(read_text(path), str(path), skip)) if is_file(path) else ()
     except UsageError as error:
-        warn(f"{error} It is skipped.")
+        skip(str(error))
         return ()

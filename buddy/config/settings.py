@@ -69,3 +69,4 @@ class Settings:
     hidden_env: tuple[str, ...] = ()  # variables kept from child processes
     secrets: tuple[str, ...] = field(default=(), repr=False)  # masked in all output
     notices: tuple[str, ...] = ()  # what loading found that the user should hear
+    sources: Mapping[str, str] = field(default_factory=dict)  # by key of config.toml
