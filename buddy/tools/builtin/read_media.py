@@ -24,11 +24,15 @@ _IMAGE_SIGNATURES = {
 }
 
 
+def image_type(head: bytes) -> str | None:
+    matches = (kind for kind, mark in _IMAGE_SIGNATURES.items() if re.match(mark, head, re.DOTALL))
+    return next(matches, None)
+
+
 def read_media(path: Path, head: bytes, pages: str) -> ToolChunk | None:
     """None for any other kind of file."""
-    for media_type, signature in _IMAGE_SIGNATURES.items():
-        if re.match(signature, head, re.DOTALL):
-            return _read_image(path, media_type)
+    if media_type := image_type(head):
+        return _read_image(path, media_type)
     return _read_pdf(path, pages) if head.lstrip().startswith(b"%PDF-") else None
 
 
