@@ -1,0 +1,194 @@
+"""Taking a snapshot: walk a tree, and read only what has changed since the last one.
+
+The walk is ours, for git's index knows no folders, no modes but the exec bit, no nested
+repositories, and times only to the second.
+"""
+
+import os
+import stat
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from buddy.host.snapshot import Listing, Snapshot
+from buddy.host.snapshot_git import SnapshotError
+from buddy.host.snapshot_ignore import IgnoreRules, stamp_of, stat_fields
+from buddy.host.snapshot_store import Store
+from buddy.host.snapshot_versions import ABSENT, Version, capture, identity
+
+MB = 1024 * 1024
+LARGEST_FILE = 10 * MB
+LARGEST_GROWN_FILE = 100 * MB  # one that was saved before the command made it large
+MOST_PATHS = 100_000
+MOST_NEW_BYTES = 500 * MB
+
+_UNREAD = "unread"
+
+
+class TooBigError(SnapshotError):
+    pass
+
+
+@dataclass
+class _Folder:
+    path: str
+    stamp: int
+    ignore: IgnoreRules
+    rules: int
+    old: Listing
+    names: list[str]
+
+
+@dataclass
+class Scan:
+    """With `is_after`, a path stays covered or not as it was in `previous`, whatever the rules
+    now say: so a command that edits .gitignore seems neither to create files nor to delete them.
+    """
+
+    previous: Snapshot
+    store: Store
+    rules_at: Callable[[str], IgnoreRules]  # for the top folder of a repository
+    private: str  # Buddy's home, which is never looked into
+    is_after: bool
+
+    def run(self, ignore: IgnoreRules, rules: int) -> Snapshot:
+        """`ignore` and `rules` are what the root inherits from above."""
+        self._started = time.time_ns()
+        self._paths = self._new_bytes = 0
+        root = self.previous.root
+        snapshot = Snapshot(root, capture(root, self.store))
+        level = []
+        if snapshot.version.is_folder:
+            level = [self._enter(root, self._settled_stamp(os.lstat(root)), ignore, rules)]
+        while level:  # level by level, so that git is asked about many folders at once
+            ignored = self._ignored_among(level)
+            snapshot.listings |= {folder.path: self._list(folder, ignored) for folder in level}
+            level = [
+                self._enter(
+                    folder.path + os.sep + listing.names[index],
+                    listing.stamps[index],
+                    folder.ignore,
+                    folder.rules,
+                )
+                for folder in level
+                for listing in [snapshot.listings[folder.path]]
+                for index in listing.subfolders
+            ]
+        self._read_files(snapshot)  # last, so that a tree which is too big costs no reading
+        return self.previous if snapshot == self.previous else snapshot
+
+    def _enter(self, path: str, stamp: int, ignore: IgnoreRules, rules: int) -> _Folder:
+        old = self.previous.listings.get(path) or Listing()
+        try:
+            names = old.names if stamp and stamp == old.own_stamp else sorted(os.listdir(path))  # noqa: PTH208
+        except (FileNotFoundError, NotADirectoryError):  # it went while we looked
+            names = []
+        if ".git" in names:
+            ignore = self.rules_at(path)
+            rules = ignore.stamp()
+        if ".gitignore" in names:
+            rules = hash((rules, stamp_of(path + os.sep + ".gitignore")))
+        self._paths += len(names)
+        if self._paths > MOST_PATHS:
+            raise TooBigError(f"it holds over {MOST_PATHS:,} files that are not ignored")
+        return _Folder(path, stamp, ignore, rules, old, names)
+
+    def _unjudged(self, folder: _Folder) -> list[str]:
+        """The names that the ignore rules must be asked about."""
+        if folder.rules != folder.old.rules and not self.is_after:
+            return folder.names
+        if folder.names is folder.old.names:
+            return []
+        return list(set(folder.names).difference(folder.old.names))
+
+    def _ignored_among(self, level: list[_Folder]) -> dict[str, bool]:
+        questions = defaultdict(list)
+        for folder in level:
+            for name in self._unjudged(folder):
+                questions[folder.ignore].append(folder.path + os.sep + name)
+        verdicts: dict[str, bool] = {}
+        for ignore, paths in questions.items():
+            verdicts |= dict.fromkeys(paths, False) | dict.fromkeys(ignore.ignored(paths), True)
+        return verdicts
+
+    def _list(self, folder: _Folder, ignored: dict[str, bool]) -> Listing:
+        old, prefix = folder.old, folder.path + os.sep
+        rules = old.rules if self.is_after and old.id else folder.rules
+        if folder.names is old.names and rules == old.rules:
+            try:  # nearly all of a warm snapshot's time goes here, so the loop runs in C
+                statuses = map(os.lstat, map(prefix.__add__, old.names))
+                if list(map(hash, map(stat_fields, statuses))) == old.stamps:
+                    return old
+            except OSError:
+                pass
+        listing = Listing(own_stamp=folder.stamp, rules=rules)
+        for name, version, stamp in self._entries(folder, ignored):
+            listing.names.append(name)
+            listing.versions.append(version)
+            listing.stamps.append(stamp)
+        return old if old.id and listing == old else listing
+
+    def _entries(self, folder: _Folder, ignored: dict[str, bool]) -> Iterator[tuple[str, str, int]]:
+        old = folder.old
+        known = dict(zip(old.names, zip(old.versions, old.stamps, strict=True), strict=True))
+        for name in folder.names:
+            path = folder.path + os.sep + name
+            try:
+                status = os.lstat(path)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            version, old_stamp = known.get(name, ("", 0))
+            stamp, was_ignored = self._settled_stamp(status), version.startswith("ignored")
+            is_ignored = ignored.get(path, was_ignored)
+            if not stamp or stamp != old_stamp or is_ignored != was_ignored:
+                version = self._judge(path, status, is_ignored, version)
+            yield name, version, 0 if version.startswith("moved") else stamp
+
+    def _judge(self, path: str, status: os.stat_result, is_ignored: bool, old_version: str) -> str:
+        was_saved = self.is_after and old_version.startswith("file")
+        is_folder = stat.S_ISDIR(status.st_mode)
+        if path == self.private:
+            return str(Version("private"))
+        if path.endswith(os.sep + ".git"):
+            return str(Version("repository"))
+        if is_ignored:
+            kind = "ignored"
+        elif is_folder and not os.access(path, os.R_OK | os.X_OK):
+            kind = "unreadable"
+        elif status.st_size > (LARGEST_GROWN_FILE if was_saved else LARGEST_FILE) and not is_folder:
+            kind = "large"
+        elif self.is_after and identity(status) in self._unsaved:
+            kind = "moved"  # undo could not put it back, so it must not delete it either
+        elif is_folder:
+            return str(Version("folder", stat.S_IMODE(status.st_mode)))
+        else:
+            self._new_bytes += status.st_size
+            if self._new_bytes > MOST_NEW_BYTES:
+                raise TooBigError(f"it holds over {MOST_NEW_BYTES // MB} MB that is not ignored")
+            return _UNREAD
+        return str(Version(kind, content=identity(status)))
+
+    @cached_property
+    def _unsaved(self) -> set[str]:
+        return {
+            Version.parse(text).content
+            for listing in self.previous.listings.values()
+            for text in listing.versions
+            if not text.startswith(("file", "folder", "link"))
+        }
+
+    def _settled_stamp(self, status: os.stat_result) -> int:
+        """0 for a file so fresh that a second write could leave the very same times."""
+        tick = 100_000_000 if status.st_ctime_ns % 10**9 else 2 * 10**9  # some keep whole seconds
+        return 0 if status.st_ctime_ns > self._started - tick else hash(stat_fields(status))
+
+    def _read_files(self, snapshot: Snapshot) -> None:
+        for folder, listing in snapshot.listings.items():
+            for index, text in enumerate(() if listing.id else listing.versions):
+                if text == _UNREAD:
+                    version = capture(folder + os.sep + listing.names[index], self.store)
+                    if version.is_folder or version == ABSENT:  # it changed while we looked
+                        version, listing.stamps[index] = ABSENT, 0
+                    listing.versions[index] = str(version)

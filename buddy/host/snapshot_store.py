@@ -1,0 +1,118 @@
+"""File contents, kept as blobs in a private, bare git repository.
+
+Contents go in and come out as bytes, so no attribute, filter or line-end setting ever sees them.
+"""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Set
+from contextlib import suppress
+from pathlib import Path
+
+from buddy.host.snapshot_git import Git, SnapshotError, finish_git, start_git
+
+# The first few blobs of a batch are written directly, which is quicker than starting git and works
+# without it. The rest go into one pack, rather than taking a disk block each.
+MOST_LOOSE = 200
+
+
+def blob_id(data: bytes) -> str:
+    digest = hashlib.sha1(b"blob %d\0" % len(data))
+    digest.update(data)
+    return digest.hexdigest()
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Other processes see the old content or the new, never a part."""
+    path.parent.mkdir(0o700, exist_ok=True)
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix="tmp_")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+        Path(temporary).replace(path)
+    except BaseException:
+        Path(temporary).unlink(missing_ok=True)
+        raise
+
+
+class Store:
+    """Use it inside `with`: what was added is safe, and can be read, once the block has ended."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.bytes_added = 0
+        self._objects = path / "objects"
+        self._added_in_batch = 0
+        self._packer: Git | None = None
+        self._reader: Git | None = None
+
+    def __enter__(self) -> "Store":
+        if not (self.path / "HEAD").exists():
+            for folder in (self.path, self.path / "refs", self._objects, self._objects / "pack"):
+                folder.mkdir(0o700, exist_ok=True)
+            replace_file(self.path / "HEAD", b"ref: refs/heads/main\n")
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        packer, reader = self._packer, self._reader
+        self._packer, self._reader, self._added_in_batch = None, None, 0
+        if reader:
+            reader.communicate()
+        if packer:
+            finish_git(packer)
+
+    def add(self, data: bytes) -> str:
+        blob = blob_id(data)
+        self.bytes_added += len(data)
+        self._added_in_batch += 1
+        if self._added_in_batch == MOST_LOOSE and shutil.which("git"):
+            self._packer = self._git("-c", "pack.compression=1", "fast-import", "--depth=0")
+        if self._packer and self._packer.stdin:
+            self._packer.stdin.writelines([b"blob\ndata %d\n" % len(data), data])
+        else:
+            replace_file(self._loose(blob), zlib.compress(b"blob %d\0%b" % (len(data), data), 1))
+        return blob
+
+    def read(self, blob: str) -> bytes:
+        try:
+            data = zlib.decompress(self._loose(blob).read_bytes()).partition(b"\0")[2]
+        except (FileNotFoundError, zlib.error):
+            data = self._read_packed(blob)
+        if blob_id(data) != blob:
+            raise SnapshotError(f"content {blob[:8]} is missing from {self.path}, or damaged")
+        return data
+
+    def size(self) -> int:
+        """On disk, where a small file takes a whole block."""
+        return sum(max(file.stat().st_size, 4096) for file in self._objects.glob("*/*"))
+
+    def blob_sizes(self) -> dict[str, int]:
+        listing = "--batch-check=%(objectname) %(objectsize:disk)"
+        words = finish_git(self._git("cat-file", "--batch-all-objects", listing)).decode().split()
+        return dict(zip(words[::2], map(int, words[1::2]), strict=True))
+
+    def keep_only(self, blobs: Set[str]) -> None:
+        """Nothing else may use the store meanwhile. The new pack is whole before anything goes."""
+        wanted = "".join(f"{blob}\n" for blob in blobs).encode()
+        packer = self._git("pack-objects", "--window=0", "--quiet", "objects/pack/pack")
+        pack = finish_git(packer, wanted).decode().strip()
+        for file in self._objects.glob("*/*"):
+            if file.stem != f"pack-{pack}":
+                file.unlink()
+
+    def _read_packed(self, blob: str) -> bytes:
+        reader = self._reader = self._reader or self._git("cat-file", "--batch")
+        assert reader.stdin and reader.stdout
+        with suppress(BrokenPipeError):
+            os.write(reader.stdin.fileno(), f"{blob}\n".encode())
+        size = reader.stdout.readline().strip().rpartition(b" ")[2]
+        return reader.stdout.read(int(size) + 1)[:-1] if size.isdigit() else b""
+
+    def _loose(self, blob: str) -> Path:
+        return self._objects / blob[:2] / blob[2:]
+
+    def _git(self, *arguments: str) -> Git:
+        return start_git("--git-dir=.", *arguments, cwd=self.path)

@@ -1,0 +1,133 @@
+"""One conversation's journal: a header, then a line for each entry, written as it happens."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from io import FileIO
+from pathlib import Path
+
+from filelock import lock_descriptor
+
+from buddy import __version__
+from buddy.core.conversation import Entry, RequestStarted
+from buddy.core.errors import UsageError
+from buddy.core.messages import UserMessage
+from buddy.core.text import counted, cut_end, mask
+from buddy.sessions.entries import decode, encode
+from buddy.sessions.records import (
+    Record,
+    from_line,
+    line_break_needed,
+    open_private,
+    refuse_newer,
+    to_line,
+)
+
+FORMAT, VERSION = "buddy-journal", 1
+TITLE_CHARS = 200
+HEADER_BYTES = 64 * 1024
+
+
+def read_header(path: Path) -> Record:
+    """Empty if the header is damaged."""
+    with path.open("rb") as file:
+        try:
+            return from_line(file.readline(HEADER_BYTES))
+        except ValueError:
+            return {}
+
+
+def read_entries(path: Path, warn: Callable[[str], None]) -> Iterator[Entry]:
+    damaged = []
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                record = from_line(line)
+                if record.get("type") == FORMAT:
+                    refuse_newer(record, VERSION, path)
+                else:
+                    yield decode(record)
+            except ValueError:
+                if line.strip():
+                    damaged.append(number)
+    if damaged:
+        where = cut_end(", ".join(map(str, damaged)), 40)
+        warn(f"Skipped {counted(len(damaged), 'damaged line')} of {path} (line {where}).")
+
+
+class Journal:
+    """Its one writer. A new journal gets its file only once something is said."""
+
+    def __init__(
+        self, path: Path, cwd: Path, secrets: Iterable[str], warn: Callable[[str], None]
+    ) -> None:
+        self._path, self._cwd, self._warn = path, cwd, warn
+        # Inside a line a key is JSON-escaped, and inside a call's arguments twice over.
+        self._secrets = {
+            s for key in secrets for s in (key, _escaped(key), _escaped(_escaped(key)))
+        }
+        self._file: FileIO | None = None
+        self._unwritten = bytearray()
+        self._has_header = False
+        self._is_failing = False
+
+    def take_over(self) -> None:
+        """Become the writer of a journal that exists."""
+        self._unwritten += line_break_needed(self._open())
+        self._has_header = True
+
+    def append(self, entry: Entry) -> None:
+        self._unwritten += self._line(entry)
+        match entry:
+            case RequestStarted() | UserMessage(author="user") if not self._has_header:
+                self._unwritten[:0] = self._line(self._header(entry.text))
+                self._has_header = True
+        self._flush()
+
+    def close(self) -> None:
+        if self._is_failing:
+            self._flush()
+        if self._file:
+            self._file.close()
+
+    def _open(self) -> FileIO:
+        file = open_private(self._path)
+        # The system releases this lock however the process ends.
+        if not lock_descriptor(file.fileno(), blocking=False):
+            file.close()
+            raise UsageError(
+                f"Conversation {self._path.stem} is open in another Buddy. Close that one first."
+            )
+        self._file = file
+        return file
+
+    def _header(self, first_words: str) -> Record:
+        title = mask(first_words, self._secrets)[: 10 * TITLE_CHARS]
+        return {
+            "type": FORMAT,
+            "version": VERSION,
+            "buddy": __version__,
+            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+            "cwd": str(self._cwd),
+            "title": cut_end(" ".join(title.split()), TITLE_CHARS),
+        }
+
+    def _line(self, value: Entry | Record) -> bytes:
+        return to_line(mask(encode(value), self._secrets))
+
+    def _flush(self) -> None:
+        """What cannot be written now waits, so the journal is whole again once there is room."""
+        try:
+            while self._has_header and self._unwritten:
+                del self._unwritten[: (self._file or self._open()).write(self._unwritten)]
+        except OSError as error:
+            if not self._is_failing:
+                self._warn(
+                    f"The conversation is not being saved to {self._path}: {error.strerror}. "
+                    "The work goes on, and saving catches up once that is fixed."
+                )
+        self._is_failing = self._has_header and bool(self._unwritten)
+
+
+def _escaped(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]

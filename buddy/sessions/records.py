@@ -1,0 +1,48 @@
+"""Append-only files of JSON lines that outlive a crash: the journal and the undo log."""
+
+import json
+import os
+from io import FileIO
+from pathlib import Path
+from typing import Any
+
+from buddy.core.errors import UsageError
+
+Record = dict[str, Any]
+
+
+def open_private(path: Path) -> FileIO:
+    """Open for appending, and create what is missing so that only the user can read it."""
+    for folder in reversed(path.parents):
+        if not folder.is_dir():
+            folder.mkdir(0o700, exist_ok=True)
+    return FileIO(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def line_break_needed(file: FileIO) -> bytes:
+    """A line that a crash tore must not swallow the next one."""
+    file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+    return b"" if file.read(1) in (b"", b"\n") else b"\n"
+
+
+def to_line(text: str) -> bytes:
+    # A lone surrogate, which stands for an undecodable byte, becomes its own JSON escape.
+    return text.encode("utf-8", "backslashreplace") + b"\n"
+
+
+def from_line(line: bytes) -> Record:
+    """Raises ValueError for a damaged line."""
+    # A file system that lost a write leaves zeros, and the next line may follow them intact.
+    record = json.loads(line.rpartition(b"\0")[2])
+    if not isinstance(record, dict):
+        raise ValueError("not a record")
+    return record
+
+
+def refuse_newer(header: Record, supported: int, path: Path) -> None:
+    version = header.get("version")
+    if isinstance(version, int) and version > supported:
+        raise UsageError(
+            f"{path} has format {header.get('type')} version {version}, and this Buddy reads up "
+            f"to version {supported}. Upgrade Buddy; the file was left untouched."
+        )

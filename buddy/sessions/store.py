@@ -1,0 +1,121 @@
+"""Finding, opening and listing the conversations under Buddy's home."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from buddy.core.conversation import Conversation
+from buddy.core.errors import UsageError
+from buddy.core.text import counted
+from buddy.sessions.journal import Journal, read_entries, read_header
+from buddy.sessions.repair import Repairer
+
+LATEST = "latest"
+
+
+@dataclass(frozen=True)
+class Session:
+    id: str
+    path: Path
+    conversation: Conversation
+    close: Callable[[], None]
+
+
+@dataclass(frozen=True)
+class SessionInfo:
+    id: str
+    cwd: Path
+    updated: datetime
+    title: str
+
+
+def open_session(
+    home: Path,
+    cwd: Path,
+    resume: str | None,
+    *,
+    secrets: Iterable[str],
+    warn: Callable[[str], None],
+) -> Session:
+    """A new conversation, or the one that `resume` names: an id, a prefix of one, or LATEST."""
+    folder = _folder_for(home, cwd)
+    path = folder / f"{uuid.uuid4()}.jsonl" if resume is None else find_journal(home, cwd, resume)
+    journal, conversation = Journal(path, cwd, secrets, warn), Conversation()
+    repairer = Repairer(conversation)
+    if resume is not None:
+        _replay(path, journal, repairer, warn)
+    conversation.on_entry = journal.append
+    if interrupted := repairer.close_calls():
+        warn(f"{counted(interrupted, 'call')} did not finish last time; the effect is unknown.")
+    if path.parent != folder:
+        warn(
+            f"This conversation began in {describe(path).cwd} and stays listed there. "
+            f"From here, undo it with `buddy undo --session {path.stem[:8]}`."
+        )
+    return Session(path.stem, path, conversation, journal.close)
+
+
+def _replay(path: Path, journal: Journal, repairer: Repairer, warn: Callable[[str], None]) -> None:
+    try:
+        journal.take_over()
+        for entry in read_entries(path, warn):
+            repairer.add(entry)
+    except BaseException as error:
+        journal.close()
+        if isinstance(error, OSError):
+            raise UsageError(f"Cannot resume {path}: {error.strerror}.") from error
+        raise
+
+
+def find_journal(home: Path, cwd: Path, name: str) -> Path:
+    prefix = name.strip().lower()
+    if prefix == LATEST:
+        if journals := _journals(home, cwd):
+            return journals[0]
+        raise UsageError(
+            f"There is no conversation in {cwd} yet. `buddy sessions --all` lists every folder's."
+        )
+    found = [path for path in _journals(home, None) if prefix and path.stem.startswith(prefix)]
+    if not found:
+        raise UsageError(f"There is no conversation {name!r}. `buddy sessions --all` lists them.")
+    if len(found) > 1:
+        raise UsageError(f"{len(found)} conversations start with {name!r}. Give more of the id.")
+    return found[0]
+
+
+def list_sessions(home: Path, cwd: Path | None) -> list[SessionInfo]:
+    """Those of one folder, or of all; the latest first."""
+    sessions = []
+    for path in _journals(home, cwd):
+        with suppress(OSError):  # deleted meanwhile
+            sessions.append(describe(path))
+    return sessions
+
+
+def describe(journal: Path) -> SessionInfo:
+    header = read_header(journal)
+    return SessionInfo(
+        id=journal.stem,
+        cwd=Path(str(header.get("cwd", "?"))),
+        updated=datetime.fromtimestamp(journal.stat().st_mtime).astimezone(),
+        title=str(header.get("title", "(no title)")),
+    )
+
+
+def _journals(home: Path, cwd: Path | None) -> list[Path]:
+    pattern = f"{_folder_for(home, cwd).name if cwd else '*'}/*.jsonl"
+    written = {}
+    for path in (home / "sessions").glob(pattern):
+        with suppress(OSError):  # deleted meanwhile
+            if (status := path.stat()).st_size:  # empty if its writer has only just begun
+                written[path] = status.st_mtime_ns
+    return sorted(written, key=written.__getitem__, reverse=True)
+
+
+def _folder_for(home: Path, cwd: Path) -> Path:
+    return home / "sessions" / hashlib.sha256(os.fsencode(cwd.resolve())).hexdigest()[:16]
