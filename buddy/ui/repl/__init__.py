@@ -1,0 +1,5 @@
+"""The interactive prompt."""
+
+from buddy.ui.repl.launch import run
+
+__all__ = ["run"]

@@ -1,0 +1,1 @@
+"""Slash commands. `table.py` lists them."""

@@ -1,0 +1,48 @@
+"""The first and the last thing that a conversation prints."""
+
+from rich.text import Text
+
+from buddy import __version__
+from buddy.agent.agent import Agent
+from buddy.core.events import ModelReplied, Steered, TextDelta
+from buddy.core.messages import AssistantMessage, Usage, UserMessage
+from buddy.core.text import counted
+from buddy.ui.render.rows import literal
+from buddy.ui.repl.view import View
+
+MESSAGES_RECALLED = 6
+
+
+def greet(view: View, agent: Agent) -> None:
+    runtime = agent.runtime
+    place = literal(f" {__version__} in {runtime.settings.cwd} · /help", "dim")
+    view.printer.block(Text.assemble(("Buddy", "bold"), place))
+    if requests := runtime.conversation.requests:
+        view.printer.note(f"Resumed after {counted(len(requests), 'request')}. It ended with:")
+        _recall(view, agent)
+    for notice in runtime.take_notices():
+        view.on_event(notice)
+    view.screen.redraw()
+
+
+def _recall(view: View, agent: Agent) -> None:
+    said = [
+        message
+        for message in agent.runtime.conversation.messages
+        if isinstance(message, AssistantMessage)
+        or (isinstance(message, UserMessage) and message.author == "user")
+        if message.text
+    ]
+    for message in said[-MESSAGES_RECALLED:]:
+        if isinstance(message, UserMessage):
+            view.on_event(Steered(message))
+        else:
+            view.on_event(TextDelta(message.text))
+            view.on_event(ModelReplied(message, Usage()))
+
+
+def say_goodbye(view: View, agent: Agent) -> None:
+    for notice in agent.runtime.take_notices():
+        view.on_event(notice)
+    if agent.runtime.settings.persist and agent.runtime.conversation.requests:
+        view.printer.note(f"To go on: buddy -r {agent.session_id[:8]}")

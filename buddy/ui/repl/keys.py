@@ -1,0 +1,93 @@
+"""What each key does. Line editing and history search are prompt_toolkit's own."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from prompt_toolkit.filters import Condition, Filter, is_searching
+from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
+
+if TYPE_CHECKING:
+    from buddy.ui.repl.screen import Screen
+
+LEAVING_HINT = "Ctrl-C again, or Ctrl-D, leaves"
+SHIFT_ENTER = ("\x1b[13;2u", "\x1b[27;2;13~")  # from terminals that tell it from Enter
+
+
+def build_keys(screen: "Screen") -> KeyBindings:
+    draft, dialogs, buffer = screen.draft, screen.dialogs, screen.draft.buffer
+    editing = ~is_searching
+    in_menu = editing & Condition(lambda: bool(draft.suggestion) and not dialogs.has_input)
+    choosing = editing & Condition(lambda: dialogs.has_keys)
+    moving = choosing & Condition(lambda: not dialogs.is_writing)
+    numbered = choosing & Condition(lambda: dialogs.is_numbered)
+
+    # Where two rows apply, the later one wins.
+    table: list[tuple[str, Filter, Callable[[], object]]] = [
+        ("enter", editing, partial(_enter, screen)),
+        ("escape enter", editing, partial(buffer.newline, copy_margin=False)),
+        ("backspace", editing, draft.erase_back),
+        ("escape", editing, partial(_escape, screen)),
+        ("c-c", editing, partial(_control_c, screen)),
+        ("<sigint>", editing, partial(_control_c, screen)),
+        ("c-d", editing & Condition(lambda: not buffer.text), screen.leave),
+        ("c-g", editing, screen.edit_draft),
+        ("c-x c-e", editing, screen.edit_draft),
+        ("c-o", editing, lambda: screen.host.show_last_result()),
+        ("c-z", editing, lambda: screen.app.suspend_to_background()),
+        ("s-tab", editing, lambda: screen.host.cycle_mode()),
+        ("tab", editing, buffer.start_completion),
+        ("tab", editing & Condition(lambda: dialogs.is_visible), dialogs.take_keys),
+        ("tab", in_menu, draft.accept_suggestion),
+        ("up", in_menu, partial(draft.move_suggestion, -1)),
+        ("down", in_menu, partial(draft.move_suggestion, 1)),
+        ("enter", choosing, lambda: dialogs.choose(dialogs.current)),
+        ("up", moving, partial(dialogs.move, -1)),
+        ("down", moving, partial(dialogs.move, 1)),
+        *((str(index + 1), numbered, partial(dialogs.choose, index)) for index in range(9)),
+    ]
+    bindings = KeyBindings()
+    for keys, applies, action in table:
+        bindings.add(*keys.split(), filter=applies)(partial(_press, action))
+    bindings.add(Keys.BracketedPaste, filter=editing)(lambda event: draft.paste(event.data))
+    ANSI_SEQUENCES.update(dict.fromkeys(SHIFT_ENTER, (Keys.Escape, Keys.ControlM)))
+    return bindings
+
+
+def _press(action: Callable[[], object], event: KeyPressEvent) -> None:
+    action()
+
+
+def _enter(screen: "Screen") -> None:
+    draft, buffer = screen.draft, screen.draft.buffer
+    if buffer.document.text_before_cursor.endswith("\\"):
+        buffer.delete_before_cursor()
+        buffer.newline(copy_margin=False)
+        return
+    if draft.would_complete:
+        draft.accept_suggestion()
+        if not buffer.text.startswith("/"):
+            return
+    if not screen.dialogs.answer_with_draft() and (text := draft.take()):
+        screen.host.submit(text)
+    screen.dialogs.wait_for_quiet()
+
+
+def _escape(screen: "Screen") -> None:
+    if screen.dialogs.is_writing:
+        screen.dialogs.return_input()
+    elif screen.draft.suggestion:
+        screen.draft.buffer.complete_state = None
+    else:
+        screen.host.interrupt()
+
+
+def _control_c(screen: "Screen") -> None:
+    if screen.host.is_busy:
+        screen.host.interrupt()
+    elif screen.hint == LEAVING_HINT:
+        screen.leave()
+    elif not screen.draft.take():  # which keeps it in the history
+        screen.show_hint(LEAVING_HINT)

@@ -1,0 +1,85 @@
+"""Starting and ending. The prompt shows first, and everything slow is imported behind it."""
+
+import asyncio
+import contextlib
+import importlib
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from buddy.config.flags import Flags
+from buddy.config.home import buddy_home
+from buddy.core.errors import UsageError
+from buddy.host.threads import in_thread
+from buddy.ui.repl.draft import Draft
+from buddy.ui.repl.host import Starting
+from buddy.ui.repl.screen import Screen
+from buddy.ui.repl.streams import FrameWriter, stray_output_to
+
+ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+
+
+def run(flags: Flags, first_request: str | None, pick_session: bool) -> int:
+    draft = Draft(Path.cwd(), buddy_home() if flags.persist else None)
+    starting = Starting(first_request)
+    try:
+        return asyncio.run(_serve(flags, pick_session, draft, starting))
+    except UsageError as error:
+        from buddy.config.resolve import NoEndpointError
+        from buddy.ui.subcommands.setup import offer
+
+        if not isinstance(error, NoEndpointError) or not offer():
+            raise
+    return asyncio.run(_serve(flags, pick_session, draft, starting))
+
+
+async def _serve(flags: Flags, pick_session: bool, draft: Draft, starting: Starting) -> int:
+    with FrameWriter() as writer:
+        screen = Screen(draft, starting, writer)
+        with _reporting_to(screen):
+            showing = asyncio.create_task(screen.app.run_async(set_exception_handler=False))
+            chatting = asyncio.create_task(_chat(flags, pick_session, screen, starting))
+            endings: list[asyncio.Future[Any]] = [showing, chatting, screen.exit_status]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            chatting.cancel()
+            await asyncio.wait([chatting])  # which closes the agent
+            if not showing.done():
+                screen.app.exit()
+            with contextlib.suppress(EOFError):  # the terminal has gone
+                await showing
+    if not chatting.cancelled():
+        chatting.result()
+    screen.leave()
+    return screen.exit_status.result()
+
+
+async def _chat(flags: Flags, pick_session: bool, screen: Screen, starting: Starting) -> None:
+    await in_thread(importlib.import_module, "buddy.ui.repl.opening")
+    from buddy.ui.repl.opening import open_and_chat
+
+    await open_and_chat(flags, pick_session, screen, starting)
+
+
+@contextlib.contextmanager
+def _reporting_to(screen: Screen) -> Iterator[None]:
+    """Signals, stray output and errors in callbacks all go through the screen."""
+    loop = asyncio.get_running_loop()
+
+    def show(line: str) -> None:
+        with contextlib.suppress(RuntimeError):  # a thread may print after the loop has closed
+            loop.call_soon_threadsafe(lambda: screen.host.show_stray(line))
+
+    def end(number: int, frame: object) -> None:
+        loop.call_soon_threadsafe(screen.leave, 128 + number)
+
+    loop.set_exception_handler(
+        lambda _, context: show(f"{context['message']}: {context.get('exception')!r}")
+    )
+    previous = {number: signal.signal(number, end) for number in ENDING_SIGNALS}
+    try:
+        with stray_output_to(show):
+            yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,136 @@
+"""The live part of the screen, top to bottom: activity, a question, the input, the status."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from prompt_toolkit.filters import Condition, is_searching
+from prompt_toolkit.formatted_text import ANSI, AnyFormattedText, StyleAndTextTuples
+from prompt_toolkit.layout import (
+    AnyContainer,
+    BufferControl,
+    ConditionalContainer,
+    Container,
+    Dimension,
+    FormattedTextControl,
+    HSplit,
+    Layout,
+    VerticalAlign,
+    Window,
+)
+from prompt_toolkit.utils import get_cwidth
+from prompt_toolkit.widgets import SearchToolbar
+
+from buddy.core.text import printable
+
+if TYPE_CHECKING:
+    from buddy.ui.repl.screen import Screen
+
+MENU_ROWS = 8
+CHOSEN = "bold ansicyan"
+Row = tuple[str, str]  # a style and one line of text
+
+
+def build_layout(screen: "Screen") -> Layout:
+    draft, dialogs = screen.draft, screen.dialogs
+    search = SearchToolbar(backward_search_prompt="search history: ", ignore_case=True)
+    message = Window(
+        BufferControl(
+            draft.buffer, lexer=draft, search_buffer_control=search.control, preview_search=True
+        ),
+        get_line_prefix=lambda row, wrapped: [("bold", "  " if row or wrapped else dialogs.prompt)],
+        height=lambda: Dimension(min=1, max=max(screen.size.rows // 2, 1)),
+        dont_extend_height=True,
+        wrap_lines=True,
+    )
+    question = _text(lambda: _joined(screen, _dialog_rows(screen)))
+    parts: list[AnyContainer] = [
+        ConditionalContainer(
+            _text(lambda: ANSI(_live_lines(screen))), Condition(lambda: bool(screen.shown.live))
+        ),
+        Window(height=Dimension(max=1, preferred=1)),
+        ConditionalContainer(question, Condition(lambda: dialogs.is_visible)),
+        message,
+        search,
+        ConditionalContainer(_text(lambda: _footer(screen)), ~is_searching),
+    ]
+    return Layout(HSplit(parts, align=VerticalAlign.TOP), message)
+
+
+def _text(content: AnyFormattedText) -> Container:
+    return Window(FormattedTextControl(content), dont_extend_height=True, wrap_lines=True)
+
+
+def _joined(screen: "Screen", rows: Iterator[Row]) -> StyleAndTextTuples:
+    parts: StyleAndTextTuples = []
+    for style, line in rows:
+        parts += [(style, screen.draft.conceal(printable(line))), ("", "\n")]
+    return parts[:-1]
+
+
+def _live_lines(screen: "Screen") -> str:
+    room = max(screen.size.rows // (4 if screen.dialogs.open else 2), 1)
+    return "\n".join(screen.shown.live.split("\n")[-room:])
+
+
+def _around(current: int, count: int, room: int) -> range:
+    first = max(min(current - room // 2, count - room), 0)
+    return range(first, min(first + room, count))
+
+
+def _fit(line: str, width: int) -> str:
+    line = line[: 2 * width]
+    if get_cwidth(line) < width:
+        return line
+    while line and get_cwidth(line) >= width - 1:
+        line = line[:-1]
+    return f"{line}…"
+
+
+def _dialog_rows(screen: "Screen") -> Iterator[Row]:
+    dialog, has_keys = screen.dialogs.open, screen.dialogs.has_keys
+    assert dialog
+    (height, width), matches, current = screen.size, screen.dialogs.matches, screen.dialogs.current
+
+    def wrapped(lead: str, text: str) -> list[str]:
+        text = screen.draft.conceal(printable(" ".join(text.split())))
+        if dialog.is_picker:
+            return [_fit(lead + text, width)]
+        indent = " " * len(lead)
+        return textwrap.wrap(
+            text, max(width - 1, 10), initial_indent=lead, subsequent_indent=indent
+        )
+
+    yield from (("bold" if has_keys else "dim", line) for line in wrapped("", dialog.question))
+    is_numbered = screen.dialogs.is_numbered
+    position = 0 if current is None else matches.index(current)
+    for index in _around(position, len(matches), max(min(height - 6, 9), 2)):
+        option = matches[index]
+        is_current = has_keys and option == current
+        lead = ("❯ " if is_current else "  ") + (f"{option + 1}. " if is_numbered else "")
+        style = CHOSEN if is_current else "" if has_keys else "dim"
+        yield from ((style, line) for line in wrapped(lead, dialog.options[option]))
+    if not matches:
+        yield "dim", "  nothing matches"
+
+
+def _footer(screen: "Screen") -> AnyFormattedText:
+    dialogs, width = screen.dialogs, screen.size.columns
+    if screen.draft.suggestion:
+        return _joined(screen, _menu_rows(screen))
+    if dialogs.is_visible:
+        return [("dim", _fit(f"  {dialogs.hint}", width))]
+    return [("dim", f"  {screen.hint}")] if screen.hint else ANSI(screen.shown.status)
+
+
+def _menu_rows(screen: "Screen") -> Iterator[Row]:
+    state = screen.draft.buffer.complete_state
+    assert state
+    current, (height, width) = state.complete_index or 0, screen.size
+    shown = _around(current, len(state.completions), max(min(height - 4, MENU_ROWS), 1))
+    widest = max(len(state.completions[index].display_text) for index in shown)
+    for index in shown:
+        choice = state.completions[index]
+        meaning = " ".join(choice.display_meta_text.split())
+        line = f"{'❯' if index == current else ' '} {choice.display_text:{widest}}  {meaning}"
+        yield CHOSEN if index == current else "", _fit(line.rstrip(), width)

@@ -1,0 +1,131 @@
+"""One application that stays live at the bottom, with finished text printed once above it."""
+
+import asyncio
+import os
+import time
+from typing import TextIO, cast
+
+from prompt_toolkit.application import Application
+from prompt_toolkit.data_structures import Size
+from prompt_toolkit.key_binding.key_processor import KeyProcessor
+from prompt_toolkit.keys import Keys
+from prompt_toolkit.output import DummyOutput, create_output
+from prompt_toolkit.output.vt100 import Vt100_Output
+from prompt_toolkit.utils import is_dumb_terminal
+
+from buddy.ui.repl.dialog import Dialogs
+from buddy.ui.repl.draft import Draft
+from buddy.ui.repl.dumb import DumbPainter
+from buddy.ui.repl.host import Frame, Host
+from buddy.ui.repl.keys import build_keys
+from buddy.ui.repl.layout import build_layout
+from buddy.ui.repl.streams import FrameWriter, standard_output_to
+
+FRAME_TIME = 1 / 30
+CLOCK_TICK = 0.2
+ESCAPE_WAIT = 0.03  # for the rest of an arrow or an Alt combination, which is sent with its Esc
+HINT_TIME = 2
+AWAY_AFTER = 10  # seconds without a key
+# Set by terminals that wrap old lines anew when the window narrows.
+REFLOWING = ("TERM_PROGRAM", "VTE_VERSION", "KITTY_PID", "KONSOLE_VERSION", "WT_SESSION")
+
+
+class _Application(Application[int]):
+    def _on_resize(self) -> None:
+        """Leave it to the next frame, which also merges a burst of resizes into one."""
+        self.invalidate()
+
+
+class Screen:
+    def __init__(self, draft: Draft, host: Host, writer: FrameWriter) -> None:
+        self.draft, self.host, self.shown, self.hint = draft, host, Frame(), ""
+        self.is_dumb = is_dumb_terminal() or not writer.isatty()
+        self.dialogs = Dialogs(draft, self.redraw)
+        self.exit_status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._writer = writer
+        self._dumb = DumbPainter(self) if self.is_dumb else None
+        self._output = create_output(cast(TextIO, writer))
+        if isinstance(self._output, Vt100_Output):
+            self._output.enable_cpr = False  # with it, the live part would fill the window
+        self._drawn_at = self.size
+        self._last_key_at = time.monotonic()
+        self._next_tick: asyncio.TimerHandle | None = None
+        self.app = _Application(
+            build_layout(self),
+            key_bindings=build_keys(self),
+            output=DummyOutput() if self.is_dumb else self._output,
+            erase_when_done=True,
+            min_redraw_interval=FRAME_TIME,
+            before_render=self._begin_frame,
+            after_render=self._end_frame,
+        )
+        self.app.ttimeoutlen = ESCAPE_WAIT
+        self.app.key_processor.after_key_press += self._note_key
+
+    @property
+    def size(self) -> Size:
+        return self._output.get_size()
+
+    def redraw(self) -> None:
+        self.app.invalidate()
+
+    def ring_if_away(self) -> None:
+        if time.monotonic() - self._last_key_at > AWAY_AFTER:
+            self._output.bell()
+
+    def leave(self, status: int = 0) -> None:
+        if not self.exit_status.done():
+            self.exit_status.set_result(status)
+
+    def show_hint(self, hint: str) -> None:
+        self.hint = hint
+        self.redraw()
+        if hint:
+            asyncio.get_running_loop().call_later(HINT_TIME, self.show_hint, "")
+
+    def edit_draft(self) -> None:
+        async def edit() -> None:
+            buffer = self.draft.buffer
+            buffer.text = self.draft.expand(buffer.text)
+            with standard_output_to(self._writer.fileno()):
+                await buffer.open_in_editor()
+
+        self.app.create_background_task(edit())
+
+    def _note_key(self, keys: KeyProcessor) -> None:
+        self._last_key_at = time.monotonic()
+        is_escape = any(press.key == Keys.Escape for press in keys.key_buffer)
+        self.app.timeoutlen = ESCAPE_WAIT if is_escape else 2
+
+    def _begin_frame(self, app: Application[int]) -> None:
+        self.shown, size = self.host.frame(), self.size
+        if self._next_tick:
+            self._next_tick.cancel()
+        if self._dumb:
+            self._writer.write(self._dumb.update())
+            self._writer.flush()
+            return
+        if self.shown.is_changing:
+            self._next_tick = asyncio.get_running_loop().call_later(CLOCK_TICK, self.redraw)
+        self._writer.begin_frame()
+        if self.shown.finished or size != self._drawn_at:
+            self._output.cursor_up(self._rows_gained(size.columns))
+            app.renderer.erase()
+            self._output.write_raw(self.shown.finished)
+        self._drawn_at = size
+
+    def _end_frame(self, app: Application[int]) -> None:
+        if not self._dumb:
+            self._writer.end_frame()
+
+    def _rows_gained(self, width: int) -> int:
+        """How much taller the live part above the caret became when the window narrowed."""
+        drawn = self.app.renderer.last_rendered_screen
+        if not drawn or width >= self._drawn_at.columns or not any(map(os.getenv, REFLOWING)):
+            return 0
+        caret = drawn.get_cursor_position(self.app.layout.current_window)
+        ends = (
+            max((x for x, cell in drawn.data_buffer[y].items() if cell.char != " "), default=0)
+            for y in range(caret.y)
+        )
+        return sum(end // width for end in (*ends, caret.x))

@@ -1,0 +1,164 @@
+"""Events become finished text, each printed once."""
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.styled import Styled
+from rich.text import Text
+
+from buddy.core.display import Checklist, Diff, Display, Summary
+from buddy.core.events import (
+    Event,
+    ModelReplied,
+    Nested,
+    Notice,
+    ReasoningDelta,
+    Retrying,
+    Steered,
+    TextDelta,
+    ToolFinished,
+    ToolStarted,
+)
+from buddy.core.text import counted
+from buddy.ui.render.calls import call_line, call_title, has_failed, result_view
+from buddy.ui.render.markdown import MarkdownStream
+from buddy.ui.render.rows import Hanging, clip, clipped, literal
+from buddy.ui.repl.printer import Printer
+
+LOOKING = ("Read", "Glob", "Grep")
+
+
+class Transcript:
+    def __init__(self, printer: Printer) -> None:
+        self.last_result: ToolFinished | None = None
+        self._printer = printer
+        self._stream: MarkdownStream | None = None
+        self._is_reasoning = self._is_new = False
+        self._deltas: list[str] = []  # drawn together with the next frame
+        self._looks: list[ToolFinished] = []  # a run of reads and searches, not yet printed
+        self._previewed: tuple[int, str, Display | None] | None = None
+
+    def on_event(self, event: Event) -> None:
+        match event:
+            case TextDelta(text) | ReasoningDelta(text):
+                self._add_text(text, is_reasoning=isinstance(event, ReasoningDelta))
+            case ModelReplied():
+                self._end_text()
+            case Retrying(attempt, max_retries, delay, error):
+                void = " The unfinished reply above is void." if self._stream else ""
+                self.settle()
+                self._printer.warn(
+                    f"{error}\nRetry {attempt} of {max_retries} in {delay:.0f}s.{void}"
+                )
+            case ToolStarted(call, subject) if self._printer.is_dumb:
+                self.settle()
+                self.introduce(call.name, subject)
+            case ToolFinished():
+                self._finish_call(event)
+            case Steered(message):
+                self.settle()
+                self._printer.echo(message.text)
+            case Notice(text, level) | Nested(_, Notice(text, level)):
+                self.settle()
+                (self._printer.warn if level == "warning" else self._printer.note)(text)
+
+    def introduce(
+        self, name: str, subject: str, *details: RenderableType, preview: Display | None = None
+    ) -> None:
+        """Print a call before it has ended. Its result then need not repeat this."""
+        self.settle()
+        title = f"{name} {subject}"
+        if not self._follows(title):
+            self._printer.block(Hanging("○ ", call_title(name, subject), "cyan"))
+        for detail in details:
+            self._printer.print(Hanging("    ", detail))
+        self._previewed = (self._printer.count, title, preview)
+
+    def show_whole(self, event: ToolFinished) -> None:
+        self.last_result = event
+        self._print_looks()
+        self._printer.block(Group(call_line(event), result_view(event, full=True)))
+
+    def catch_up(self) -> None:
+        if self._stream and self._deltas:
+            text, self._deltas = "".join(self._deltas), []
+            self._print_text(self._stream.feed(text))
+
+    def settle(self) -> None:
+        """Print all that was held back in case more would follow."""
+        self._end_text()
+        self._print_looks()
+
+    def live_views(self) -> Iterator[RenderableType]:
+        if self._looks:
+            yield from (Text(), _folded(self._looks))
+        if self._stream:
+            yield from [Text()] * self._is_new
+            yield Styled(self._stream.preview(), self._text_style)
+
+    @property
+    def _text_style(self) -> str:
+        return "dim italic" if self._is_reasoning else "none"
+
+    def _add_text(self, text: str, *, is_reasoning: bool) -> None:
+        if is_reasoning != self._is_reasoning:
+            self._end_text()
+        if not self._stream and text.strip():
+            self._print_looks()
+            self._stream, self._is_new = MarkdownStream(self._printer.console), True
+            self._is_reasoning = is_reasoning
+        if self._stream:
+            self._deltas.append(text)
+
+    def _end_text(self) -> None:
+        self.catch_up()
+        if stream := self._stream:
+            self._stream = None
+            self._print_text(stream.finish())
+
+    def _print_text(self, views: list[RenderableType]) -> None:
+        if views:
+            show = self._printer.block if self._is_new else self._printer.print
+            show(Styled(Group(*views), self._text_style) if self._is_reasoning else Group(*views))
+            self._is_new = False
+
+    def _follows(self, title: str) -> bool:
+        return self._previewed is not None and self._previewed[:2] == (self._printer.count, title)
+
+    def _finish_call(self, event: ToolFinished) -> None:
+        self._end_text()
+        self.last_result = event
+        follows = self._follows(f"{event.call.name} {event.subject}")
+        if event.call.name in LOOKING and not has_failed(event) and not follows:
+            self._looks.append(event)
+            return
+        if isinstance(event.display, Checklist) and not follows:  # the live area has it
+            return
+        self._print_looks()
+        if not follows:
+            self._printer.block(call_line(event))
+        was_shown = self._previewed is not None and self._previewed[2] == event.display
+        if was_shown and isinstance(event.display, Diff):
+            self._printer.print(Hanging("  └ ", literal("Saved", "green"), "dim"))
+        else:
+            self._printer.print(result_view(event))
+        self._previewed = None
+
+    def _print_looks(self) -> None:
+        if self._looks:
+            self._printer.block(_folded(self._looks))
+            self._looks = []
+
+
+def _folded(looks: list[ToolFinished]) -> RenderableType:
+    if len(looks) == 1:
+        (look,) = looks
+        title = call_title(look.call.name, look.subject)
+        if isinstance(look.display, Summary):
+            title.append(clipped(f" · {look.display.text}", "dim"))
+        return Hanging("● ", title, "green")
+    reads = sum(look.call.name == "Read" for look in looks)
+    counts = [(reads, "read", "reads"), (len(looks) - reads, "search", "searches")]
+    heading = ", ".join(counted(*count) for count in counts if count[0])
+    subjects = ", ".join(dict.fromkeys(" ".join(look.subject.split()) for look in looks))
+    return Hanging("● ", clip(Text.assemble((heading, "bold"), clipped(f" {subjects}"))), "green")
