@@ -51,8 +51,8 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
         else parse_mode(typed_mode),
         add_dirs=tuple(_added_dir(typed, cwd) for typed in flags.add_dirs),
         rules=(*_stated_rules(flags, configs), *claude_rules(root, warn), *saved_rules(home, root)),
-        sandbox=_sandbox(configs, root),
-        hooks=tuple(Hook(**hook) for config in configs for hook in config.values.get("hooks", ())),
+        sandbox=_sandbox(configs, root, flags),
+        hooks=tuple(_hooks(configs)),
         mcp_servers=_mcp_servers(user, project, _flag_servers(flags, cwd)),
         tool_files=_tool_files(flags, cwd, home, project),
         builtin_tools=flags.tools,
@@ -106,14 +106,21 @@ def _stated_rules(flags: Flags, configs: Sequence[ConfigFile]) -> Iterator[Rule]
             yield from (Rule(PermissionBehavior(behavior), t, str(config.path)) for t in texts)
 
 
-def _sandbox(configs: Sequence[ConfigFile], root: Path) -> SandboxSettings:
+def _hooks(configs: Sequence[ConfigFile]) -> Iterator[Hook]:
+    for config in configs:
+        yield from (
+            Hook(**each, source=str(config.path)) for each in config.values.get("hooks", ())
+        )
+
+
+def _sandbox(configs: Sequence[ConfigFile], root: Path, flags: Flags) -> SandboxSettings:
     writable: list[Path] = []
     network = False
     for config in configs:
         table = config.values.get("sandbox", {})
         writable += [full_path(typed, root) for typed in table.get("writable", ())]
         network = table.get("network", network)
-    return SandboxSettings(tuple(writable), network)
+    return SandboxSettings(tuple(writable), network, flags.pass_env)
 
 
 def _flag_servers(flags: Flags, cwd: Path) -> Iterator[McpServer]:

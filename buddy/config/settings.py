@@ -21,6 +21,7 @@ class Hook:
     command: str
     matcher: str = ""
     timeout: float = 60
+    source: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class McpServer:
 class SandboxSettings:
     writable: tuple[Path, ...] = ()
     network: bool = False
+    pass_env: tuple[str, ...] = ()  # variables that it gets although they look secret
 
 
 @dataclass(frozen=True)
