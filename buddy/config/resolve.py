@@ -80,6 +80,13 @@ def _resolve(
 
 def _remote(target: Target, model: Setting | None, configs: Sequence[ConfigFile]) -> Endpoint:
     provider = target.provider
+    name = model.value if model else provider.model
+    stated_in = {
+        key: f"models.{name} in {config.path}"
+        for config in configs
+        for key in config.values.get("models", {}).get(name, ())
+    }
+    origins = {"model": model.source if model else provider.source, "api": provider.source}
     endpoint = Endpoint(
         target.url,
         "",
@@ -88,10 +95,10 @@ def _remote(target: Target, model: Setting | None, configs: Sequence[ConfigFile]
         headers=provider.headers,
         body=provider.body,
         quirks=provider.quirks,
-        sources={"model": model.source if model else provider.source, "api": provider.source},
+        sources=origins | stated_in,
         stated=_stated_models(configs),
     )
-    return endpoint.with_model(model.value if model else provider.model)
+    return endpoint.with_model(name)
 
 
 def _embedded(sources: Sources) -> Endpoint:

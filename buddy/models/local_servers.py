@@ -1,41 +1,27 @@
-"""Asking model servers on the user's machine about themselves, for `setup` and `doctor` only."""
+"""Finding the model servers that run on this machine. Only `buddy setup` looks."""
 
 import asyncio
 from collections.abc import Iterable
-from typing import Any
 
 import httpx2
 
-from buddy.config.endpoint import Endpoint
-from buddy.config.presets import Provider, address
+from buddy.config.presets import Provider
+from buddy.models.address import is_loopback
 
-PATIENCE_SECONDS = 2
+PATIENCE_SECONDS = 3
 
 
 async def running_servers(providers: Iterable[Provider]) -> set[str]:
-    """The names of the providers on this machine that answer as a model server does."""
-    nearby = [p for p in providers if not p.is_hosted and "//localhost:" in address(p.base_url)]
-    answers = await asyncio.gather(*(_get(f"{p.base_url}/models") for p in nearby))
-    return {p.name for p, answer in zip(nearby, answers, strict=True) if "data" in answer}
+    nearby = [each for each in providers if not each.is_hosted and is_loopback(each.base_url)]
+    async with httpx2.AsyncClient(trust_env=False, timeout=None) as client:
+        answers = await asyncio.gather(*(_lists_models(client, each.base_url) for each in nearby))
+    return {each.name for each, is_up in zip(nearby, answers, strict=True) if is_up}
 
 
-async def ollama_window(endpoint: Endpoint) -> int | None:
-    """The window that Ollama gave the model when it loaded it; None from any other server."""
-    answer = await _get(endpoint.base_url.removesuffix("/v1") + "/api/ps")
-    match answer:
-        case {"models": [*loaded]}:
-            for model in loaded:
-                match model:
-                    case {"name": str(name), "context_length": int(window)}:
-                        if endpoint.model in ("", name, name.removesuffix(":latest")):
-                            return window
-    return None
-
-
-async def _get(url: str) -> dict[str, Any]:
+async def _lists_models(client: httpx2.AsyncClient, url: str) -> bool:
+    """Port 8000 or 8080 is as likely to be somebody's web application."""
     try:
-        async with asyncio.timeout(PATIENCE_SECONDS), httpx2.AsyncClient(trust_env=False) as client:
-            answer = (await client.get(url)).json()
+        page = (await asyncio.wait_for(client.get(f"{url}/models"), PATIENCE_SECONDS)).json()
     except (httpx2.HTTPError, TimeoutError, ValueError):
-        return {}
-    return answer if isinstance(answer, dict) else {}
+        return False
+    return isinstance(page, dict) and "data" in page

@@ -1,0 +1,158 @@
+"""`buddy doctor`: each setting with its source, then a trial of the model."""
+
+import asyncio
+import shutil
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from buddy import __version__
+from buddy.config.endpoint import Endpoint
+from buddy.config.load import load_settings
+from buddy.config.settings import Settings
+from buddy.core.errors import BuddyError, UsageError
+from buddy.core.text import counted, did_you_mean
+from buddy.host.sandbox import Sandbox
+from buddy.models.address import is_loopback
+from buddy.ui import exit_status
+from buddy.ui.arguments import add_model_flags
+from buddy.ui.flags import flags_from
+from buddy.ui.render.console import make_console
+from buddy.ui.subcommands.trial import list_models, prove_tool_call
+
+STYLES = {"ok": "green", "note": "dim", "warn": "yellow", "fail": "bold red"}
+PROGRAMS = {
+    "git": "undo covers Write and Edit, but not what commands change",
+    "rg": "Grep and Glob are slower in a large project",
+}
+
+Row = tuple[str, object, str]  # a setting, its value and its source
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_model_flags(parser)
+    parser.add_argument("--trust", action="store_true", help="include the project's own settings")
+
+
+def run(args: Namespace) -> int:
+    flags, problem = flags_from(args, interactive=True), None
+    try:
+        settings = load_settings(flags, Path.cwd())
+    except UsageError as error:
+        settings, problem = load_settings(flags, Path.cwd(), needs_model=False), str(error)
+    console = make_console(sys.stdout, settings.secrets)
+    table = Table.grid(
+        *(Column(overflow="fold", style=s) for s in ("bold", "", "dim")), padding=(0, 2)
+    )
+    for name, value, source in _rows(settings):
+        table.add_row(name, str(value), source)
+    console.print(f"buddy {__version__}, Python {sys.version.split()[0]}", table, "", sep="\n")
+    for warning in (*_traps(settings), *asyncio.run(_sandbox_trap(settings))):
+        if warning not in (problem or ""):
+            _report(console, "warn", warning)
+    if problem:
+        _report(console, "fail", problem)
+        return exit_status.BAD_USAGE
+    try:
+        asyncio.run(_try_model(settings, console))
+    except BuddyError as error:
+        _report(console, "fail", str(error))
+        return exit_status.of_error(error)
+    return exit_status.DONE
+
+
+def _report(console: Console, verdict: str, text: str) -> None:
+    console.print(Text.assemble((f"{verdict:6}", STYLES[verdict])), text, sep="", soft_wrap=True)
+
+
+def _rows(settings: Settings) -> Iterator[Row]:
+    def stated(key: str, value: object) -> Row:
+        return key, value, settings.sources.get(key, "the default")
+
+    yield "home", settings.home, ""
+    yield "project", settings.root, ""
+    if settings.endpoint.sources:
+        yield from _endpoint_rows(settings.endpoint)
+    yield stated("permission_mode", settings.mode)
+    yield stated("max_turns", settings.max_turns)
+    yield stated("verify", settings.verify or "none")
+    network = "network" if settings.sandbox.network else "no network"
+    writable = (f"writes {path}" for path in settings.sandbox.writable)
+    yield stated("sandbox", ", ".join([network, *writable]))
+    yield from ((rule.behavior, rule.text, rule.source) for rule in settings.rules)
+    yield from (("hook", f"{hook.event}: {hook.command}", hook.source) for hook in settings.hooks)
+    yield from (("mcp server", server.name, server.source) for server in settings.mcp_servers)
+    yield from (("tools file", path.name, str(path.parent)) for path in settings.tool_files)
+
+
+def _endpoint_rows(endpoint: Endpoint) -> Iterator[Row]:
+    sources, price = endpoint.sources, endpoint.price
+    yield "provider", endpoint.provider or "none", sources["base_url"]
+    if endpoint.local_model:
+        yield "local_model", endpoint.local_model, sources["model"]
+    else:
+        yield "base_url", _without_password(endpoint.base_url), sources["base_url"]
+        yield "model", endpoint.model or "left to the server", sources["model"]
+        yield "api_key", "set" if endpoint.api_key else "none", sources.get("api_key", "")
+    for key in ("api", "effort", "stream", "context_window", "max_output_tokens", "timeout"):
+        if key in sources:
+            yield key, getattr(endpoint, key), sources[key]
+    if price and "price" in sources:
+        yield "price", f"${price.input:g} in, ${price.output:g} out", sources["price"]
+    if endpoint.headers:
+        yield "headers", ", ".join(endpoint.headers), f"providers.{endpoint.provider}"
+
+
+def _without_password(url: str) -> str:
+    password = urlsplit(url).password
+    return url.replace(f":{password}@", ":...@") if password else url
+
+
+def _traps(settings: Settings) -> Iterator[str]:
+    yield from settings.notices
+    endpoint = settings.endpoint
+    is_plain = endpoint.base_url.startswith("http:") and not is_loopback(endpoint.base_url)
+    if endpoint.api_key and is_plain:
+        yield "The key crosses the network unencrypted. Use an https:// URL if there is one."
+    for program, loss in PROGRAMS.items():
+        if not shutil.which(program):
+            yield f"{program} is not on PATH, so {loss}."
+
+
+async def _sandbox_trap(settings: Settings) -> list[str]:
+    problem = await Sandbox([settings.cwd], settings.sandbox, settings.home).problem()
+    return [f"There is no sandbox, so auto mode asks about commands: {problem}"] if problem else []
+
+
+async def _try_model(settings: Settings, console: Console) -> None:
+    endpoint = settings.endpoint
+    if not endpoint.local_model:
+        await _check_name(endpoint, settings.home, console)
+    found = await prove_tool_call(endpoint, settings.home, lambda s: _report(console, "note", s))
+    _report(console, "ok", "The model calls tools.")
+    if found.window:
+        _report(console, "ok", f"Its window is {found.window:,} tokens.")
+    else:
+        advice = "Set context_window, so that Buddy compacts before it overflows."
+        _report(console, "warn", f"Its window is unknown. {advice}")
+    if not found.has_price:
+        _report(console, "note", "Its price is unknown. State it under [models] in config.toml.")
+
+
+async def _check_name(endpoint: Endpoint, home: Path | None, console: Console) -> None:
+    """Only a warning: some endpoints list nothing, or take names that they do not list."""
+    try:
+        names = await list_models(endpoint, home)
+    except BuddyError as error:
+        _report(console, "warn", f"The endpoint gave no list of models. {error}")
+        return
+    _report(console, "ok", f"The endpoint lists {counted(len(names), 'model')}.")
+    if names and endpoint.model and not {endpoint.model, f"{endpoint.model}:latest"} & set(names):
+        hint = did_you_mean(endpoint.model, names)
+        _report(console, "warn", f"{endpoint.model} is not among them.{hint}")

@@ -1,0 +1,71 @@
+"""Trying an endpoint for `setup` and `doctor`: its list of models, and one real tool call."""
+
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from pathlib import Path
+
+from buddy.config.endpoint import Endpoint
+from buddy.core.errors import ModelError
+from buddy.core.events import Emit, Event, Notice, Retrying
+from buddy.core.messages import UserMessage
+from buddy.core.text import cut_end
+from buddy.models.connect import connect
+from buddy.models.model import ModelRequest
+
+TOOL_NAME = "get_weather"
+REQUEST = ModelRequest(
+    "Use the tools to answer.",
+    [UserMessage("What is the weather in Paris?")],
+    [
+        {
+            "type": "function",
+            "function": {
+                "name": TOOL_NAME,
+                "description": "Get the weather in a city.",
+                "parameters": {
+                    "type": "object",
+                    "properties": {"city": {"type": "string"}},
+                    "required": ["city"],
+                },
+            },
+        }
+    ],
+)
+
+
+@dataclass(frozen=True)
+class Findings:
+    window: int | None
+    has_price: bool
+
+
+async def list_models(endpoint: Endpoint, home: Path | None) -> list[str]:
+    async with aclosing(connect(endpoint, home)) as model:
+        return await model.list_models()
+
+
+async def prove_tool_call(
+    endpoint: Endpoint, home: Path | None, say: Callable[[str], None]
+) -> Findings:
+    """Raise `BuddyError` unless the model makes the call that it is asked for."""
+    async with aclosing(connect(endpoint, home)) as model:
+        message = (await model.complete(REQUEST, _telling(say))).message
+        if not any(call.name == TOOL_NAME for call in message.calls):
+            raise ModelError(
+                f"The model answered without calling the tool: {cut_end(message.text, 120)!r}."
+                " Buddy needs a model that calls tools. llama.cpp needs --jinja for that, and"
+                " vLLM needs --enable-auto-tool-choice and a --tool-call-parser."
+            )
+        has_price = await model.has_price()  # the same lookup finds the window
+        return Findings(model.context_window, has_price)
+
+
+def _telling(say: Callable[[str], None]) -> Emit:
+    def emit(event: Event) -> None:
+        if isinstance(event, Notice):
+            say(f"Warning: {event.text}" if event.level == "warning" else event.text)
+        elif isinstance(event, Retrying):
+            say(f"{event.error} Trying again in {event.delay:.0f} s.")
+
+    return emit
