@@ -42,7 +42,7 @@ async def invoke(
     )
 
 
-async def _step_in_threads(generator: Generator[Any, None, Any]) -> AsyncGenerator[Any, None]:
+async def _step_in_threads(generator: Generator[Any, Any, Any]) -> AsyncGenerator[Any, None]:
     def with_return_value() -> Generator[Any, None, None]:
         if (returned := (yield from generator)) is not None:
             yield returned
@@ -52,7 +52,7 @@ async def _step_in_threads(generator: Generator[Any, None, Any]) -> AsyncGenerat
         yield step
 
 
-async def _collect(steps: AsyncGenerator[Any, None], on_progress: OnProgress) -> ToolChunk:
+async def _collect(steps: AsyncGenerator[Any, Any], on_progress: OnProgress) -> ToolChunk:
     """Running chunks go to the screen alone; all others join to make the result."""
     parts = []
     async with aclosing(steps):

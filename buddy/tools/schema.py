@@ -1,9 +1,11 @@
 """A tool's description and input schema, from what its author wrote."""
 
 import inspect
+import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, cast
 
 import docstring_parser
@@ -35,6 +37,11 @@ class Declaration:
     def for_model(self) -> dict[str, Any]:
         function = {"name": self.name, "description": self.description, "parameters": self.schema}
         return {"type": "function", "function": function}
+
+    @cached_property
+    def size(self) -> int:
+        """Bytes in a request."""
+        return len(json.dumps(self.for_model, ensure_ascii=False, separators=(",", ":")).encode())
 
 
 def declare(

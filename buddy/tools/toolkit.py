@@ -1,6 +1,5 @@
 """The set of tools that a model is offered, some of them in groups that it can open."""
 
-import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -142,7 +141,7 @@ class Toolkit:
 
     def describe(self) -> list[ToolSummary]:
         return [
-            ToolSummary(tool.name, tool.declaration.description, group, schema_size(tool))
+            ToolSummary(tool.name, tool.declaration.description, group, tool.declaration.size)
             for tool, group in self._placed()
         ]
 
@@ -166,8 +165,3 @@ class Toolkit:
     async def run(self, tool: ToolBase, call: Invocation, on_progress: OnProgress) -> ToolChunk:
         """Run a call that has been validated and permitted."""
         return await invoke(tool, [*self.middleware, *tool.middleware], on_progress, call)
-
-
-def schema_size(tool: ToolBase) -> int:
-    sent = json.dumps(tool.declaration.for_model, ensure_ascii=False, separators=(",", ":"))
-    return len(sent.encode())

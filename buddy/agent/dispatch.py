@@ -1,0 +1,152 @@
+"""Running a reply's calls, so that each gets exactly one result, in the calls' order."""
+
+import asyncio
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from buddy.agent.gate import Proposal, RefusedError, permit, propose
+from buddy.agent.runtime import Run
+from buddy.agent.sandboxing import prepare_sandbox
+from buddy.core.access import ReadPath, RunCommand, WritePath
+from buddy.core.errors import BuddyError
+from buddy.core.events import Nested, ToolFinished, ToolProgress, ToolStarted
+from buddy.core.messages import ImageBlock, TextBlock, ToolCall, ToolResult, failure
+from buddy.core.permission import PermissionBehavior
+from buddy.core.text import cut_middle, sendable
+from buddy.tools.base import Invocation, ToolChunk
+from buddy.tools.builtin.read_record import refresh
+
+MAX_TOGETHER = 10
+INTERRUPTED = "Interrupted by the user. If it had started, its effect is unknown."
+NOT_STARTED = "Not run: the request was stopped first."
+_MOVES_THE_SHELL = re.compile(r"\b(cd|pushd|popd)\b")
+
+
+async def run_calls(calls: Sequence[ToolCall], run: Run) -> None:
+    conversation = run.runtime.conversation
+    waiting = [Dispatch(call, run) for call in calls]
+    touched: list[Path] = []
+    try:
+        await prepare_sandbox(run)
+        for batch in _batches(list(waiting)):
+            if run.stopped_by_hook is not None:
+                break
+            async with asyncio.TaskGroup() as together:
+                for dispatch in batch:
+                    together.create_task(dispatch.settle())
+            for dispatch in batch:
+                conversation.add(waiting.pop(0).result)
+                touched += dispatch.touched
+                if not dispatch.is_polling:
+                    run.repetition.note(dispatch.call, dispatch.result)
+    finally:
+        for dispatch in waiting:
+            conversation.add(dispatch.result)
+    if run.runtime.instructions and touched:
+        run.remind(run.runtime.instructions.arriving(touched, conversation))
+
+
+def _batches(dispatches: list["Dispatch"]) -> Iterator[list["Dispatch"]]:
+    """Lazy, because whether a call is safe can depend on what the ones before it did."""
+    batch: list[Dispatch] = []
+    for dispatch in dispatches:
+        is_safe = len(dispatches) > 1 and dispatch.is_safe_together()
+        if batch and (not is_safe or len(batch) == MAX_TOGETHER):
+            yield batch
+            batch = []
+        if is_safe:
+            batch.append(dispatch)
+        else:
+            yield [dispatch]
+    if batch:
+        yield batch
+
+
+class Dispatch:
+    """One call on its way: validate, decide, ask, run."""
+
+    def __init__(self, call: ToolCall, run: Run) -> None:
+        self.call, self.run = call, run
+        self.result = failure(call, NOT_STARTED)
+        self.touched: list[Path] = []
+        self.is_polling = False
+
+    def is_safe_together(self) -> bool:
+        with suppress(Exception):  # it comes again, as the call's result, in `settle`
+            proposal = propose(self.call, self.run.runtime)
+            verdict = proposal.verdict(self.run.runtime)
+            commands = [a.command for a in proposal.accesses if isinstance(a, RunCommand)]
+            if verdict.behavior is PermissionBehavior.ASK or any(
+                map(_MOVES_THE_SHELL.search, commands)
+            ):
+                return False
+            declared = proposal.tool.is_concurrency_safe
+            return not verdict.changes if declared is None else declared
+        return False
+
+    async def settle(self) -> None:
+        call, emit = self.call, self.run.emit
+        subject, display, denial = None, None, None
+        self.result = failure(call, INTERRUPTED)
+        try:
+            proposal = propose(call, self.run.runtime)
+            subject = sendable(proposal.tool.subject(proposal.arguments))
+            emit(ToolStarted(call, subject))
+            proposal, changes = await permit(proposal, self.run)
+            async with self.run.changing(proposal.accesses) if changes else nullcontext():
+                chunk = await self._invoke(proposal)
+                self.result, display = _result(call, chunk), chunk.display
+                await self._after(proposal)
+        except RefusedError as refusal:
+            self.result, denial = failure(call, sendable(str(refusal))), refusal.denial
+            (self.run.parent or self.run).denials.append(denial)
+        except (Exception, SystemExit) as error:  # a tool's fault must not end the run
+            self.result = _result(call, ToolChunk(_explain(call, error), "error"))
+        finally:
+            if subject is None:
+                emit(ToolStarted(call, ""))
+            emit(ToolFinished(call, subject or "", self.result, display, denial))
+
+    async def _invoke(self, proposal: Proposal) -> ToolChunk:
+        call, run, tool = self.call, self.run, proposal.tool
+        context = replace(run.runtime.context, emit=lambda event: run.emit(Nested(call, event)))
+        self.is_polling = tool.is_polling(proposal.arguments, context)
+        self.touched = [a.path for a in proposal.accesses if isinstance(a, ReadPath | WritePath)]
+        return await run.runtime.toolkit.run(
+            tool,
+            Invocation(tool.name, proposal.arguments, context),
+            lambda text: run.emit(ToolProgress(call, sendable(text))),
+        )
+
+    async def _after(self, proposal: Proposal) -> None:
+        run, result = self.run, self.result
+        if not run.runtime.hooks.has("PostToolUse", result.name):
+            return
+        response = {"output": result.text, "success": not result.is_error}
+        outcome = await run.hook("PostToolUse", **proposal.for_hooks, tool_response=response)
+        if outcome.stop is not None:
+            run.stopped_by_hook = outcome.stop
+        for access in proposal.accesses:
+            if isinstance(access, WritePath) and not result.is_error:
+                refresh(run.runtime.context, access.path)  # the hook may be a formatter
+        said = [f"A hook says: {text}" for text in (outcome.blocked, outcome.context) if text]
+        self.result = replace(result, content=(*result.content, *map(TextBlock, said)))
+
+
+def _result(call: ToolCall, chunk: ToolChunk) -> ToolResult:
+    text = "\n".join(block.text for block in chunk.blocks if isinstance(block, TextBlock))
+    images = [block for block in chunk.blocks if isinstance(block, ImageBlock)]
+    text = cut_middle(sendable(text)) or ("See the image." if images else "(no output)")
+    return ToolResult(call.id, call.name, (TextBlock(text), *images), chunk.state == "error")
+
+
+def _explain(call: ToolCall, error: BaseException) -> str:
+    if isinstance(error, BuddyError):
+        return str(error)
+    return (
+        f"{call.name} failed with {type(error).__name__}: {error}\n"
+        "Check the arguments, or try another way."
+    )

@@ -1,0 +1,67 @@
+"""The loop: ask the model, run its calls, and go on until it answers."""
+
+from buddy.agent.briefing import brief
+from buddy.agent.compaction import make_room, recover_from_overflow
+from buddy.agent.dispatch import run_calls
+from buddy.agent.review import objection_to
+from buddy.agent.runtime import Run
+from buddy.core.errors import BuddyError, LimitError, ModelError
+from buddy.core.events import ModelReplied
+from buddy.core.messages import AssistantMessage
+from buddy.models.model import ModelRequest
+
+MAX_OVERFLOWS = 5
+
+
+async def work(run: Run) -> None:
+    while True:
+        _stop_at_limits(run)
+        await brief(run)
+        message = await _ask_model(run)
+        if message.calls:
+            await run_calls(message.calls, run)
+            run.remind(run.repetition.warning())
+        elif objection := await objection_to(message, run):
+            run.remind(objection)
+        elif not run.runtime.steering:
+            return
+
+
+async def _ask_model(run: Run) -> AssistantMessage:
+    await make_room(run)
+    replied = await _complete(run)
+    run.turns += 1
+    run.text = replied.message.text
+    run.runtime.conversation.add(replied.message)
+    run.runtime.gauge.calibrate(run.runtime.conversation.messages, replied.usage)
+    run.spend(replied.usage)
+    run.emit(replied)
+    return replied.message
+
+
+async def _complete(run: Run, overflows: int = 0) -> ModelReplied:
+    runtime, conversation = run.runtime, run.runtime.conversation
+    tools = await runtime.toolkit.get_tool_schemas(conversation.open_groups)
+    request = ModelRequest(runtime.system_prompt, tuple(conversation.messages), tools)
+    try:
+        return await runtime.model.complete(request, run.emit)
+    except ModelError as error:
+        if error.fault != "overflow" or overflows == MAX_OVERFLOWS:
+            raise
+    await recover_from_overflow(run)
+    return await _complete(run, overflows + 1)
+
+
+def _stop_at_limits(run: Run) -> None:
+    settings, spent = run.runtime.settings, (run.parent or run).runtime.spent_usd
+    if run.stopped_by_hook is not None:
+        raise BuddyError(f"A hook stopped the run. {run.stopped_by_hook}".strip())
+    if run.turns >= settings.max_turns:
+        raise LimitError(
+            f"Stopped at the limit of {settings.max_turns} turns. --max-turns raises it.", "turns"
+        )
+    if (budget := settings.max_budget_usd) is not None and spent >= budget:
+        raise LimitError(
+            f"Stopped at ${spent:.4f}, as the budget is ${budget:g}. --max-budget-usd raises it.",
+            "budget",
+        )

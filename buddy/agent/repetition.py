@@ -1,0 +1,43 @@
+"""Noticing a model that goes round in circles."""
+
+from collections import deque
+
+from buddy.core.errors import LimitError
+from buddy.core.messages import ToolCall, ToolResult
+
+LONGEST_CYCLE = 6
+WARN_AT, STOP_AT = 3, 6
+
+
+class RepetitionWatch:
+    def __init__(self) -> None:
+        self._recent: deque[int] = deque(maxlen=LONGEST_CYCLE * STOP_AT)
+        self._has_warned = False
+
+    def note(self, call: ToolCall, result: ToolResult) -> None:
+        self._recent.appendleft(hash((call.name, "".join(call.arguments.split()), result.content)))
+
+    def warning(self) -> str | None:
+        """Warn once in a streak, and raise `LimitError` if it goes on."""
+        repeats = max(map(self._repeats, range(1, LONGEST_CYCLE + 1)))
+        if repeats >= STOP_AT and self._has_warned:
+            raise LimitError(
+                f"Stopped: the model made the same calls {repeats} times running, "
+                "with the same results.",
+                "repetition",
+            )
+        is_news = repeats >= WARN_AT and not self._has_warned
+        self._has_warned = repeats >= WARN_AT
+        if not is_news:
+            return None
+        return (
+            f"You have repeated the same calls {repeats} times with the same results. "
+            "Try something else, or stop and say what blocks you."
+        )
+
+    def _repeats(self, length: int) -> int:
+        """How many times running the last `length` calls were made."""
+        recent, streak = self._recent, length
+        while streak < len(recent) and recent[streak] == recent[streak - length]:
+            streak += 1
+        return streak // length

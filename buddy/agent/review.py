@@ -1,0 +1,89 @@
+"""Deciding whether an answer ends the request, or goes back to the model."""
+
+import json
+import re
+
+from buddy.agent.runtime import Run
+from buddy.agent.verify import check
+from buddy.core.errors import BuddyError, LimitError, StructuredOutputError
+from buddy.core.messages import AssistantMessage
+from buddy.models.leaks import leaks_call
+from buddy.tools.validation import MAX_PROBLEMS, misfits
+
+MAX_OBJECTIONS = 3  # for each cause
+_FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+async def objection_to(answer: AssistantMessage, run: Run) -> str | None:
+    if answer.is_cut_off:
+        raise LimitError(
+            "The answer was cut off at the model's output limit. Ask for less, or raise "
+            "--max-output-tokens.",
+            "output",
+        )
+    if leaks_call(answer):
+        return _ask_for_a_real_call(run)
+    if run.parent:
+        return None
+    # The check comes last, so that nothing changes the files after it has passed.
+    return _schema_misfit(answer, run) or await _stop_hook(run) or await _failed_check(run)
+
+
+def _may_object(run: Run, cause: str) -> bool:
+    run.objections[cause] += 1
+    return run.objections[cause] <= MAX_OBJECTIONS
+
+
+def _ask_for_a_real_call(run: Run) -> str:
+    run.text = ""
+    if not _may_object(run, "leak"):
+        raise BuddyError(
+            "The model keeps writing tool calls as text, so they were not run. "
+            "Check the server's tool-call parser, or choose another model."
+        )
+    run.warn("The model wrote a tool call as text. Asking for a real one.")
+    return "You wrote a tool call as text, so nothing ran. Make it again as a real tool call."
+
+
+def _schema_misfit(answer: AssistantMessage, run: Run) -> str | None:
+    if (schema := run.runtime.settings.json_schema) is None:
+        return None
+    fenced = _FENCED.search(answer.text)
+    try:
+        value = json.loads(fenced[1] if fenced else answer.text)
+        json.dumps(value, allow_nan=False)  # Python reads NaN and 1e999, which JSON lacks
+        problems = misfits(value, schema)[:MAX_PROBLEMS]
+    except ValueError as error:
+        problems = [f"it is not JSON ({error})"]
+    if not problems:
+        run.structured_output = value
+        return None
+    complaint = f"The answer does not fit the JSON Schema: {'; '.join(problems)}."
+    if not _may_object(run, "schema"):
+        raise StructuredOutputError(complaint)
+    run.warn(complaint)
+    return f"{complaint} Answer again with the JSON value alone."
+
+
+async def _stop_hook(run: Run) -> str | None:
+    if not run.runtime.hooks.has("Stop"):
+        return None
+    async with run.changing():
+        outcome = await run.hook("Stop", stop_hook_active=run.objections["hook"] > 0)
+    if outcome.blocked is None or outcome.stop is not None:
+        return None
+    if not _may_object(run, "hook"):
+        run.warn(f"Stopping although a Stop hook still objects: {outcome.blocked}")
+        return None
+    run.warn(f"A Stop hook sent the model back: {outcome.blocked}")
+    return f"A Stop hook says that you are not done: {outcome.blocked}"
+
+
+async def _failed_check(run: Run) -> str | None:
+    command, is_watched = run.runtime.verify, run.runtime.context.user is not None
+    if not command or (is_watched and not run.changed_files):
+        return None
+    failure = await check(command, run)
+    if failure and _may_object(run, "check"):
+        return f"{failure}\nFix the cause, without weakening the check."
+    return None

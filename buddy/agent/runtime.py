@@ -1,0 +1,140 @@
+"""The parts that the loop works with: those of a conversation, and those of one request."""
+
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from buddy.agent.gauge import Gauge
+from buddy.agent.hooks import HookOutcome, Hooks
+from buddy.agent.instructions import Instructions
+from buddy.agent.repetition import RepetitionWatch
+from buddy.config.settings import HookEvent, Settings
+from buddy.core.access import Access, WritePath
+from buddy.core.conversation import Conversation, FilesChanged, Spent
+from buddy.core.events import Denial, Emit, Notice, Reply
+from buddy.core.messages import Usage, UserMessage, reminder
+from buddy.host.sandbox import Sandbox
+from buddy.host.shell import Shell
+from buddy.models.model import Model
+from buddy.permissions.policy import Policy
+from buddy.sessions.undo import Checkpoints
+from buddy.tools.context import ToolContext
+from buddy.tools.toolkit import Toolkit
+
+SMALL_WINDOW = 16_000
+
+
+@dataclass
+class Runtime:
+    settings: Settings
+    model: Model
+    system_prompt: str
+    all_tools: Toolkit
+    context: ToolContext
+    hooks: Hooks
+    extra_tools: frozenset[str] = frozenset()  # built-ins that a small window has no room for
+    sandbox: Sandbox | None = None
+    instructions: Instructions | None = None
+    checkpoints: Checkpoints | None = None
+    verify: str | None = None
+    notices: list[str] = field(default_factory=list)  # warnings that nobody has seen yet
+    steering: deque[UserMessage] = field(default_factory=deque)
+    gauge: Gauge = field(default_factory=Gauge)
+    spent_usd: float = 0  # since it was opened, so a resumed conversation has a fresh budget
+
+    @property
+    def conversation(self) -> Conversation:
+        return self.context.conversation
+
+    @property
+    def policy(self) -> Policy:
+        return self.context.policy
+
+    @property
+    def shell(self) -> Shell:
+        return self.context.shell
+
+    @property
+    def toolkit(self) -> Toolkit:
+        is_small = (self.model.context_window or SMALL_WINDOW) < SMALL_WINDOW
+        return self._fewer_tools if is_small else self.all_tools
+
+    @cached_property
+    def _fewer_tools(self) -> Toolkit:
+        return self.all_tools.without(self.extra_tools)
+
+    def take_notices(self) -> list[Notice]:
+        taken = [Notice(text, "warning") for text in self.notices]
+        self.notices.clear()
+        return taken
+
+
+@dataclass
+class Run:
+    """One request, from the user's words to the answer."""
+
+    runtime: Runtime
+    emit: Emit
+    parent: "Run | None" = None  # set for a subagent
+    text: str = ""
+    turns: int = 0
+    usage: Usage = field(default_factory=Usage)
+    denials: list[Denial] = field(default_factory=list)
+    changed_files: dict[str, None] = field(default_factory=dict)
+    structured_output: Any = None
+    verified: bool | None = None
+    stopped_by_hook: str | None = None
+    pending_context: list[str] = field(default_factory=list)  # from hooks, for after the results
+    objections: Counter[str] = field(default_factory=Counter)  # answers sent back, by cause
+    repetition: RepetitionWatch = field(default_factory=RepetitionWatch)
+
+    @property
+    def reply(self) -> Reply:
+        return Reply(
+            self.text,
+            self.usage,
+            tuple(self.denials),
+            self.turns,
+            tuple(self.changed_files),
+            self.structured_output,
+            self.verified,
+        )
+
+    def warn(self, text: str) -> None:
+        self.emit(Notice(text, "warning"))
+
+    def remind(self, text: str | None) -> None:
+        if text:
+            self.runtime.conversation.add(reminder(text))
+
+    def spend(self, usage: Usage) -> None:
+        self.usage += usage
+        if self.parent:
+            self.parent.spend(usage)
+        else:
+            self.runtime.spent_usd += usage.cost_usd or 0
+            self.runtime.conversation.add(Spent(self.runtime.model.name, usage))
+
+    async def hook(self, event: HookEvent, **fields: Any) -> HookOutcome:
+        return await self.runtime.hooks.run(event, self.runtime.policy.mode, self.emit, **fields)
+
+    @asynccontextmanager
+    async def changing(self, accesses: Sequence[Access] = ()) -> AsyncIterator[None]:
+        """Whatever changes files does so inside this, so that undo can take it back."""
+        conversation, checkpoints = self.runtime.conversation, self.runtime.checkpoints
+        changed: Sequence[str] = ()
+        try:
+            if checkpoints:
+                request = conversation.last_request
+                async with checkpoints.around(request, accesses, self.warn) as changed:
+                    yield
+            else:
+                yield
+                changed = [str(a.path) for a in accesses if isinstance(a, WritePath)]
+        finally:
+            self.changed_files |= dict.fromkeys(changed)
+            if new := tuple(path for path in changed if path not in conversation.changed_files):
+                conversation.add(FilesChanged(new))

@@ -1,0 +1,43 @@
+"""What happens once, before a conversation's first request in this process."""
+
+from buddy.agent.runtime import Run
+from buddy.config.settings import Settings
+from buddy.core.conversation import GroupsSet
+from buddy.core.errors import ToolError, UsageError
+from buddy.models.model import Model
+
+
+async def start(run: Run) -> None:
+    runtime = run.runtime
+    for notice in runtime.take_notices():
+        run.emit(notice)
+    await require_price(runtime.model, runtime.settings)
+    await runtime.model.start(run.emit)
+    await _open_groups(run)
+    source = "resume" if runtime.settings.resume else "startup"
+    run.pending_context.append((await run.hook("SessionStart", source=source)).context)
+
+
+async def require_price(model: Model, settings: Settings) -> None:
+    if settings.max_budget_usd is not None and not await model.has_price():
+        raise UsageError(
+            f"--max-budget-usd needs a price, and that of {model.name!r} is unknown. "
+            "State it in config.toml, or limit the run with --max-turns."
+        )
+
+
+async def _open_groups(run: Run) -> None:
+    """Those that the settings open, and those that a resumed conversation had open."""
+    conversation, opened = run.runtime.conversation, []
+    for group in run.runtime.toolkit.tool_groups:
+        was_open = group.name in conversation.open_groups
+        if was_open or group.starts_open:
+            try:
+                instructions = await group.open()
+            except ToolError as error:
+                run.warn(f"Could not open {group.name}: {error}")
+                continue
+            opened.append(group.name)
+            run.pending_context.append("" if was_open else instructions)
+    if set(opened) != set(conversation.open_groups):
+        conversation.add(GroupsSet(tuple(sorted(opened))))

@@ -1,0 +1,41 @@
+"""A subagent is the same loop over a fresh conversation, with tools that only read."""
+
+from collections import deque
+from dataclasses import replace
+
+from buddy.agent.gauge import Gauge
+from buddy.agent.loop import work
+from buddy.agent.runtime import Run
+from buddy.core.conversation import Conversation
+from buddy.core.events import Emit
+from buddy.core.messages import UserMessage
+from buddy.core.text import sendable
+from buddy.tools.toolkit import Toolkit
+
+TOOLS = ("Read", "Glob", "Grep")
+PROMPT = (
+    "You search and read the project in {cwd} for another assistant, who sees only your final "
+    "answer. Report what you found, briefly, with paths and line numbers."
+)
+
+
+async def investigate(parent: Run, prompt: str, emit: Emit) -> str:
+    """The policy, hooks and budget stay the parent's. What it reads unlocks no edit there."""
+    toolkit = parent.runtime.toolkit
+    runtime = replace(
+        parent.runtime,
+        system_prompt=sendable(PROMPT.format(cwd=parent.runtime.settings.cwd)),
+        all_tools=Toolkit([t for t in toolkit.tools if t.name in TOOLS], (), toolkit.middleware),
+        context=replace(parent.runtime.context, conversation=Conversation(), delegate=None),
+        checkpoints=None,
+        steering=deque(),
+        gauge=Gauge(),
+    )
+    runtime.conversation.add(UserMessage(sendable(prompt)))
+    run = Run(runtime, emit, parent)
+    try:
+        await work(run)
+    finally:
+        if run.stopped_by_hook is not None:
+            parent.stopped_by_hook = run.stopped_by_hook
+    return run.text

@@ -1,0 +1,71 @@
+"""Arguments, to a front end, to an exit status.
+
+Imports wait until they are needed, so that `--version` and `--help` are instant.
+"""
+
+import gc
+import os
+import signal
+import sys
+from argparse import Namespace
+
+from buddy.core.errors import BuddyError, UsageError
+from buddy.ui import exit_status
+from buddy.ui.arguments import SUBCOMMANDS, main_parser, request_of, subcommand_parser
+
+
+def main() -> int:
+    # Importing makes many objects and no garbage; looking for some costs a fifth of the launch.
+    gc.set_threshold(200_000)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(exit_status.TERMINATED))
+    try:
+        status = _dispatch(sys.argv[1:])
+        sys.stdout.flush()
+    except BuddyError as error:
+        from buddy.core.text import printable
+
+        print(f"buddy: {printable(str(error))}", file=sys.stderr)
+        status = exit_status.of_error(error)
+    except KeyboardInterrupt:
+        status = exit_status.INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would flush again
+        status = exit_status.CLOSED_PIPE
+    gc.freeze()  # spares the collections that Python runs on its way out
+    return status
+
+
+def _dispatch(argv: list[str]) -> int:
+    if argv and argv[0] in SUBCOMMANDS:
+        return _run_subcommand(argv[0], argv[1:])
+    args = main_parser().parse_intermixed_args(argv)
+    request = request_of(args)
+    if not args.print and request.isascii() and request.isalpha():
+        return _run_subcommand(request, [word for word in argv if word != request])
+    if args.print or not os.isatty(0):
+        from buddy.ui import headless
+
+        return headless.run(args, request)
+    return _run_repl(args, request)
+
+
+def _run_subcommand(name: str, argv: list[str]) -> int:
+    if name not in SUBCOMMANDS:
+        from buddy.core.text import did_you_mean
+
+        raise UsageError(
+            f"{name!r} is not a command.{did_you_mean(name, SUBCOMMANDS)} `buddy --help` lists "
+            f"them. To send it as a request: buddy -p {name}"
+        )
+    args = subcommand_parser(name).parse_args(argv)
+    status: int = args.run(args)
+    return status
+
+
+def _run_repl(args: Namespace, request: str) -> int:
+    if args.output_format != "text" or args.json_schema:
+        raise UsageError("--output-format and --json-schema are for scripts. Add -p.")
+    from buddy.ui import repl
+    from buddy.ui.flags import flags_from
+
+    return repl.run(flags_from(args, interactive=True), request or None, args.resume == "")

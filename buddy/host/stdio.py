@@ -1,0 +1,62 @@
+"""The standard streams of a run that a script started."""
+
+import os
+import select
+import stat
+import sys
+import threading
+from collections.abc import Callable
+from typing import TextIO
+
+from buddy.core.errors import UsageError
+
+MAX_INPUT = 10 * 1024 * 1024
+SILENCE = 3  # seconds
+
+
+def read_piped_input(warn: Callable[[str], None]) -> str:
+    try:
+        return _read_to_the_end(warn) if _is_meant_for_us(warn) else ""
+    except OSError as error:
+        warn(f"Going on without stdin, which cannot be read: {error.strerror}.")
+        return ""
+
+
+def _is_meant_for_us(warn: Callable[[str], None]) -> bool:
+    if sys.stdin is None or os.isatty(0):
+        return False
+    kind = os.fstat(0).st_mode
+    if stat.S_ISREG(kind):  # partly read, it is the list of a `while read` loop
+        return os.lseek(0, 0, os.SEEK_CUR) == 0
+    if stat.S_ISSOCK(kind) and not select.select([0], [], [], SILENCE)[0]:
+        warn("Going on without stdin, a socket that stayed silent. --no-stdin skips this wait.")
+        return False
+    return True
+
+
+def _read_to_the_end(warn: Callable[[str], None]) -> str:
+    data, has_warned = bytearray(), threading.Event()
+
+    def warn_once() -> None:
+        if not has_warned.is_set():
+            has_warned.set()
+            warn("Waiting for the end of piped input on stdin. --no-stdin skips it.")
+
+    while len(data) <= MAX_INPUT:
+        silence = threading.Timer(SILENCE, warn_once)
+        silence.start()
+        try:
+            if not (piece := os.read(0, 1 << 20)):
+                return data.decode("utf-8-sig", "surrogateescape")
+        finally:
+            silence.cancel()
+        data += piece
+    raise UsageError("Piped input is over 10 MB. Save it as a file, and name that in the request.")
+
+
+def take_stdout() -> TextIO:
+    """Return the real stdout, and send whatever else is printed, by any code, to stderr."""
+    real = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="")
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return real

@@ -1,0 +1,44 @@
+"""From parsed arguments to `Flags`."""
+
+import json
+from argparse import Namespace
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from buddy.config.flags import Flags
+from buddy.core.errors import UsageError
+
+
+def flags_from(args: Namespace, *, interactive: bool = False) -> Flags:
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    given["allow"] = given.get("allow", []) + given.get("allowedTools", [])
+    given["deny"] = given.get("deny", []) + given.get("disallowedTools", [])
+    given["resume"] = given.get("resume") or None
+    if "tools" in given:
+        names = given["tools"].replace(",", " ").split()
+        given["tools"] = None if names == ["default"] else names
+    if "json_schema" in given:
+        given["json_schema"] = _schema(given["json_schema"])
+    if "verify" in given and not given["verify"].strip():
+        raise UsageError("--verify needs a command.")  # an unset variable must not pass as a check
+    known = {field.name: given[field.name] for field in fields(Flags) if field.name in given}
+    frozen: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in known.items()}
+    return Flags(**frozen, interactive=interactive)
+
+
+def _schema(text_or_path: str) -> dict[str, Any]:
+    from jsonschema import SchemaError
+    from jsonschema.validators import Draft202012Validator, validator_for
+
+    try:
+        is_inline = text_or_path.lstrip().startswith(("{", "["))
+        schema = json.loads(text_or_path if is_inline else Path(text_or_path).read_bytes())
+        if not isinstance(schema, dict):
+            raise SchemaError("it must be a JSON object")
+        validator_for(schema, Draft202012Validator).check_schema(schema)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"--json-schema needs JSON, or a file that holds it: {error}") from error
+    except SchemaError as error:
+        raise UsageError(f"--json-schema is not a valid schema: {error.message}") from error
+    return schema

@@ -1,0 +1,59 @@
+"""How a run ended, and so its exit status."""
+
+import time
+from dataclasses import dataclass, field
+
+from buddy.agent.agent import Agent
+from buddy.core.errors import BuddyError
+from buddy.core.events import Event, ModelReplied, Reply, ToolFinished
+from buddy.core.messages import Usage
+from buddy.ui import exit_status
+
+
+class StoppedError(KeyboardInterrupt):
+    """Raised by a signal's handler where there is no task to cancel."""
+
+
+@dataclass
+class Outcome:
+    agent: Agent | None = None
+    error: BuddyError | None = None
+    stopped_with: int | None = None  # the exit status for a signal or a closed pipe
+    started: float = field(default_factory=time.monotonic)
+    seconds_in_model: float = 0
+    _step_started: float = field(default_factory=time.monotonic)
+
+    def note(self, event: Event) -> None:
+        if isinstance(event, ModelReplied):
+            self.seconds_in_model += time.monotonic() - self._step_started
+        if isinstance(event, ModelReplied | ToolFinished):
+            self._step_started = time.monotonic()
+
+    @property
+    def reply(self) -> Reply:
+        return self.agent.last_reply if self.agent else Reply("", Usage())
+
+    @property
+    def is_answered(self) -> bool:
+        return not (self.error or self.stopped_with)
+
+    @property
+    def problems(self) -> list[str]:
+        problems = [str(self.error)] if self.error else []
+        if self.stopped_with:
+            problems.append("The run was interrupted.")
+        if self.agent and self.reply.verified is False:
+            problems.append(f"The check `{self.agent.runtime.verify}` did not pass.")
+        return problems
+
+    @property
+    def status(self) -> int:
+        if self.stopped_with:
+            return self.stopped_with
+        if self.reply.verified is False:
+            return exit_status.FAILED
+        if self.error:
+            return exit_status.of_error(self.error)
+        if any(denial.needed_approval for denial in self.reply.denials):
+            return exit_status.NEEDED_APPROVAL
+        return exit_status.DONE

@@ -1,0 +1,44 @@
+"""`buddy tools`: what the model sees, and what each schema costs."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from buddy.assemble import skills_of, toolkit_of
+from buddy.config.load import load_settings
+from buddy.core.text import counted, printable
+from buddy.tools.base import ToolBase
+from buddy.ui.arguments import add_tool_flags
+from buddy.ui.flags import flags_from
+from buddy.ui.headless.log import Log
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the schemas as they are sent")
+    add_tool_flags(parser)
+
+
+def run(args: Namespace) -> int:
+    settings = load_settings(flags_from(args), Path.cwd(), needs_model=False)
+    warn = Log(quiet=False).say
+    for notice in settings.notices:
+        warn(notice)
+    toolkit = toolkit_of(settings, skills_of(settings, warn))
+    offered = toolkit.offered()
+    if args.json:
+        print(json.dumps([tool.declaration.for_model for tool in offered], indent=2))
+        return 0
+    parts = [*map(_described, offered)]
+    size = sum(tool.declaration.size for tool in offered)
+    parts.append(f"{counted(len(offered), 'tool')}, {size:,} bytes in each request")
+    for group in toolkit.tool_groups:
+        parts += [f"Group {group.name}, sent only while it is open:", *map(_described, group.tools)]
+    print(printable("\n\n".join(parts)))
+    return 0
+
+
+def _described(tool: ToolBase) -> str:
+    declaration = tool.declaration
+    schema = json.dumps(declaration.schema, ensure_ascii=False)
+    lines = [f"{tool.name} ({declaration.size:,} bytes)", *declaration.description.splitlines()]
+    return "\n  ".join([*lines, schema])
