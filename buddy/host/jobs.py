@@ -12,10 +12,13 @@ SETTLE_SECONDS = 0.2  # output comes in bursts, and the end often follows the la
 
 
 class Job:
-    def __init__(self, id: int, command: str, process: Process, output: Output) -> None:
+    def __init__(
+        self, id: int, command: str, process: Process, output: Output, sandboxed: bool
+    ) -> None:
         self.id = id
         self.command = command
         self.output = output
+        self.sandboxed = sandboxed
         self._process = process
         self._is_leftover = process.exit_status is not None
         self._was_stopped = False
@@ -72,8 +75,8 @@ class Jobs:
     def running(self) -> list[Job]:
         return [job for job in self._by_id.values() if job.is_running]
 
-    def add(self, command: str, process: Process, output: Output) -> Job:
-        job = Job(len(self._by_id) + 1, command, process, output)
+    def add(self, command: str, process: Process, output: Output, sandboxed: bool) -> Job:
+        job = Job(len(self._by_id) + 1, command, process, output, sandboxed)
         self._by_id[job.id] = job
         return job
 

@@ -28,7 +28,7 @@ def child_environment(project: Path, hidden: Collection[str]) -> dict[str, str]:
     folders = env.get("PATH", os.defpath).split(os.pathsep)
     # `uv run` and `uvx` activate Buddy's environment, which is the user's only in its own project.
     is_lent = "UV" in env and sys.prefix != sys.base_prefix and OWN_PROGRAMS in folders
-    if is_lent and not project.is_relative_to(Path(sys.prefix).parent):
+    if is_lent and not _is_own(project):
         folders.remove(OWN_PROGRAMS)
         if env.get("VIRTUAL_ENV") == sys.prefix:
             del env["VIRTUAL_ENV"]
@@ -40,6 +40,11 @@ def command_environment(project: Path, hidden: Collection[str]) -> dict[str, str
     env = child_environment(project, hidden) | UNATTENDED
     env.pop("CDPATH", None)  # it would take `cd` elsewhere than the place that was approved
     return env
+
+
+def _is_own(project: Path) -> bool:
+    owner = Path(sys.prefix).parent
+    return project.is_relative_to(owner) and (owner / "pyproject.toml").exists()
 
 
 @functools.lru_cache(maxsize=1)

@@ -21,7 +21,7 @@ class Repository:
     @classmethod
     def at(cls, tree: Path) -> "Repository | None":
         own = _pointed_to(tree / ".git", "gitdir: ") or _real(tree / ".git")
-        if not os.path.lexists(own / "HEAD"):
+        if not _is_git_folder(own):
             return None
         return cls(tree, own, _pointed_to(own / "commondir") or own)
 
@@ -80,7 +80,7 @@ def nested_trees(folder: Path) -> list[Path]:
 
 
 def _git_folders(folder: Path) -> Iterator[Path]:
-    if os.path.lexists(folder / "HEAD"):
+    if _is_git_folder(folder):
         yield folder
         inner = [*folder.glob("worktrees/*/"), *folder.glob("modules/*/")]
     else:
@@ -88,6 +88,11 @@ def _git_folders(folder: Path) -> Iterator[Path]:
     for found in inner:
         if not found.is_symlink():
             yield from _git_folders(found)
+
+
+def _is_git_folder(folder: Path) -> bool:
+    # HEAD alone would not do: the sandbox can delete it, and bring it back later.
+    return any(os.path.lexists(folder / name) for name in ("HEAD", "config", "commondir"))
 
 
 def _pointed_to(file: Path, prefix: str = "") -> Path | None:

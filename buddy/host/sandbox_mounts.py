@@ -14,7 +14,7 @@ from buddy.host.sandbox_git import CONTROLS, Repository, nested_trees
 PRIVATE = ("/tmp", "/var/tmp", "/run", "/var/run")
 # In any writable folder, these decide what runs later, outside the sandbox.
 PROTECTED = """
-    .buddy .claude .mcp.json .env .envrc .husky .gitconfig .config/git
+    .buddy .claude .mcp.json .env .envrc .githooks .husky .gitconfig .config/git
     .bashrc .bash_profile .profile .zshrc .zshenv .zprofile
 """.split()  # noqa: SIM905
 # From the user's home. A variable at the start is used only if it is set.
@@ -60,7 +60,7 @@ class Layout:
         self._stores = [store for repository in around for store in repository.stores()]
         self._outer_trees = [repository.tree for repository in around]
         nested = [tree for folder in self._workspace for tree in nested_trees(folder)]
-        self._trees = {*self._workspace, *self._outer_trees, *_existing(nested)}
+        self._trees = {*self._workspace, *self._granted, *self._outer_trees, *_existing(nested)}
         self._configured: dict[tuple[Repository, bytes], list[Path]] = {}
 
     def repositories(self) -> list[Repository]:
@@ -68,11 +68,13 @@ class Layout:
 
     def mounts(self, env: Mapping[str, str], scratch: Path | None) -> Mounts:
         mounts = {Path("/"): Kind.READ_ONLY} | dict.fromkeys(_existing(PRIVATE), Kind.PRIVATE)
-        for path in sorted(_existing(self._needed(env))):
+        writable = [*self._workspace, *self._stores, *self._granted]
+        for path in sorted(set(writable).intersection(_existing(writable))):
+            _guard(mounts, path, Kind.WRITABLE)
+        needed = [path for path in self._needed(env) if os.path.exists(path)]  # noqa: PTH110
+        for path in sorted({*needed, *_existing(needed)}):
             if path not in mounts and kind_at(mounts, path) is Kind.PRIVATE:
                 mounts[path] = Kind.READ_ONLY
-        writable = [*self._workspace, *self._stores, *self._granted]
-        mounts |= dict.fromkeys(_existing(writable), Kind.WRITABLE)
         for path in sorted(_existing(self._protected())):
             if path not in self._granted and kind_at(mounts, path) is Kind.WRITABLE:
                 _guard(mounts, path, Kind.READ_ONLY)
@@ -92,13 +94,14 @@ class Layout:
             if kind_at(mounts, folder) is Kind.WRITABLE and not os.path.lexists(folder / name)
         ]
 
-    def _needed(self, env: Mapping[str, str]) -> Iterator[Path | str]:
+    def _needed(self, env: Mapping[str, str]) -> Iterator[Path]:
         """What must stay visible even if it lies in a private folder."""
         yield from (Path.home(), Path(sys.base_prefix), *self._outer_trees)
-        for folder in filter(Path.is_absolute, map(Path, env["PATH"].split(os.pathsep))):
+        for entry in filter(os.path.isabs, env["PATH"].split(os.pathsep)):
+            folder = Path(os.path.normpath(entry))
             yield from (folder, folder.parent) if folder.name == "bin" else (folder,)
         if self._network:
-            yield "/etc/resolv.conf"
+            yield Path("/etc/resolv.conf")
 
     def _protected(self) -> Iterator[Path]:
         yield from (tree / name for tree in self._trees for name in PROTECTED)

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from buddy.core.errors import ToolError
 from buddy.host.jobs import Job, Jobs
@@ -13,35 +12,8 @@ from buddy.host.process import Process, Program, Spawn, spawn_here
 from buddy.host.process_env import command_environment
 from buddy.host.process_group import Family
 from buddy.host.sandbox import Sandbox
+from buddy.host.shell_launchers import LAUNCHERS, Language, as_stdin, reported_folder
 
-Language = Literal["bash", "powershell"]
-
-# A launcher reads the command from stdin, so that its length has no limit and `pkill -f` cannot
-# match it. It joins stderr to stdout, and reports its last folder on what was stderr, between NULs.
-# The trap covers `exit`; the repeat covers a command that sets a trap of its own.
-_REPORT = r'{ set +xv; builtin printf "\0%s\0" "$PWD" >&251; } 2>/dev/null'
-_BASH = (
-    "IFS= read -r -d '' __command; exec 251>&2 2>&1 </dev/null; "
-    f"trap '{_REPORT}' EXIT; "
-    'eval "$__command"; { __status=$?; set +xv; } 2>/dev/null; '
-    f"{_REPORT}; exit $__status"
-)
-_POWERSHELL = """
-$PSStyle.OutputRendering = 'PlainText'; $ProgressPreference = 'SilentlyContinue'; $__ok = $true
-$__command = [IO.StreamReader]::new([Console]::OpenStandardInput()).ReadToEnd()
-try { Invoke-Expression ($__command + "`n`n`$__ok = `$?") | Out-String -Stream -Width 200 }
-finally {
-    $__report = [IO.FileStream]::new(
-        [Microsoft.Win32.SafeHandles.SafeFileHandle]::new(251, $false), 'Write', 0)
-    $__report.Write([Text.Encoding]::UTF8.GetBytes("`0$($PWD.ProviderPath)`0"))
-}
-if (-not $__ok) { exit $(if ($LASTEXITCODE) { $LASTEXITCODE } else { 1 }) }
-"""
-_PWSH = 'exec pwsh -NoLogo -NoProfile -NonInteractive -Command "$0" 251>&2 2>&1'
-LAUNCHERS: dict[Language, tuple[str, ...]] = {
-    "bash": ("bash", "-c", _BASH),
-    "powershell": ("/bin/sh", "-c", _PWSH, _POWERSHELL),
-}
 MAX_REPORT_BYTES = 16_384
 
 
@@ -61,11 +33,6 @@ class _Run:
 
     def add_report(self, data: bytes) -> None:
         self.report = (self.report + data)[-MAX_REPORT_BYTES:]
-
-    @property
-    def last_folder(self) -> Path:
-        parts = self.report.split(b"\0")
-        return self.folder / os.fsdecode(parts[-2]) if len(parts) > 2 else self.folder
 
 
 class Shell:
@@ -116,16 +83,16 @@ class Shell:
                 progress.close()
             if status is None:
                 await process.stop()
+            if sandboxed and self.sandbox:
+                run.notes += self.sandbox.sweep(after_command=True)
         if status is not None and process.has_descendants():
-            job = self.jobs.add(command, process, run.output)
+            job = self.jobs.add(command, process, run.output, sandboxed)
             run.notes.append(f"It left a process running, as job {job.id}.")
         else:
             process.release()
             run.output.add(b"", final=True)
         if cwd is None:
             run.notes += self._follow(run, sandboxed)
-        if sandboxed and self.sandbox:
-            run.notes += self.sandbox.sweep()
         return Outcome(run.output.take(), status, tuple(run.notes))
 
     async def start(
@@ -133,7 +100,7 @@ class Shell:
     ) -> tuple[Job, tuple[str, ...]]:
         """Run in the background. Returns the job, and notes as in `Outcome`."""
         process, run = await self._start(command, language, sandboxed, None)
-        return self.jobs.add(command, process, run.output), tuple(run.notes)
+        return self.jobs.add(command, process, run.output, sandboxed), tuple(run.notes)
 
     async def aclose(self) -> None:
         try:
@@ -148,7 +115,7 @@ class Shell:
     async def _start(
         self, command: str, language: Language, sandboxed: bool, cwd: Path | None
     ) -> tuple[Process, _Run]:
-        script = _encode(command)
+        script = as_stdin(command)
         env = command_environment(self._project, self.hidden_env)
         notes: list[str] = []
         spawn: Spawn = spawn_here
@@ -159,7 +126,7 @@ class Shell:
                 notes += await self.sandbox.prepare(self._scratch.make(), env)
                 spawn = self.sandbox.spawn
             if cwd is None:
-                notes += self._recover(sandboxed)
+                notes += self._enter(sandboxed)
             run = _Run(cwd or self.cwd, Output(self._scratch), notes)
             program = Program(LAUNCHERS[language], run.folder, env | {"PWD": str(run.folder)})
             self._started += 1
@@ -173,23 +140,23 @@ class Shell:
             raise ToolError(f"The command could not be started: {error}.") from error
         return process, run
 
+    def _enter(self, sandboxed: bool) -> list[str]:
+        wanted, is_on_other_side = self.cwd, self.folder(not sandboxed) == self.cwd
+        notes = self._recover(sandboxed)
+        if notes and is_on_other_side:
+            raise ToolError(
+                f"The command did not run: {wanted} exists only {'out' if sandboxed else 'in'}side"
+                f" the sandbox. The folder is now {self.cwd}."
+            )
+        return notes
+
     def _follow(self, run: _Run, sandboxed: bool) -> list[str]:
         # Only a command that moved sets the folder: another may have run beside it.
-        moved = run.last_folder != run.folder
-        if moved:
-            self.cwd = Path(os.path.realpath(run.last_folder))
+        last = run.folder / reported_folder(run.report)
+        if moved := last != run.folder:
+            self.cwd = Path(os.path.realpath(last))
         return self._recover(sandboxed) or ([f"The folder is now {self.cwd}."] if moved else [])
 
     def _recover(self, sandboxed: bool) -> list[str]:
         lost, self.cwd = self.cwd, self.folder(sandboxed)
         return [] if lost == self.cwd else [f"{lost} is gone, so the folder is now {self.cwd}."]
-
-
-def _encode(command: str) -> bytes:
-    if "\0" in command:
-        raise ToolError(r"A command cannot hold a NUL byte. To make one, write printf '\0'.")
-    try:
-        return command.encode("utf-8", "surrogateescape")
-    except UnicodeEncodeError as error:
-        half = ascii(command[error.start])
-        raise ToolError(f"The command holds {half}, which is half a character.") from error

@@ -9,12 +9,14 @@ from pydantic import Field
 from buddy.core.access import Access, RunCommand
 from buddy.core.display import CommandOutput, Summary
 from buddy.core.permission import Mode
-from buddy.host.shell import Language, Outcome
+from buddy.host.shell import Outcome
+from buddy.host.shell_launchers import Language
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
 from buddy.tools.context import ToolContext
 
 DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 3_600_000
+LAST_WORDS_CHARS = 500
 
 
 class Bash(ToolBase):
@@ -64,7 +66,8 @@ class Bash(ToolBase):
             if running.cancel():
                 await asyncio.wait([running])
         outcome = running.result()
-        yield _result(outcome, timeout, sandbox_advice(ctx, outcome.output) if sandboxed else "")
+        advice = sandbox_advice(ctx, outcome.output, outcome.exit_status) if sandboxed else ""
+        yield _result(outcome, timeout, advice)
 
     def accesses(self, args: Arguments, ctx: ToolContext) -> Sequence[Access]:
         outside = args.get("outside_sandbox", False)
@@ -75,8 +78,10 @@ class Bash(ToolBase):
         return str(args["command"])
 
 
-def sandbox_advice(ctx: ToolContext, output: str) -> str:
-    if not ctx.shell.sandbox or not (walls := ctx.shell.sandbox.walls(output)):
+def sandbox_advice(ctx: ToolContext, output: str, exit_status: int | None) -> str:
+    # A pipe hides a failure's status, but the complaint is then among the last words.
+    evidence = output[-LAST_WORDS_CHARS:] if exit_status == 0 else output
+    if not ctx.shell.sandbox or not (walls := ctx.shell.sandbox.walls(evidence)):
         return ""
     return (
         f"This ran in the sandbox, where {'; and '.join(walls)}. If that is what stopped it, run it"

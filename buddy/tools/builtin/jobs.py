@@ -8,7 +8,7 @@ from pydantic import Field
 from buddy.core.access import Access, Bookkeeping
 from buddy.host.jobs import Job
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
-from buddy.tools.builtin.bash import MAX_TIMEOUT_MS
+from buddy.tools.builtin.bash import MAX_TIMEOUT_MS, sandbox_advice
 from buddy.tools.context import ToolContext
 
 
@@ -34,7 +34,7 @@ class BashOutput(_JobTool):
         """
         job = ctx.shell.jobs.find(job_id)
         await job.wait_for_news(min(timeout, MAX_TIMEOUT_MS) / 1000)
-        return _report(job)
+        return _report(job, ctx)
 
     def is_polling(self, args: Arguments, ctx: ToolContext) -> bool:
         return any(job.id == args["job_id"] for job in ctx.shell.jobs.running)
@@ -48,9 +48,11 @@ class KillShell(_JobTool):
         """Stop a background job and all that it started."""
         job = ctx.shell.jobs.find(job_id)
         await job.stop()
-        return _report(job)
+        return _report(job, ctx)
 
 
-def _report(job: Job) -> ToolChunk:
-    output = job.output.take().rstrip("\n") or "(no new output)"
-    return ToolChunk(f"{output}\n[Job {job.id} {job.state}.]")
+def _report(job: Job, ctx: ToolContext) -> ToolChunk:
+    output = job.output.take().rstrip("\n")
+    advice = sandbox_advice(ctx, output, job.exit_status) if job.sandboxed else ""
+    remarks = " ".join(filter(None, (f"Job {job.id} {job.state}.", advice)))
+    return ToolChunk(f"{output or '(no new output)'}\n[{remarks}]")
