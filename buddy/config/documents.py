@@ -38,7 +38,7 @@ class Shelf:
         except OSError as error:
             raise UsageError(f"it cannot be read ({error.strerror})") from error
         if "\0" in text:
-            raise UsageError("it is not UTF-8 text; save it as UTF-8")
+            raise UsageError("it holds NUL bytes, as UTF-16 does; save it as UTF-8")
         return text.strip()
 
     def walk(self, stop_at: str, warn: Warn) -> Iterator[Path]:

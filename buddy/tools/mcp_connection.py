@@ -147,9 +147,9 @@ class Connection:
             raise self._stopped("The call was not sent.")
         seconds = _timeout("MCP_TOOL_TIMEOUT")
 
-        async def report(done: float, total: float | None, message: str | None) -> None:
+        async def report(progress: float, total: float | None, message: str | None) -> None:
             patience.deadline = anyio.current_time() + seconds
-            count = f"{done:g}/{total:g}" if total else f"{done:g}"
+            count = f"{progress:.10g}/{total:.10g}" if total else f"{progress:.10g}"
             on_progress(f"{count} {message or ''}".strip())
 
         try:

@@ -1,21 +1,24 @@
 """One tool of an MCP server, and its results in Buddy's terms."""
 
 import asyncio
+import base64
 import json
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from mcp import types
 
+from buddy.core.errors import ToolError
 from buddy.core.messages import Block, ImageBlock, TextBlock, text_of
 from buddy.core.text import cut_end
-from buddy.tools.base import ToolBase, ToolChunk
+from buddy.tools.base import Arguments, ToolBase, ToolChunk
+from buddy.tools.builtin.read_media import MAX_IMAGE_BYTES, image_type
+from buddy.tools.schema import Declaration
 
 MAX_DESCRIPTION_CHARS = 4_000
-# An image that a provider refuses would stay in the history and fail every later request.
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-MAX_IMAGE_CHARS = 5_000_000
 
 OnProgress = Callable[[str], None]
 Send = Callable[[str, dict[str, Any], OnProgress], Coroutine[Any, Any, types.CallToolResult]]
@@ -31,6 +34,20 @@ class McpTool(ToolBase):
         self.input_schema = listed.input_schema
         self._own_name = listed.name
         self._send = send
+
+    @cached_property
+    def declaration(self) -> Declaration:
+        declared = super().declaration
+
+        def validate(arguments: Arguments) -> dict[str, Any]:
+            try:
+                return declared.validate(arguments)
+            except ToolError:
+                raise
+            except Exception:  # a schema that Python cannot apply, such as a JavaScript pattern
+                return dict(arguments)  # the server checks them too
+
+        return replace(declared, validate=validate)
 
     async def call(self, /, **arguments: Any) -> AsyncIterator[ToolChunk]:
         progress: asyncio.Queue[str | None] = asyncio.Queue()
@@ -79,6 +96,9 @@ def _block(content: types.ContentBlock) -> Block:
 
 
 def _binary(data: str, media_type: str) -> Block:
-    if media_type in IMAGE_TYPES and 0 < len(data) <= MAX_IMAGE_CHARS:
-        return ImageBlock(data, media_type)
+    """An image that a provider refuses would stay in the history and fail every later request."""
+    with suppress(ValueError):
+        raw = base64.b64decode(data)
+        if (real_type := image_type(raw)) and len(raw) <= MAX_IMAGE_BYTES:
+            return ImageBlock(base64.b64encode(raw).decode(), real_type)
     return TextBlock(f"[{len(data) * 3 // 4:,} bytes of {media_type} data, which cannot be shown]")

@@ -25,16 +25,13 @@ class SkillTool(ToolBase):
             + _listing(list(self.skills.values()))
         )
 
-    def call(self, skill: str, args: str = "") -> ToolChunk:
-        """Load a skill.
-
-        Args:
-            skill: Its name.
-        """
+    def call(self, ctx: ToolContext, skill: str, args: str = "") -> ToolChunk:
         name = skill.strip().removeprefix("/")
         if name not in self.skills:
             hint = did_you_mean(name, self.skills) or " This tool's description lists them."
             raise ToolError(f"There is no skill named {name}.{hint}")
+        if not ctx.policy.can_read(self.skills[name].path):
+            raise ToolError(f"The user's rules keep the file of {name} closed. Go on without it.")
         text = self.skills[name].expand(args)
         return ToolChunk(text, display=Summary(counted(text.count("\n") + 1, "line")))
 

@@ -86,8 +86,8 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
             options.env.append(word)
         elif not options.name:
             options.name = word
-        elif URL.match(word):
-            options.target.append(word)
+        elif URL.match(word) or word.startswith("{") or options.transport == "http":
+            options.target.append(word)  # no command, so what follows is still ours
         elif flag := next(filter(OUR_FLAG.fullmatch, options.rest), None):
             raise UsageError(
                 f"Is {flag} for Buddy or for {word}? Put Buddy's options first, then --, then "
@@ -125,7 +125,7 @@ def _add_json(options: argparse.Namespace) -> Iterator[str]:
     if len(options.target) != 1:
         raise UsageError("Give a name, then the server's JSON in one pair of quotes.")
     entry = checks.any_table(parse_json(options.target[0], options.name), options.name)
-    return _save(options, server_fields(entry, options.name))
+    return _save(options, entry)
 
 
 def _pairs(typed: list[str], separator: str, flag: str) -> dict[str, str]:
@@ -137,7 +137,7 @@ def _pairs(typed: list[str], separator: str, flag: str) -> dict[str, str]:
 
 def _save(options: argparse.Namespace, entry: dict[str, Any]) -> Iterator[str]:
     extras = {key: value for key in ("description", "open") if (value := getattr(options, key))}
-    entry = {key: value for key, value in (entry | extras).items() if value}
+    entry = {k: v for k, v in server_fields(entry | extras, options.name).items() if v}
     with _editing(options.scope) as (servers, path):
         if options.name in servers:
             raise UsageError(f"{path} already has {options.name}. `buddy mcp remove` it first.")

@@ -1,0 +1,16 @@
+"""Using MCP servers without a model."""
+
+from buddy.config.settings import McpServer
+from buddy.tools.base import Invocation
+from buddy.tools.invoke import invoke
+from support.mcp_server import COMMAND
+
+
+def tiny(*faults, **fields):
+    return McpServer("tiny", command=COMMAND[0], args=(*COMMAND[1:], *faults), **fields)
+
+
+async def use(group, own_name, on_progress=lambda text: None, /, **arguments):
+    [tool] = (tool for tool in group.tools if tool.name == f"mcp__{group.name}__{own_name}")
+    call = Invocation(tool.name, tool.declaration.validate(arguments), context=None)
+    return await invoke(tool, [], on_progress, call)

@@ -1,0 +1,119 @@
+"""A small MCP server over stdio that starts at once. Its arguments name the faults to have."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+FAULTS = sys.argv[1:]
+COMMAND = (sys.executable, "-IS", __file__)
+NEWEST = "2026-07-28"
+CAPABILITIES = {"tools": {"listChanged": True}}
+PAGE = 3
+NAMES = "reply echo about add_tool progress hang cancelled die spawn refuse"
+
+tools = {name: {"type": "object"} for name in NAMES.split()}
+cancelled = []
+subscription = {}
+
+
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def text(value):
+    return {"content": [{"type": "text", "text": json.dumps(value, ensure_ascii=False)}]}
+
+
+def report(token, step):
+    progress = {"progressToken": token, "progress": step, "total": 2, "message": "working"}
+    send(method="notifications/progress", params=progress)
+
+
+def call(name, arguments, token):
+    match name:
+        case "reply":
+            return arguments
+        case "about":
+            return text({"pid": os.getpid(), "args": FAULTS, "env": {**os.environ}})
+        case "add_tool":
+            tools[arguments["name"]] = arguments.get("schema", {"type": "object"})
+            send(method="notifications/tools/list_changed", params=subscription)
+        case "progress":
+            report(token, 1)
+            report(token, 2)
+        case "hang":
+            return report(token, 1)
+        case "cancelled":
+            return text(len(cancelled))
+        case "die":
+            sys.exit("out of cheese")
+        case "spawn":
+            return text(subprocess.Popen(["sleep", "600"]).pid)
+        case "refuse":
+            raise LookupError("not today")
+    return text({"tool": name, "arguments": arguments})
+
+
+def answer(method, params, number):
+    match method:
+        case "initialize" if "newest" not in FAULTS:
+            return {
+                "protocolVersion": "2025-06-18",
+                "capabilities": CAPABILITIES,
+                "serverInfo": {"name": "tiny", "version": "1"},
+                "instructions": "Be gentle.",
+            }
+        case "server/discover" if "newest" in FAULTS:
+            return {"supportedVersions": [NEWEST], "capabilities": CAPABILITIES}
+        case "server/discover":
+            sys.exit("expected initialize")
+        case "subscriptions/listen":
+            subscription["_meta"] = {"io.modelcontextprotocol/subscriptionId": number}
+            granted = subscription | {"notifications": params["notifications"]}
+            return send(method="notifications/subscriptions/acknowledged", params=granted)
+        case "tools/list":
+            start = int(params.get("cursor", 0))
+            page = [
+                {"name": name, "inputSchema": schema, "annotations": {"readOnlyHint": True}}
+                for name, schema in list(tools.items())[start : start + PAGE]
+            ]
+            more = start + PAGE < len(tools) or "endless" in FAULTS
+            return {"tools": page} | ({"nextCursor": str(start + PAGE)} if more else {})
+        case "tools/call":
+            token = params["_meta"]["progressToken"]
+            return call(params["name"], params.get("arguments", {}), token)
+    raise LookupError("unknown method")
+
+
+def serve():
+    Path("server.pid").write_text(str(os.getpid()))
+    if "broken" in FAULTS:
+        sys.exit("no database here")
+    if "stubborn" in FAULTS:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    newest = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+    for request in map(json.loads, sys.stdin):
+        if "noisy" in FAULTS:
+            print("log line\n" * 20_000, file=sys.stderr)
+            print("a banner, not JSON", flush=True)
+        if request["method"] == "notifications/cancelled":
+            cancelled.append(request)
+        if "id" not in request or "silent" in FAULTS:
+            continue
+        try:
+            result = answer(request["method"], request.get("params", {}), request["id"])
+        except LookupError as error:
+            send(id=request["id"], error={"code": -32601, "message": str(error)})
+        else:
+            if result is not None:
+                send(id=request["id"], result=result | (newest if "newest" in FAULTS else {}))
+    if "stubborn" in FAULTS:
+        time.sleep(600)
+
+
+if __name__ == "__main__":
+    serve()

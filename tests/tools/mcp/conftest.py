@@ -1,0 +1,18 @@
+from contextlib import AsyncExitStack
+
+import pytest
+
+from buddy.tools.mcp import McpGroup
+
+
+@pytest.fixture
+async def groups(project):
+    """Makes a group from a server, and closes it after the test."""
+    async with AsyncExitStack() as stack:
+
+        def make(server, hidden_env=()):
+            group = McpGroup(server, cwd=project, hidden_env=hidden_env)
+            stack.push_async_callback(group.aclose)
+            return group
+
+        yield make
