@@ -10,6 +10,7 @@ from buddy.core.conversation import Conversation
 from buddy.core.errors import UsageError
 from buddy.core.messages import UserMessage
 from buddy.core.text import sendable
+from buddy.permissions.sensitive import is_secret
 
 NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")  # in each folder, the first that has text
 # In a subfolder, agents.md is more likely a page about agents.
@@ -49,7 +50,7 @@ class Instructions:
     def _section(self, shelf: Shelf, names: tuple[str, ...], warn: Warn) -> str:
         for path in filter(os.path.lexists, (shelf.folder / name for name in names)):
             try:
-                text = shelf.read(path, self.can_read)
+                text = shelf.read(path, self._may_send)
             except UsageError as error:
                 warn(sendable(skipped(path, error)))
                 continue
@@ -58,6 +59,10 @@ class Instructions:
             if text:
                 return sendable(f"Instructions from {path}:\n{shortened(text, path)}")
         return ""
+
+    def _may_send(self, target: Path) -> bool:
+        """Nobody asked for this file, so not even `bypass` lets it be a secret."""
+        return self.can_read(target) and not is_secret(target.as_posix())
 
 
 def _was_told(conversation: Conversation, text: str) -> bool:

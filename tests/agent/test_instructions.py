@@ -68,6 +68,11 @@ def test_an_unsafe_file_is_named_and_never_sent(project, working_in, make):
     assert later == f"{warnings[0]}\n\n{at_start}"
 
 
+def test_a_link_to_a_secret_is_refused_even_where_secrets_may_be_read(project):
+    Path("AGENTS.md").symlink_to(write(".env", "SECRET"))
+    assert Instructions(project, project, None, lambda path: True).at_start(print) == ""
+
+
 def test_a_long_file_is_cut_and_both_sides_are_told(working_in):
     write("AGENTS.md", "x" * 2 * MAX_CHARS)
     warnings = []
