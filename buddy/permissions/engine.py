@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from buddy.core.access import Access, Bookkeeping, ReachHost, ReadPath, RunCommand, WritePath
 from buddy.core.permission import Mode, PermissionBehavior, PermissionDecision, Rule
-from buddy.permissions.commands import command_needs
 from buddy.permissions.modes import ASK, DENY, RUN, Kind
 from buddy.permissions.need import Need, Target
 from buddy.permissions.policy import Policy
@@ -62,6 +61,8 @@ def _needs(policy: Policy, access: Access) -> Iterator[Need]:
         case ReadPath(path) | WritePath(path):
             yield policy.need_of(Target.at(path, is_written=isinstance(access, WritePath)))
         case RunCommand():
+            from buddy.permissions.commands import command_needs  # loads tree-sitter
+
             yield from command_needs(policy, access)
         case ReachHost(host):
             yield Need(Kind.APPROVAL, f"It contacts {host}.", host=host.lower().rstrip("."))

@@ -1,0 +1,1 @@
+"""Working out what a command line would do, without running it."""

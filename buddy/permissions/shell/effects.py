@@ -1,0 +1,229 @@
+"""What one call does, as far as its words tell."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from buddy.permissions.modes import Kind
+from buddy.permissions.sensitive import is_secret_variable
+from buddy.permissions.shell import git, options
+from buddy.permissions.shell.find import filled, read_find
+from buddy.permissions.shell.guesses import guess
+from buddy.permissions.shell.program import Program
+from buddy.permissions.shell.programs import FILE_MOVERS, PROGRAMS
+from buddy.permissions.shell.terms import Call, Effect, NotUnderstoodError, Touch, Word
+from buddy.permissions.sweep import Sweep
+
+# Programs that run another and change nothing about it: their flags, and operands of their own.
+_WRAPPERS = {
+    "env": ("-u=", 0),
+    "time": ("-p", 0),
+    "command": ("", 0),
+    "nice": ("-n=", 0),
+    "stdbuf": ("-eio=", 0),
+    "timeout": ("-ks= --foreground --kill-after= --preserve-status --signal=", 1),
+}
+_HARMLESS_PREFIX = re.compile(
+    r"(CI|DEBUG|TZ|TERM|COLUMNS|LANG|LC_\w+|NO_COLOR|FORCE_COLOR|NODE_ENV|RUST_(BACKTRACE|LOG)"
+    r"|PYTHON(UNBUFFERED|DONTWRITEBYTECODE|HASHSEED))=[\w.-]*|(GIT_)?PAGER=(cat)?"
+)
+# Upper-case variables steer the shell and its programs, and so do the proxy's.
+_OWN_VARIABLE = re.compile(r"(?!\w*(proxy|config))[a-z][a-z\d_]*\+?=")
+_SYSTEM_FOLDER = re.compile(r"^(/usr)?/bin/")
+_SHOWS_SECRETS = Effect(Kind.SECRET_READ, "may show secrets from the environment")
+
+
+def effect_of(call: Call) -> Effect:
+    try:
+        effect = _understood(call)
+    except NotUnderstoodError as error:
+        effect = guess(call, str(error), effect_of)
+    return replace(
+        effect, spellings=(" ".join(word.text for word in call.words), *effect.spellings)
+    )
+
+
+def _understood(call: Call) -> Effect:
+    if not call.words or (len(call.words) == 1 and _OWN_VARIABLE.match(call.words[0].text)):
+        return Effect(Kind.NOTHING)
+    first, *arguments = call.words
+    if not first.is_known or first.sweep:
+        raise NotUnderstoodError("")
+    name = _SYSTEM_FOLDER.sub("", first.text)
+    if _HARMLESS_PREFIX.fullmatch(name):
+        return _wrapped(call, arguments)
+    if name in ("env", "printenv") and not arguments:
+        return _SHOWS_SECRETS
+    if name in _SPECIAL:
+        return _SPECIAL[name](call, arguments)
+    if name in FILE_MOVERS:
+        return _moves_files(call, name, arguments)
+    if name in _WRAPPERS and (name, *(word.text for word in arguments[:1])) not in PROGRAMS:
+        flags, own = _WRAPPERS[name]
+        operands = options.parse(arguments, flags, flags_first=True).operands
+        _require_known(arguments[: len(arguments) - len(operands) + own])
+        return _wrapped(call, operands[own:])
+    return _from_table(call, name, arguments)
+
+
+def _require_known(words: Sequence[Word]) -> None:
+    """A word that is unknown could be any flag."""
+    if unknown := [word.text for word in words if not word.is_known or word.sweep]:
+        raise NotUnderstoodError(unknown[0])
+
+
+def _wrapped(call: Call, words: Sequence[Word]) -> Effect:
+    if words and words[0].text == "cd":  # which `script` would not follow
+        raise NotUnderstoodError("cd")
+    return effect_of(replace(call, words=tuple(words)))
+
+
+def _from_table(call: Call, name: str, words: Sequence[Word]) -> Effect:
+    names = (name, *(word.text for word in words[:2]))
+    key = next((names[:size] for size in (3, 2, 1) if names[:size] in PROGRAMS), None)
+    if key is None:
+        raise NotUnderstoodError("")
+    program, words = PROGRAMS[key], words[len(key) - 1 :]
+    arguments = options.parse(words, program.flags, flags_first=program.flags_first)
+    if not program.is_harmless:
+        # After `printf`'s format, nothing can be a flag.
+        _require_known(words[:1] if name == "printf" and words[0:1] != [Word("--")] else words)
+    if not program.accepts(arguments):
+        raise NotUnderstoodError("")
+    paths = _paths(program, arguments)
+    sweep = program.sweep(arguments)
+    if not paths and (program.looks_here or sweep) and not (name == "rg" and call.piped_from):
+        paths = [Word(".")]
+    touches = [Touch("reads", word, call.cwd) for word in arguments.files]
+    if program.operands != "text":
+        how = "lists" if arguments.has("--files") else program.operands
+        touches += [Touch(how, replace(w, sweep=sweep or w.sweep), call.cwd) for w in paths]
+    if program.script_flags is not None and not all(word.is_known for word in words):
+        touches.append(Touch("reads", next(word for word in words if not word.is_known), call.cwd))
+    variables = [
+        name for w in words if not w.is_known for name in re.findall(r"\$\{?(\w+)", w.text)
+    ]
+    effect = _SHOWS_SECRETS if any(map(is_secret_variable, variables)) else Effect(Kind.READ)
+    return replace(effect, touches=tuple(touches))
+
+
+def _paths(program: Program, arguments: options.Arguments) -> list[Word]:
+    """The operands, less the script or pattern, which is checked here."""
+    paths = list(arguments.operands)
+    if program.script_flags is not None:
+        scripts = arguments.values(*program.script_flags)
+        if not scripts and paths:
+            scripts = [(paths[0] if paths[0].sweep else paths.pop(0)).text]
+        if program.script and not all(map(program.script.fullmatch, scripts)):
+            raise NotUnderstoodError(" ".join(scripts))
+    if not program.is_harmless and program.operands != "text":
+        # Where this table and the program disagree on `--`, such an operand would be a flag.
+        if flags := [w.text for w in paths if w.text.startswith("--")]:
+            raise NotUnderstoodError(flags[0])
+    return paths
+
+
+def _git(call: Call, words: Sequence[Word]) -> Effect:
+    if [word.text for word in words] == ["--version"]:
+        return Effect(Kind.READ)
+    before = options.parse(words, git.GLOBAL_FLAGS, flags_first=True)
+    _require_known(words[: len(words) - len(before.operands)])
+    cwd = call.cwd and Path(os.path.realpath(call.cwd.joinpath(*before.values("-C"))))
+    if cwd is None or git.is_in_bare_repository(cwd):
+        raise NotUnderstoodError("")
+    effect = _from_table(replace(call, cwd=cwd), "git", before.operands)
+    root = next((folder for folder in (cwd, *cwd.parents) if os.path.lexists(folder / ".git")), cwd)
+    # `HEAD:path` and `:/path` start at the root, unless the path starts with a dot.
+    in_revisions = [
+        Touch(touch.how, Word(path), cwd if path.startswith(("./", "../")) else root)
+        for touch in effect.touches
+        if ":" in touch.word.text and not touch.word.text.startswith((":!", ":^", ":(exclude)"))
+        if (path := re.split(r":/?(?:\(.*?\))?", touch.word.text)[-1])
+    ]
+    plain = " ".join(["git", *(word.text for word in before.operands)])
+    is_listing = plain == "git ls-files" or plain == "git ls-files -z"
+    return replace(
+        effect,
+        touches=(Touch("lists", Word("."), cwd), *effect.touches, *in_revisions),
+        disguises=(plain,),
+        prints=(Word(".", sweep=Sweep(skips_ignored=True, links="opens")),)
+        if is_listing and cwd == call.cwd
+        else (),
+    )
+
+
+def _find(call: Call, words: Sequence[Word]) -> Effect:
+    find = read_find(words)
+    effects = [_reads_only(call, command) for command in find.commands]
+    return Effect(
+        Kind.READ,
+        touches=(
+            *(Touch("lists", word, call.cwd) for word in find.found),
+            *(touch for effect in effects for touch in effect.touches),
+        ),
+        disguises=tuple(text for effect in effects for text in effect.spellings),
+        prints=find.found if find.prints_paths else (),
+    )
+
+
+def _xargs(call: Call, words: Sequence[Word]) -> Effect:
+    arguments = options.parse(words, "-rt -ILnP= --null --no-run-if-empty", flags_first=True)
+    _require_known(words)
+    given = effect_of(call.piped_from).prints if call.piped_from else ()
+    given = given or (Word("the input of xargs", is_known=False),)
+    command = arguments.operands or [Word("echo")]
+    marks = arguments.values("-I")
+    effect = _reads_only(call, filled(command, marks[-1], given) if marks else (*command, *given))
+    return Effect(Kind.READ, touches=effect.touches, disguises=effect.spellings)
+
+
+def _reads_only(call: Call, command: Sequence[Word]) -> Effect:
+    effect = effect_of(replace(call, words=tuple(command), piped_from=None))
+    if effect.kind is not Kind.READ:
+        raise NotUnderstoodError("")
+    return effect
+
+
+def _printenv(call: Call, words: Sequence[Word]) -> Effect:
+    is_plain = all(word.text.isidentifier() and not is_secret_variable(word.text) for word in words)
+    return Effect(Kind.READ) if is_plain else _SHOWS_SECRETS
+
+
+def _test(call: Call, words: Sequence[Word]) -> Effect:
+    _require_known(words)
+    for word in words:
+        # These evaluate a variable's subscript, and with it any command inside.
+        is_arithmetic = call.words[0].text == "[[" and re.fullmatch("-(eq|ne|[lg][te])", word.text)
+        if word.text == "-v" or is_arithmetic:
+            raise NotUnderstoodError(word.text)
+    return Effect(Kind.READ, touches=tuple(Touch("lists", word, call.cwd) for word in words))
+
+
+def _moves_files(call: Call, name: str, words: Sequence[Word]) -> Effect:
+    _require_known(words)
+    written, sources = options.parse(words, FILE_MOVERS[name]).operands, []
+    if name in ("cp", "mv") and written and call.cwd:
+        *sources, end = written
+        written = list(sources) if name == "mv" else []
+        if os.path.isdir(call.cwd / end.text):  # noqa: PTH112  (Path's raises on a long name)
+            written += [Word(f"{end.text}/{PurePosixPath(each.text).name}") for each in sources]
+        else:
+            written.append(end)
+    whole = Sweep()
+    touches = [Touch("reads", replace(word, sweep=whole), call.cwd) for word in sources]
+    touches += [
+        Touch("writes", replace(word, sweep=whole if sources else None), call.cwd)
+        for word in written
+    ]
+    return Effect(Kind.EDIT, "changes files", tuple(touches))
+
+
+_SPECIAL = {
+    "git": _git,
+    "find": _find,
+    "xargs": _xargs,
+    "printenv": _printenv,
+    **dict.fromkeys(("test", "[", "[["), _test),
+}

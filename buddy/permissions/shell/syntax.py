@@ -1,0 +1,129 @@
+"""Parsing with tree-sitter, and finding the places where it and bash disagree."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import pairwise
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
+OPERATORS = ("&&", "||", "|", "|&", ";", "&")
+
+# Bash joins a word across a backslash and a newline, and sets the variable in `{name}>file`.
+_MISREAD_ANYWHERE = re.compile(rb"(?<![ \t&|;])\\\n|\{\w+\}[<>]|\x00")
+_BLANKS = re.compile(rb"(?:[ \t]|\\\n)*")
+_BLANK_LINES = re.compile(rb"(?:[ \t\n]|\\\n)*")
+_ON_ONE_LINE = re.compile(r"(test_)?command|(file|herestring)_redirect|.*_expression|redirected_.*")
+_PLAIN_WORD = re.compile(rb"(?:\\.|[^ \t\n|&;()<>'\"`$\\])+")
+_TOKENS = {
+    "word": _PLAIN_WORD,
+    "extglob_pattern": _PLAIN_WORD,
+    "raw_string": re.compile(rb"'[^']*'"),
+    "ansi_c_string": re.compile(rb"\$'(?:[^'\\]|\\[nrt])*'"),
+    "heredoc_start": re.compile(rb"""\\?\w+|'[\w -]+'|"[\w -]+\""""),
+    "command_substitution": re.compile(rb"\$\((?!\().*\)|`[^`\\#]*`", re.DOTALL),
+}
+
+
+@dataclass
+class Statement:
+    """A command with its redirects, and the operator that follows it."""
+
+    node: Node | None
+    redirects: list[Node] = field(default_factory=list)
+    operator: str = ";"
+
+
+@cache
+def _language() -> Language:
+    return Language(tree_sitter_bash.language())
+
+
+def text_of(node: Node) -> str:
+    return (node.text or b"").decode(errors="surrogatepass")
+
+
+def parse(script: str) -> tuple[Node, str | None]:
+    """The tree, and the first piece of text for which it cannot be trusted."""
+    source = script.encode(errors="surrogatepass")
+    root = Parser(_language()).parse(source).root_node
+    if root.has_error or _MISREAD_ANYWHERE.search(source) or source[: root.start_byte].strip():
+        return root, script
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        if not _is_read_as_bash_does(node, source):
+            return root, text_of(node)
+        pending += node.children if node.type != "heredoc_body" else []
+    return root, None
+
+
+def _is_read_as_bash_does(node: Node, source: bytes) -> bool:
+    if (token := _TOKENS.get(node.type)) and not token.fullmatch(node.text or b""):
+        return False
+    if node.type == "comment":
+        return source[node.start_byte - 1 : node.start_byte] in b" \t\n"
+    if node.type == "heredoc_redirect":
+        return _is_plain_heredoc(node, source)
+    if node.type in ("string", "heredoc_body") or not node.children:
+        return True
+    # Whatever the tree skips must be what bash skips.
+    blanks = _BLANKS if _ON_ONE_LINE.fullmatch(node.type) else _BLANK_LINES
+    gaps = [(left.end_byte, right.start_byte) for left, right in pairwise(node.children)]
+    gaps.append((node.children[-1].end_byte, node.end_byte if node.parent else len(source)))
+    return all(blanks.fullmatch(source, start, end) for start, end in gaps)
+
+
+def _is_plain_heredoc(node: Node, source: bytes) -> bool:
+    """Whether it ends where bash ends it, and expands nothing."""
+    start = next(child for child in node.children if child.type == "heredoc_start")
+    delimiter = (start.text or b"").strip(b"\\'\"")
+    tabs = rb"\t*" if any(child.type == "<<-" for child in node.children) else b""
+    body = re.compile(rb"(?s)[^\n]*(\n(?:.*?\n)??)%b%b(?=\n|\Z)" % (tabs, re.escape(delimiter)))
+    found = body.match(source, start.end_byte)
+    if not found or found.end() != node.end_byte:
+        return False
+    header = [child for child in node.children if child.type not in ("heredoc_body", "heredoc_end")]
+    if header[-1].end_byte > found.start(1) or source[header[-1].end_byte : found.start(1)].strip():
+        return False
+    return delimiter != start.text or not re.search(rb"[$`]|\\\n", found[1])
+
+
+def statements(parent: Node) -> list[Statement]:
+    """Flatten, because the tree hangs `a && b > f | c` together in a way that bash does not."""
+    found: list[Statement] = []
+    is_open = False
+    for node in _flatten(parent):
+        if node.type in OPERATORS:
+            if found:
+                found[-1].operator = node.type
+            is_open = False
+        elif node.type in REDIRECTS:
+            if not is_open:
+                found.append(Statement(None))
+            found[-1].redirects.append(node)
+            is_open = True
+        elif node.is_named and node.type != "comment":
+            found.append(Statement(node, [c for c in node.children if c.type in REDIRECTS]))
+            is_open = True
+    return found
+
+
+def _flatten(parent: Node) -> Iterator[Node]:
+    pending = parent.children[::-1]
+    while pending:
+        node = pending.pop()
+        if node.type in ("list", "pipeline", "redirected_statement"):
+            pending += node.children[::-1]
+            continue
+        yield node
+        if node.type == "heredoc_redirect":  # it swallows the rest of its line
+            rest = node.children_by_field_name("argument")
+            pending += [
+                child
+                for child in node.children[::-1]
+                if child not in rest and not child.type.startswith(("heredoc_", "file_desc"))
+            ]

@@ -1,0 +1,58 @@
+"""What a script is made of once bash's syntax is gone, and what each piece does."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from buddy.permissions.modes import Kind
+from buddy.permissions.sweep import Sweep
+
+
+class NotUnderstoodError(Exception):
+    """Its message is the piece of the command that cannot be judged."""
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str  # as the program gets it; as it was written, if that is not known
+    is_known: bool = True
+    sweep: Sweep | None = None  # it stands for the files that a search finds in this folder
+
+
+@dataclass(frozen=True)
+class Call:
+    text: str  # as written
+    words: tuple[Word, ...]  # with its `NAME=value` prefixes
+    cwd: Path | None  # None after a `cd` that cannot be followed
+    piped_from: "Call | None" = None
+    here_text: str = ""  # from `<<` or `<<<`
+
+
+@dataclass(frozen=True)
+class Touch:
+    """`names` and `alters` are guesses, about a program not understood: only rules heed them."""
+
+    how: Literal["lists", "reads", "writes", "names", "alters"]
+    word: Word
+    cwd: Path | None
+
+
+@dataclass(frozen=True)
+class Effect:
+    kind: Kind
+    why: str = ""  # what follows the command in a sentence
+    touches: tuple[Touch, ...] = ()
+    spellings: tuple[str, ...] = ()  # see `Part`
+    disguises: tuple[str, ...] = ()
+    scripts: tuple[str, ...] = ()  # handed to another shell
+    prints: tuple[Word, ...] = ()  # the paths that are its whole output, for `xargs`
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Syntax that is not understood."""
+
+    text: str
+
+
+Step = Call | Touch | Doubt  # a Touch here is a redirect

@@ -1,0 +1,170 @@
+"""Expanding a word as bash would: quotes, variables, braces, `~` and globs."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+from tree_sitter import Node
+
+from buddy.permissions.shell.syntax import text_of
+from buddy.permissions.shell.terms import NotUnderstoodError, Word
+from buddy.permissions.sweep import entries
+
+MOST_WORDS = 2_000
+MOST_ENTRIES = 20_000
+
+# Other forms, such as `${a[$b]}` and `${!a}`, can run commands.
+_INERT_EXPANSION = re.compile(
+    r"\$[\w?#$!@*]\w*|\$\{#?\w+(?:(?::?[-+]|##?|%%?|//?)[\w ./*-]*)?\}|\$\(\([\d +*/%()-]*\)\)"
+)
+_QUOTED_TEXT = re.compile(r"(?:\\.|\$(?![\w({\[?#$!@*-])|[^\\$`\"])*", re.DOTALL)
+_C_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+
+
+class _UnknownError(Exception):
+    """The word is safe to expand, but only running the command would tell its value."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One state that the shell may be in."""
+
+    cwd: Path | None
+    variables: frozenset[tuple[str, str]] = frozenset()
+
+    def value_of(self, name: str) -> str | None:
+        inherited = {"HOME": str(Path.home()), "PWD": str(self.cwd) if self.cwd else None}
+        return (inherited | dict(self.variables)).get(name)
+
+    def setting(self, name: str, value: Word) -> "Scope":
+        others = {pair for pair in self.variables if pair[0] != name}
+        new = {(name, value.text)} if value.is_known else set()
+        return replace(self, variables=frozenset(others | new))
+
+
+def expand(nodes: Sequence[Node], scope: Scope, *, is_value: bool = False) -> list[Word]:
+    """`nodes` touch each other, so they are one word. A variable's value is not globbed."""
+    # All the pieces are read first, so that an unknown one cannot hide one that is not understood.
+    pieces = [piece for node in nodes for piece in _pieces(node, scope, is_quoted=is_value)]
+    try:
+        if None in pieces:
+            raise _UnknownError
+        pattern = "".join(filter(None, pieces))
+        if is_value:
+            return [Word(_unescape(_tilde(pattern)))]
+        return [Word(text) for each in _braces(pattern) for text in _glob(_tilde(each), scope.cwd)]
+    except _UnknownError:
+        return [Word("".join(map(text_of, nodes)), is_known=False)]
+
+
+def _escape(text: str) -> str:
+    return re.sub(r"[\\*?\[\]{},~!^-]", r"\\\g<0>", text)
+
+
+def _unescape(pattern: str) -> str:
+    return re.sub(r"(?s)\\(.)", r"\1", pattern)
+
+
+def _pieces(node: Node, scope: Scope, *, is_quoted: bool) -> Iterator[str | None]:
+    """A pattern, in which backslashes mark what was quoted; None for a piece that is unknown."""
+    text = text_of(node)
+    match node.type:
+        case "concatenation" | "command_name":
+            for child in node.children:
+                yield from _pieces(child, scope, is_quoted=is_quoted)
+        case "word" | "extglob_pattern" | "test_operator" | "=" | "==" | "!=" | "!":
+            yield text
+        case "number" | "brace_expression" if "$" not in text:
+            yield text
+        case "$" if (after := node.next_sibling) is None or after.start_byte > node.end_byte:
+            yield text
+        case "raw_string":
+            yield _escape(text[1:-1])
+        case "ansi_c_string":
+            yield _escape(re.sub(r"\\(.)", lambda m: _C_ESCAPES.get(m[1], m[1]), text[2:-1]))
+        case "string":
+            yield from _double_quoted(node, scope)
+        case "process_substitution":
+            yield "/dev/null"  # the commands inside are judged by themselves
+        case _:
+            value = _value(node, scope)
+            is_split = (
+                value is not None and not is_quoted and not re.fullmatch(r"[^\s*?\[]+", value)
+            )
+            yield None if value is None or is_split else _escape(value)
+
+
+def _value(node: Node, scope: Scope) -> str | None:
+    text = text_of(node)
+    if node.type == "command_substitution":
+        return scope.value_of("PWD") if text in ("$(pwd)", "`pwd`") else None
+    if not _INERT_EXPANSION.fullmatch(text):
+        raise NotUnderstoodError(text)
+    return scope.value_of(text.strip("${}"))
+
+
+def _double_quoted(node: Node, scope: Scope) -> Iterator[str | None]:
+    source, start = node.text or b"", 1
+    expansions = [child for child in node.named_children if child.type != "string_content"]
+    for child in [*expansions, None]:
+        # The tree counts the blanks before an expansion as part of it.
+        blanks = len(child.text) - len(child.text.lstrip()) if child and child.text else 0
+        end = child.start_byte - node.start_byte + blanks if child else len(source) - 1
+        text = source[start:end].decode(errors="surrogatepass")
+        if not _QUOTED_TEXT.fullmatch(text):
+            raise NotUnderstoodError(text_of(node))
+        yield _escape(re.sub(r'\\(?:([$`"\\])|\n)', lambda m: m[1] or "", text))
+        if child:
+            yield from _pieces(child, scope, is_quoted=True)
+            start = child.end_byte - node.start_byte
+
+
+def _braces(pattern: str) -> list[str]:
+    if "{" not in re.sub(r"(?s)\\.", "", pattern):
+        return [pattern]
+    import bracex
+
+    try:
+        return bracex.expand(pattern, keep_escapes=True, limit=MOST_WORDS)
+    except bracex.ExpansionLimitException:
+        raise _UnknownError from None
+
+
+def _tilde(pattern: str) -> str:
+    head, slash, rest = pattern.partition("/")
+    if not head.startswith("~"):
+        return pattern
+    if head != "~":
+        raise _UnknownError
+    return _escape(str(Path.home())) + slash + rest
+
+
+def _glob(pattern: str, cwd: Path | None) -> list[str]:
+    """A folder at a time, so that a pattern which would scan the whole disk is given up."""
+    if not _is_wild(pattern):
+        return [_unescape(pattern)]
+    if cwd is None:
+        raise _UnknownError
+    from wcmatch import fnmatch
+
+    paths, budget = [""], MOST_ENTRIES
+    for segment in pattern.split("/"):
+        if not _is_wild(segment):
+            paths = [f"{path}{_unescape(segment)}/" for path in paths]
+            continue
+        matcher, parents, paths = fnmatch.compile(segment, flags=fnmatch.FORCEUNIX), paths, []
+        for parent in parents:
+            names = [entry.name for entry in islice(entries(cwd / parent), budget)]
+            paths += [f"{parent}{name}/" for name in sorted(matcher.filter(names))]
+            if (budget := budget - len(names)) <= 0 or len(paths) > MOST_WORDS:
+                raise _UnknownError
+    # Not Path's join, which drops the last slash of `*/` and so lets files match.
+    found = [path[:-1] for path in paths if os.path.lexists(os.path.join(cwd, path[:-1]))]  # noqa: PTH118
+    return found or [_unescape(pattern)]
+
+
+def _is_wild(pattern: str) -> bool:
+    return bool(re.search(r"[*?\[]", re.sub(r"(?s)\\.", "", pattern)))
