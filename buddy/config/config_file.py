@@ -85,6 +85,7 @@ FORMAT = {
     "local_model": checks.text,
     "effort": checks.text,
     "stream": checks.boolean,
+    "timeout": checks.seconds,
     "context_window": checks.count,
     "max_output_tokens": checks.count,
     "providers": table_of(table(_PROVIDER)),

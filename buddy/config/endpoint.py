@@ -18,6 +18,11 @@ class Quirks:
     output_limit_field: str = "max_tokens"
     # Extra body fields by a glob on the model's name.
     body_by_model: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # The page on which the server states the window in use, and what to do if that is small.
+    window_page: str | None = None
+    small_window_advice: str | None = None
+    # Said once to a user who picks one of these APIs.
+    warning_by_api: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class Endpoint:
     quirks: Quirks = field(default_factory=Quirks)
     effort: str | None = None
     stream: bool = True
+    timeout: float | None = None  # seconds of silence
     max_output_tokens: int | None = None
     context_window: int | None = None
     price: Price | None = None

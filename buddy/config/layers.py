@@ -11,7 +11,7 @@ from buddy.core.errors import UsageError
 
 Origin = Literal["flags", "environment", "config", ".env"]  # strongest first
 
-TUNING = ("api", "effort", "stream", "context_window", "max_output_tokens")
+TUNING = ("api", "effort", "stream", "timeout", "context_window", "max_output_tokens")
 KEYS = ("provider", "base_url", "model", "api_key", "local_model", *TUNING)
 # Each family of variables is a layer of its own, as its key belongs to its URL.
 FAMILIES = {

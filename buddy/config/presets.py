@@ -40,6 +40,17 @@ _GEMINI = Quirks(foreign_signature="skip_thought_signature_validator")
 _DEEPSEEK = Quirks(blank_reasoning="")
 _KIMI = Quirks(blank_reasoning=" ", output_limit_field="max_completion_tokens")
 _OPENROUTER = Quirks(body_by_model={"anthropic/*": {"cache_control": {"type": "ephemeral"}}})
+_ANTHROPIC = Quirks(
+    warning_by_api={
+        "chat": "Anthropic's Chat Completions endpoint has no prompt caching, so it costs more."
+    }
+)
+_OLLAMA = Quirks(
+    window_page="/api/ps",
+    small_window_advice=(
+        "Ollama silently drops what does not fit; restart it with OLLAMA_CONTEXT_LENGTH=64000."
+    ),
+)
 # Without this GLM is silent while it writes a long call, and the connection is dropped.
 _GLM = {"tool_stream": True}
 _QWEN_KEYS = ("DASHSCOPE_API_KEY", "BAILIAN_API_KEY")
@@ -52,7 +63,7 @@ PRESETS = (
     Provider("azure", "https://*.openai.azure.com/openai/v1",
              ("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"), "", "responses", _OPENAI),
     Provider("anthropic", "https://api.anthropic.com/v1",
-             ("ANTHROPIC_API_KEY",), "claude-sonnet-5-5", "anthropic"),
+             ("ANTHROPIC_API_KEY",), "claude-sonnet-5-5", "anthropic", _ANTHROPIC),
     Provider("deepseek", "https://api.deepseek.com",
              ("DEEPSEEK_API_KEY",), "deepseek-v4-flash", quirks=_DEEPSEEK),
     Provider("qwen", "https://dashscope.aliyuncs.com/compatible-mode/v1",
@@ -64,11 +75,11 @@ PRESETS = (
     Provider("glm", "https://open.bigmodel.cn/api/paas/v4",
              ("ZHIPU_API_KEY", "ZHIPUAI_API_KEY"), "glm-4-flash", body=_GLM),
     Provider("glm-coding", "https://open.bigmodel.cn/api/coding/paas/v4",
-             ("ZHIPU_API_KEY", "ZHIPUAI_API_KEY"), "glm-4.7", body=_GLM),
+             ("ZHIPU_API_KEY", "ZHIPUAI_API_KEY"), "glm-5.3", body=_GLM),
     Provider("zai", "https://api.z.ai/api/paas/v4",
-             ("ZAI_API_KEY",), "glm-4.7", body=_GLM),
+             ("ZAI_API_KEY",), "glm-5.3", body=_GLM),
     Provider("zai-coding", "https://api.z.ai/api/coding/paas/v4",
-             ("ZAI_API_KEY",), "glm-4.7", body=_GLM),
+             ("ZAI_API_KEY",), "glm-5.3", body=_GLM),
     Provider("kimi", "https://api.moonshot.cn/v1",
              ("MOONSHOT_API_KEY",), "kimi-k3", quirks=_KIMI),
     Provider("kimi-intl", "https://api.moonshot.ai/v1",
@@ -81,10 +92,10 @@ PRESETS = (
              ("OPENROUTER_API_KEY",), "openrouter/auto", quirks=_OPENROUTER),
     Provider("gemini", "https://generativelanguage.googleapis.com/v1beta/openai",
              ("GEMINI_API_KEY", "GOOGLE_API_KEY"), "gemini-3.8-flash", quirks=_GEMINI),
-    Provider("ollama", "http://localhost:11434/v1"),
-    Provider("lmstudio", "http://localhost:1234/v1"),
-    Provider("llama.cpp", "http://localhost:8080/v1"),
-    Provider("vllm", "http://localhost:8000/v1"),
+    Provider("ollama", "http://localhost:11434/v1", quirks=_OLLAMA),
+    Provider("lmstudio", "http://localhost:1234/v1", quirks=Quirks(window_page="/api/v0/models")),
+    Provider("llama.cpp", "http://localhost:8080/v1", quirks=Quirks(window_page="/props")),
+    Provider("vllm", "http://localhost:8000/v1", quirks=Quirks(window_page="models")),
     Provider(EMBEDDED),
 )
 # fmt: on

@@ -17,6 +17,7 @@ from buddy.config.endpoint import Endpoint
 from buddy.config.load import load_settings
 from buddy.config.settings import Settings
 from buddy.core.errors import BuddyError, UsageError
+from buddy.core.events import Notice
 from buddy.core.text import counted, did_you_mean
 from buddy.host.sandbox import Sandbox
 from buddy.models.address import is_loopback
@@ -131,10 +132,13 @@ async def _sandbox_trap(settings: Settings) -> list[str]:
 
 
 async def _try_model(settings: Settings, console: Console) -> None:
+    def tell(notice: Notice) -> None:
+        _report(console, "warn" if notice.level == "warning" else "note", notice.text)
+
     endpoint = settings.endpoint
     if not endpoint.local_model:
         await _check_name(endpoint, settings.home, console)
-    found = await prove_tool_call(endpoint, settings.home, lambda s: _report(console, "note", s))
+    found = await prove_tool_call(endpoint, settings.home, tell)
     _report(console, "ok", "The model calls tools.")
     if found.window:
         _report(console, "ok", f"Its window is {found.window:,} tokens.")

@@ -137,7 +137,9 @@ def _ask_for_model(choice: Choice, config: ConfigFile, default: str) -> str:
 def _works(choice: Choice, config: ConfigFile) -> bool:
     _say("Asking the model for one tool call...")
     try:
-        asyncio.run(prove_tool_call(choice.endpoint(config), config.path.parent, _say))
+        asyncio.run(
+            prove_tool_call(choice.endpoint(config), config.path.parent, lambda n: _say(n.text))
+        )
     except BuddyError as error:
         _say(str(error))
         return False

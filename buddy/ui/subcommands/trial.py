@@ -46,11 +46,11 @@ async def list_models(endpoint: Endpoint, home: Path | None) -> list[str]:
 
 
 async def prove_tool_call(
-    endpoint: Endpoint, home: Path | None, say: Callable[[str], None]
+    endpoint: Endpoint, home: Path | None, tell: Callable[[Notice], None]
 ) -> Findings:
     """Raise `BuddyError` unless the model makes the call that it is asked for."""
     async with aclosing(connect(endpoint, home)) as model:
-        message = (await model.complete(REQUEST, _telling(say))).message
+        message = (await model.complete(REQUEST, _notices_to(tell))).message
         if not any(call.name == TOOL_NAME for call in message.calls):
             raise ModelError(
                 f"The model answered without calling the tool: {cut_end(message.text, 120)!r}."
@@ -61,11 +61,11 @@ async def prove_tool_call(
         return Findings(model.context_window, has_price)
 
 
-def _telling(say: Callable[[str], None]) -> Emit:
+def _notices_to(tell: Callable[[Notice], None]) -> Emit:
     def emit(event: Event) -> None:
         if isinstance(event, Notice):
-            say(f"Warning: {event.text}" if event.level == "warning" else event.text)
+            tell(event)
         elif isinstance(event, Retrying):
-            say(f"{event.error} Trying again in {event.delay:.0f} s.")
+            tell(Notice(f"{event.error} Trying again.", "warning"))
 
     return emit
