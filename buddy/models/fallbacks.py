@@ -1,0 +1,62 @@
+"""Giving up, a step at a time, the optional parts of a request that an endpoint refuses."""
+
+import json
+import re
+from typing import Any, TypeVar
+
+from buddy.models.cache import CacheFile, digest
+
+T = TypeVar("T")
+
+
+class Fallbacks:
+    """Serves one request. As it is built, each optional part picks from choices, the best first."""
+
+    def __init__(self, proven: dict[str, int], cache: CacheFile) -> None:
+        self._cache = cache
+        self._proven = proven  # how far down its choices each part had to go in earlier requests
+        self._steps = dict(self._proven)
+        self._lasting: set[str] = set()
+        self._can_descend: dict[str, str] = {}  # the complaint that each part gives way to
+        self.warnings: list[str] = []
+
+    def fields(self, *choices: dict[str, Any], warn: bool = False) -> dict[str, Any]:
+        """Choose body fields. They give way to an error that names them, also in later runs."""
+        names = dict.fromkeys(name for choice in choices for name in choice)
+        key = digest(choices)  # with the values: it may be only a value that is refused
+        self._lasting.add(key)
+        chosen = self._pick(key, "|".join(rf"\b{re.escape(name)}\b" for name in names), choices)
+        if warn and chosen != choices[0]:
+            wanted = json.dumps(choices[0]) if choices[0] else "its own default"
+            instead = f"sends {json.dumps(chosen)}" if chosen else "leaves that out"
+            self.warnings.append(f"The model refuses {wanted}, so Buddy {instead}.")
+        return chosen
+
+    def either(self, best: T, second: T, *, complaint: str, warning: str = "") -> T:
+        """Choose for this run only, as the cause may be one image, signature or tool."""
+        chosen = self._pick(complaint, complaint, (best, second))
+        if warning and chosen != best:
+            self.warnings.append(warning)
+        return chosen
+
+    def _pick(self, key: str, complaint: str, choices: tuple[T, ...]) -> T:
+        step = min(self._steps.get(key, 0), len(choices) - 1)
+        if step < len(choices) - 1 and choices[step] != choices[step + 1]:
+            self._can_descend[key] = complaint
+        return choices[step]
+
+    def give_way(self, said: str) -> bool:
+        """Take the next choice for the part that an error complains of, if there is one."""
+        for key, complaint in self._can_descend.items():
+            if re.search(complaint, said, re.IGNORECASE):
+                self._steps[key] = self._steps.get(key, 0) + 1
+                self._can_descend, self.warnings = {}, []
+                return True
+        return False
+
+    def keep(self) -> None:
+        """The request was accepted, which proves that what was given up was the obstacle."""
+        news = {key: step for key, step in self._steps.items() if step > self._proven.get(key, 0)}
+        self._proven |= news
+        if lasting := {key: step for key, step in news.items() if key in self._lasting}:
+            self._cache.write((self._cache.read() or {}) | lasting)

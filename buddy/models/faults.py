@@ -1,0 +1,168 @@
+"""Telling what an endpoint's error means, and what the user can do about it."""
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from buddy.core.errors import Fault, ModelError
+from buddy.core.text import cut_end, sendable
+
+MAX_RETRIES = 6
+
+# The first row that matches "STATUS code=CODE BODY" decides. Providers reuse each other's words
+# and statuses for other things, so the order matters: a throttle can sound like an empty
+# account, an empty account like a rate limit, and a rate limit like an overflow.
+_RULES: tuple[tuple[Fault, str], ...] = (
+    ("quota", r"^429 .*(PerDay|limit: 0\b)"),
+    ("retry", r"^429 .*(#token-limit|PerMinute)|^\d+ code=13(02|03|05|12) "),
+    ("quota", r"^402 |^\d+ code=(1113|1304|1308|1309|1310|1311) |insufficient.(quota|balance)"),
+    ("quota", r"arrearage|exceeded.(your.)?current.quota|credit balance|billing cycle|usage limit"),
+    ("quota", r"^403 .*balance"),
+    ("bad_key", r"^401 |invalid.api.key|api.key.(is.)?(not.valid|invalid)|authentication_error"),
+    ("retry", r"^429 |rate.limit|too many requests"),
+    ("overflow", r"^413 |^\d+ code=1261 |context.length.exceeded|request_too_large"),
+    ("overflow", r"maximum context length|exceeds? (the )?(available )?context|exceed_context"),
+    (
+        "overflow",
+        r"prompt (is )?(too long|exceeds max|超长)|input token count.{0,80}exceeds the max",
+    ),
+    ("overflow", r"range of input length|exceeded model token limit|input token length too long"),
+    (
+        "overflow",
+        r"(greater|longer) than the context length|context.(size has been|window).exceeded",
+    ),
+    ("retry", r"^(408|409|5\d\d) "),
+    ("unknown_model", r"model_not_found|DeploymentNotFound|(unknown|invalid|no such) model\b"),
+    ("unknown_model", r"\bmodel\b( \S+)? (is |was |does )?not (found|exist)|not a valid model"),
+    ("unknown_model", r"^404 .*\bmodel(: |s/)|^\d+ code=1211 |model is required"),
+    ("bad_key", r"^403 "),
+    ("other", r"^200 .*invalid_request"),
+    ("retry", r"^200 "),  # the request was accepted, and failed on the way
+)
+_ADVICE: dict[Fault, str] = {
+    "retry": "Try again in a while.",
+    "quota": "The account is out of quota or credit: top it up, or choose another provider.",
+    "bad_key": "Check the API key and what it may use; `buddy doctor` shows where it comes from.",
+    "unknown_model": "Choose another model with --model; /model lists them.",
+    "overflow": "The conversation is too long for this model: use /compact or /clear.",
+    "other": "`buddy doctor` checks the settings and the endpoint.",
+}
+_CLOSER_ADVICE = (
+    (r"v1/responses|responses api|tools with reasoning_effort", "Use --api responses."),
+    (r"does not support tools|tool.choice|--jinja", "Use a model and server that can call tools."),
+    (r"^40[45] ", "Check --base-url (it usually ends in /v1), --api and --model."),
+)
+_STATED_WINDOW = re.compile(
+    r"(?:maximum context length is|\bn_ctx\W+|available context size \(|context length of only"
+    r"|tokens >|\+ \d+ >|tokens allowed \(?|model token limit:|length should be \[1,)\s*(\d{3,})",
+    re.IGNORECASE,
+)
+_FAILED_FINISH = re.compile(r"error|abort|insufficient_system|malformed|failed|cancel")
+_FILTERED_FINISH = re.compile(r"content_filter|refusal|sensitive|safety|recitation|prohibited")
+
+
+class WireError(ModelError):
+    """Keeps apart what happened, which each retry shows, and the advice that ends a run."""
+
+    def __init__(
+        self,
+        summary: str,
+        fault: Fault = "other",
+        *,
+        advice: str = "",
+        said: str = "",
+        status: int | None = None,
+        retry_after: float | None = None,
+        max_retries: int = MAX_RETRIES,
+        window: int | None = None,
+    ) -> None:
+        message = f"{summary} {advice or _ADVICE[fault]}"
+        super().__init__(message, fault, status=status, retry_after=retry_after)
+        self.summary = summary
+        self.said = said  # the endpoint's own words
+        self.max_retries = max_retries if fault == "retry" else 0
+        self.window = window
+
+
+def classify(status: int, body: str, headers: Mapping[str, str]) -> WireError:
+    """`status` is 200 for an error that came inside a reply."""
+    error = _error_object(body)
+    said = _words(error) or " ".join(body.split())
+    code = error.get("code")
+    if status == 200 and re.fullmatch(r"[45]\d\d", str(code)):
+        status = int(str(code))
+    evidence = f"{status} code={code} {said} {json.dumps(error, ensure_ascii=False)}"[:20_000]
+    wait = _retry_after(headers, evidence)
+    fault = next((f for f, pattern in _RULES if re.search(pattern, evidence, re.I)), "other")
+    if (status == 402 and wait is not None) or headers.get("x-should-retry") == "true":
+        fault = "retry"
+    closer = (text for pattern, text in _CLOSER_ADVICE if re.search(pattern, evidence, re.I))
+    window = _STATED_WINDOW.search(evidence) if fault == "overflow" else None
+    lead = "The endpoint reported an error" if status == 200 else f"The endpoint answered {status}"
+    return WireError(
+        f"{lead}: {cut_end(sendable(said), 600).rstrip('.') or 'no reason given'}.",
+        fault,
+        advice=next(closer, "") if fault == "other" else "",
+        said=f"{error.get('param') or ''} {said}"[:4000],
+        status=None if status == 200 else status,
+        retry_after=wait,
+        max_retries=0 if headers.get("x-should-retry") == "false" else MAX_RETRIES,
+        window=int(window[1]) if window else None,
+    )
+
+
+def check_error(event: Mapping[str, Any]) -> None:
+    """Raise the error that a part of a reply holds, if it holds one."""
+    if event.get("error") or "error" in (event.get("type"), event.get("object")):
+        raise classify(200, json.dumps(event), {})
+
+
+def check_finish(reason: str) -> None:
+    """Any reason that does not tell of a failure is an ordinary end."""
+    summary = f"The model stopped with the reason {reason!r}."
+    if "context" in reason:
+        raise WireError(summary, "overflow")
+    if _FAILED_FINISH.search(reason):
+        raise WireError(summary, "retry")
+    if _FILTERED_FINISH.search(reason):
+        raise WireError(summary, advice="The provider withheld the reply: reword the request.")
+
+
+def _error_object(body: str) -> dict[str, Any]:
+    try:
+        found = json.loads(body)
+    except (ValueError, RecursionError):
+        return {}
+    if isinstance(found, list) and found:
+        found = found[0]
+    if isinstance(found, dict):
+        found = found.get("error") or found
+    return found if isinstance(found, dict) else {"message": found}
+
+
+def _words(error: Mapping[str, Any]) -> str:
+    """Leaves out the copy of the request that validation errors carry, which names every field."""
+    words = error.get("message") or error.get("detail") or error.get("msg") or ""
+    if isinstance(words, dict):
+        return _words(words)
+    if isinstance(words, list):
+        words = "; ".join(f"{w.get('loc')} {w.get('msg')}" for w in words if isinstance(w, dict))
+    upstream = error.get("metadata")  # a router passes on what the provider behind it said
+    raw = upstream.get("raw", "") if isinstance(upstream, dict) else ""
+    return " ".join(f"{words} {raw}".split())
+
+
+def _retry_after(headers: Mapping[str, str], evidence: str) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) / per_second
+    with suppress(ValueError):
+        return max(
+            parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time(), 0
+        )
+    in_body = re.search(r'"retryDelay": "(\d+(?:\.\d+)?)s"', evidence)
+    return float(in_body[1]) if in_body else None

@@ -1,0 +1,51 @@
+"""The `openai` client, which carries both Chat Completions and Responses."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import openai
+
+from buddy.core.messages import Usage
+from buddy.models.dialect import Json, Route
+
+
+class OpenAiSdk:
+    error: type[Exception] = openai.OpenAIError
+    headers: Mapping[str, str] = {}
+
+    def __init__(self, api: Literal["chat", "responses"], route: Route) -> None:
+        client = openai.AsyncOpenAI(
+            api_key="unused",
+            base_url=route.url,
+            default_query=route.query,
+            max_retries=0,
+            timeout=route.http.timeout,
+            http_client=route.http,
+        )
+        # The SDK adds headers from OPENAI_* variables, which are not meant for every endpoint.
+        unwanted = [*map(str.lower, client.default_headers), "authorization"]
+        self._headers = dict.fromkeys(unwanted, openai.omit) | route.headers
+        self._resource: Any = client.chat.completions if api == "chat" else client.responses
+        self._required = dict.fromkeys(("model", "messages") if api == "chat" else (), openai.omit)
+
+    def post(self, body: Json) -> Any:
+        # As `extra_body` it keeps its order, and is spared the SDK's slow walk over every message.
+        return self._resource.with_streaming_response.create(
+            **self._required, extra_body=body, extra_headers=self._headers
+        )
+
+
+def usage_of(usage: Json) -> Usage:
+    """Both APIs and their imitators, each of which has its own name for cached tokens."""
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+    cached = (
+        details.get("cached_tokens")
+        or usage.get("prompt_cache_hit_tokens")
+        or usage.get("cached_tokens")
+    )
+    return Usage(
+        int(usage.get("prompt_tokens") or usage.get("input_tokens") or 0),
+        int(usage.get("completion_tokens") or usage.get("output_tokens") or 0),
+        int(cached or 0),
+        int(details.get("cache_write_tokens") or 0),
+    )

@@ -1,0 +1,109 @@
+"""What a model costs and how large its window is, from the settings or an offline catalogue."""
+
+import asyncio
+import json
+import os
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from buddy.config.endpoint import Endpoint, Price
+from buddy.core.messages import Usage
+from buddy.models.address import is_loopback
+from buddy.models.cache import CacheFile, digest
+
+LOOKUP = Path(__file__).with_name("price_lookup.py")
+LOOKUP_SECONDS = 30
+
+_looked_up: dict[str, dict[str, Any]] = {}  # spares a program with no home a lookup per agent
+
+
+class Catalogue:
+    """One model's entry. It is looked up beside the first request, and then read from the cache."""
+
+    def __init__(self, endpoint: Endpoint, home: Path | None) -> None:
+        self._endpoint = endpoint
+        self._key = digest(endpoint.base_url, endpoint.model, home)
+        self._cache = CacheFile(home, f"price-{digest(endpoint.base_url, endpoint.model)}")
+        self._facts: dict[str, Any] | None = None if _is_worth_looking_up(endpoint) else {}
+        self._lookup: asyncio.Task[None] | None = None
+
+    @property
+    def window(self) -> int | None:
+        return (self._known() or {}).get("window")
+
+    def _known(self) -> dict[str, Any] | None:
+        if self._facts is None and self._lookup is None:
+            self._facts = _looked_up.get(self._key, self._cache.read())
+        return self._facts
+
+    def begin_lookup(self) -> None:
+        if self._known() is None and self._lookup is None:
+            self._lookup = asyncio.create_task(self._look_up())
+
+    async def price(self, input_tokens: int = 0) -> Price | None:
+        """Rates can depend on the size of the request and on the time of day."""
+        self.begin_lookup()
+        if self._lookup:
+            await asyncio.shield(self._lookup)
+        if self._endpoint.price:
+            return self._endpoint.price
+        by_hour = (self._facts or {}).get("by_hour")
+        tiers = by_hour[datetime.now(UTC).hour] if by_hour else []
+        reached = [rates for start, *rates in tiers if not start or input_tokens > start]
+        return Price(*reached[-1]) if reached else None
+
+    async def priced(self, usage: Usage) -> Usage:
+        price = await self.price(usage.input_tokens)
+        return replace(usage, cost_usd=price and _cost(usage, price))
+
+    async def _look_up(self) -> None:
+        """A lookup that fails leaves the price unknown, and is tried again by the next run."""
+        key = self._endpoint.api_key
+        scheme, _, rest = self._endpoint.base_url.partition("?")[0].partition("://")
+        url = f"{scheme}://{rest.rpartition('@')[2]}"  # arguments are public, so no password
+        with suppress(OSError, ValueError):
+            child = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", LOOKUP, self._endpoint.model, url),
+                cwd=LOOKUP.parent.parent,
+                env={name: value for name, value in os.environ.items() if value != key},
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.DEVNULL,
+            )
+            try:
+                output, _ = await asyncio.wait_for(child.communicate(), LOOKUP_SECONDS)
+            finally:
+                if child.returncode is None:
+                    child.kill()
+                    await child.communicate()
+            self._facts = _looked_up[self._key] = json.loads(output)
+            self._cache.write(_looked_up[self._key])
+
+    async def aclose(self) -> None:
+        if self._lookup and self._lookup.cancel():
+            await asyncio.wait([self._lookup])
+            self._lookup = None
+
+
+def _is_worth_looking_up(endpoint: Endpoint) -> bool:
+    if not endpoint.model or (endpoint.price and endpoint.context_window):
+        return False
+    # Weights that the user serves have neither the price nor the window of a hosted copy,
+    # and a plain word such as "default" on this machine is a server's own alias.
+    is_alias = endpoint.model.isalpha() and is_loopback(endpoint.base_url)
+    return not (endpoint.local_model or endpoint.quirks.window_page or is_alias)
+
+
+def _cost(usage: Usage, price: Price) -> float:
+    fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
+    parts = (
+        (fresh, price.input),
+        (usage.cached_tokens, price.cached),
+        (usage.cache_write_tokens, price.cache_write),
+        (usage.output_tokens, price.output),
+    )
+    return sum(tokens * (price.input if rate is None else rate) for tokens, rate in parts) / 1e6

@@ -1,0 +1,119 @@
+"""OpenAI's Responses API, with nothing stored on the server."""
+
+from collections.abc import Sequence
+
+from buddy.config.endpoint import Endpoint
+from buddy.core.messages import Block, ImageBlock, TextBlock, ToolResult
+from buddy.models.assembler import Assembler
+from buddy.models.dialect import Json, Route, Sdk
+from buddy.models.fallbacks import Fallbacks
+from buddy.models.faults import check_error
+from buddy.models.history import Exchange, Style, Turn, data_url, in_order
+from buddy.models.openai_sdk import OpenAiSdk, usage_of
+
+
+def open_sdk(route: Route) -> Sdk:
+    return OpenAiSdk("responses", route)
+
+
+def parameters(endpoint: Endpoint, limit: int | None, fallbacks: Fallbacks) -> Json:
+    body = fallbacks.fields({"store": False}, {})
+    body = body | fallbacks.fields({"include": ["reasoning.encrypted_content"]}, {})
+    if limit:
+        body |= fallbacks.fields({"max_output_tokens": limit}, {}, warn=True)
+    # Summaries are refused to unverified organisations, and all of it by models that do not reason.
+    effort = {"effort": endpoint.effort} if endpoint.effort else {}
+    choices = [{"reasoning": wish} for wish in (effort | {"summary": "auto"}, effort) if wish]
+    return body | fallbacks.fields(*choices, {}, warn=bool(effort))
+
+
+def prompt(system: str, tools: Sequence[Json], history: list[Json], body: Json) -> Json:
+    fields: Json = {"instructions": system} if system else {}
+    if tools:  # strict, the default here, would make every optional parameter required
+        fields["tools"] = [{"type": "function", "strict": False, **tool} for tool in tools]
+    return fields | {"input": history}
+
+
+def encode(turn: Turn, style: Style) -> list[Json]:
+    if not isinstance(turn, Exchange):
+        return [{"role": "user", "content": list(map(_part, turn))}]
+    reply = turn.reply
+    said = {"type": "output_text", "text": reply.text}
+    plain = [{"type": "message", "role": "assistant", "content": [said]}] if reply.text else []
+    calls = [
+        {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments}
+        for c in reply.calls
+    ]
+    items = in_order(reply.replay.get("items") or plain, calls, "function_call")
+    return items + list(map(_output, turn.results))
+
+
+def _part(block: Block) -> Json:
+    if isinstance(block, TextBlock):
+        return {"type": "input_text", "text": block.text}
+    return {"type": "input_image", "image_url": data_url(block), "detail": "auto"}
+
+
+def _output(result: ToolResult) -> Json:
+    has_image = any(isinstance(block, ImageBlock) for block in result.content)
+    output = list(map(_part, result.content)) if has_image else result.text
+    return {"type": "function_call_output", "call_id": result.call_id, "output": output}
+
+
+def read(event: Json, reply: Assembler) -> None:
+    """Deltas are for showing progress. The finished items are what counts."""
+    match event.get("type", "").removeprefix("response."):
+        case "output_text.delta" | "refusal.delta":
+            reply.add_text(event["delta"])
+        case "reasoning_text.delta" | "reasoning_summary_text.delta":
+            reply.add_reasoning(event["delta"])
+        case "reasoning_summary_part.added" if reply.reasoning:
+            reply.add_reasoning("\n\n")
+        case "output_item.added" if event["item"].get("type") == "function_call":
+            _read_call(event.get("output_index"), event["item"], reply)
+        case "function_call_arguments.delta":
+            reply.add_call(event.get("output_index"), None, None, event["delta"])
+        case "output_item.done":
+            reply.replay.setdefault("items", []).append(event["item"])
+        case "completed" | "incomplete" | "failed":
+            _read_response(event["response"], reply)
+        case "" if "output" in event:
+            _read_response(event, reply)
+
+
+def _read_call(index: int | None, item: Json, reply: Assembler) -> None:
+    reply.add_call(index, item.get("call_id"), item.get("name"), item.get("arguments"))
+
+
+def _read_response(response: Json, reply: Assembler) -> None:
+    check_error(response)
+    items: list[Json] = response.get("output") or reply.replay.get("items", [])
+    if not reply.reasoning:
+        reply.add_reasoning("\n\n".join(_texts(items, "reasoning")))
+    if not reply.text:
+        reply.add_text("".join(_texts(items, "message")))
+    if calls := [item for item in items if item.get("type") == "function_call"]:
+        reply.calls.clear()
+        for index, item in enumerate(calls):
+            _read_call(index, item, reply)
+    reply.replay["items"] = [
+        {key: value for key, value in item.items() if key != "arguments"}
+        for item in items
+        # A bare reference to reasoning that the server did not store would be refused.
+        if item.get("type") != "reasoning" or item.get("encrypted_content") or item.get("content")
+    ]
+    if response.get("usage"):
+        reply.usage = usage_of(response["usage"])
+    reason = (response.get("incomplete_details") or {}).get("reason")
+    status = response.get("status")
+    reply.finish = reason or ("length" if status == "incomplete" else status)
+    reply.is_done = True
+
+
+def _texts(items: list[Json], kind: str) -> list[str]:
+    return [
+        part.get("text") or part.get("refusal") or ""
+        for item in items
+        if item.get("type") == kind
+        for part in item.get("summary") or item.get("content") or ()
+    ]
