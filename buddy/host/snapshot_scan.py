@@ -6,11 +6,11 @@ repositories, and times only to the second.
 
 import os
 import stat
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from time import time_ns
 
 from buddy.host.snapshot import Listing, Snapshot
 from buddy.host.snapshot_git import SnapshotError
@@ -55,7 +55,7 @@ class Scan:
 
     def run(self, ignore: IgnoreRules, rules: int) -> Snapshot:
         """`ignore` and `rules` are what the root inherits from above."""
-        self._started = time.time_ns()
+        self._started = time_ns()
         self._paths = self._new_bytes = 0
         root = self.previous.root
         snapshot = Snapshot(root, capture(root, self.store))

@@ -55,6 +55,15 @@ def read_entries(path: Path, warn: Callable[[str], None]) -> Iterator[Entry]:
         warn(f"Skipped {counted(len(damaged), 'damaged line')} of {path} (line {where}).")
 
 
+def open_as_writer(path: Path) -> FileIO:
+    """The lock lasts until the file is closed, however the process ends."""
+    file = open_private(path)
+    if not lock_descriptor(file.fileno(), blocking=False):
+        file.close()
+        raise UsageError(f"Conversation {path.stem} is open in another Buddy. Close that first.")
+    return file
+
+
 class Journal:
     """Its one writer. A new journal gets its file only once something is said."""
 
@@ -91,15 +100,8 @@ class Journal:
             self._file.close()
 
     def _open(self) -> FileIO:
-        file = open_private(self._path)
-        # The system releases this lock however the process ends.
-        if not lock_descriptor(file.fileno(), blocking=False):
-            file.close()
-            raise UsageError(
-                f"Conversation {self._path.stem} is open in another Buddy. Close that one first."
-            )
-        self._file = file
-        return file
+        self._file = self._file or open_as_writer(self._path)
+        return self._file
 
     def _header(self, first_words: str) -> Record:
         title = mask(first_words, self._secrets)[: 10 * TITLE_CHARS]
@@ -119,7 +121,7 @@ class Journal:
         """What cannot be written now waits, so the journal is whole again once there is room."""
         try:
             while self._has_header and self._unwritten:
-                del self._unwritten[: (self._file or self._open()).write(self._unwritten)]
+                del self._unwritten[: self._open().write(self._unwritten)]
         except OSError as error:
             if not self._is_failing:
                 self._warn(

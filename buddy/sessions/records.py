@@ -11,11 +11,16 @@ from buddy.core.errors import UsageError
 Record = dict[str, Any]
 
 
+def make_private_folder(folder: Path) -> None:
+    """Unlike `mkdir(parents=True)`, this makes the missing parents private too."""
+    if not folder.is_dir():
+        make_private_folder(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+
+
 def open_private(path: Path) -> FileIO:
     """Open for appending, and create what is missing so that only the user can read it."""
-    for folder in reversed(path.parents):
-        if not folder.is_dir():
-            folder.mkdir(0o700, exist_ok=True)
+    make_private_folder(path.parent)
     return FileIO(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
@@ -33,7 +38,10 @@ def to_line(text: str) -> bytes:
 def from_line(line: bytes) -> Record:
     """Raises ValueError for a damaged line."""
     # A file system that lost a write leaves zeros, and the next line may follow them intact.
-    record = json.loads(line.rpartition(b"\0")[2])
+    try:
+        record = json.loads(line.rpartition(b"\0")[2])
+    except RecursionError:
+        record = None
     if not isinstance(record, dict):
         raise ValueError("not a record")
     return record

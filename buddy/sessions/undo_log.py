@@ -1,18 +1,16 @@
-"""What each request of one conversation changed, and what was undone.
+"""The files in which undo keeps its records, and the locks on them.
 
-It is apart from the journal so that `buddy undo` works while a REPL holds the conversation.
+A log is apart from the journal, so `buddy undo` works while a REPL holds the conversation.
 """
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import lock_descriptor
 
 from buddy.core.errors import BuddyError
-from buddy.host.snapshot_versions import Change, Version
 from buddy.sessions.records import (
     Record,
     from_line,
@@ -29,101 +27,8 @@ class BusyError(BuddyError):
     pass
 
 
-def as_rows(changes: Iterable[Change]) -> list[list[str]]:
-    return [[str(part) for part in change] for change in changes]
-
-
-def _from_rows(rows: list[list[str]]) -> list[Change]:
-    return [Change(path, Version.parse(was), Version.parse(now)) for path, was, now in rows]
-
-
-@dataclass
-class Step:
-    """One request's effect."""
-
-    changes: list[Change] = field(default_factory=list)  # in the order of the calls
-    missed: dict[str, str] = field(default_factory=dict)  # paths it changed unsaved, with the kind
-    notes: list[str] = field(default_factory=list)  # whatever else undo cannot take back
-    unsure: set[str] = field(default_factory=set)  # these changes may be the user's
-    ran_commands: bool = False
-
-    def extend(self, later: "Step") -> None:
-        self.changes += later.changes
-        self.missed |= later.missed
-        self.notes = list(dict.fromkeys(self.notes + later.notes))
-        self.unsure |= later.unsure
-        self.ran_commands |= later.ran_commands
-
-    @property
-    def has_effect(self) -> bool:
-        """False if, say, it only made a temporary file and removed it again."""
-        first: dict[str, Version] = {}
-        last: dict[str, Version] = {}
-        for path, before, after in self.changes:
-            if last.get(path, before) != before:
-                return True
-            first.setdefault(path, before)
-            last[path] = after
-        return first != last or bool(self.missed or self.notes)
-
-
-@dataclass
-class Restoring:
-    """One undo or redo."""
-
-    action: str
-    requests: list[int]
-    changes: list[Change]
-    steps: dict[int, Step] = field(default_factory=dict)  # those that an undo took back
-
-
-@dataclass
-class History:
-    done: dict[int, Step] = field(default_factory=dict)  # by request, the latest last
-    undone: list[Restoring] = field(default_factory=list)
-    finished: list[Restoring] = field(default_factory=list)
-    told: int = 0  # how many of `finished` the model has heard of
-    pruned_through: int = 0
-    watch: Record | None = None  # the state before a call whose end is not recorded
-    unfinished: Restoring | None = None
-
-    def apply(self, record: Record) -> None:
-        match record["type"]:
-            case "watch":
-                if self.watch:
-                    self._add(self.watch["request"], Step(notes=["The record of a call is lost."]))
-                self.watch = record
-            case "step":
-                changes = _from_rows(record["changes"])
-                unsure = {change.path for change in changes if record["unsure"]}
-                step = Step(changes, record["missed"], record["notes"], unsure, record["commands"])
-                self._add(record["request"], step)
-                self.watch = None
-            case "restoring":
-                changes = _from_rows(record["changes"])
-                self.unfinished = Restoring(record["action"], record["requests"], changes)
-            case "restored" if self.unfinished:
-                self._finish(self.unfinished)
-            case "told":
-                self.told = record["count"]
-            case "pruned":
-                self.pruned_through = last = max(self.pruned_through, record["through"])
-                self.done = {number: step for number, step in self.done.items() if number > last}
-                self.undone = [undo for undo in self.undone if max(undo.requests) > last]
-
-    def _add(self, request: int, step: Step) -> None:
-        self.done[request] = self.done.pop(request, Step())
-        self.done[request].extend(step)
-
-    def _finish(self, restoring: Restoring) -> None:
-        self.unfinished = None
-        self.finished.append(restoring)
-        if restoring.action == "redo":
-            for request, step in self.undone.pop().steps.items():
-                self._add(request, step)
-        else:
-            restoring.steps = {number: self.done.pop(number) for number in restoring.requests}
-            self.undone.append(restoring)
+class NothingToUndoError(BuddyError):
+    pass
 
 
 class UndoLog:
@@ -131,17 +36,14 @@ class UndoLog:
         self.path = path
         self._unwritten: list[Record] = []
 
-    def read(self) -> History:
-        """A damaged line is skipped: no file is overwritten on the log's word alone."""
-        history = History()
+    def records(self) -> Iterator[Record]:
         with suppress(FileNotFoundError), self.path.open("rb") as file:
             for line in file:
-                with suppress(ValueError, LookupError, TypeError):
+                with suppress(ValueError):
                     record = from_line(line)
-                    if record["type"] == FORMAT:
+                    if record.get("type") == FORMAT:
                         refuse_newer(record, VERSION, self.path)
-                    history.apply(record)
-        return history
+                    yield record
 
     def append(self, *records: Record) -> None:
         """What a full disk refuses now goes ahead of the next record."""

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -36,33 +36,37 @@ class Plan:
 
     def settle(self, unsure: set[str], half_done: Sequence[Change]) -> list[Change]:
         """The changes to make. `half_done` are those of an earlier attempt that was cut short."""
-        begun = {change.path: change for change in half_done}
-        self._find_later_changes(unsure, begun)
+        for path, before, after in half_done:
+            self._wanted.setdefault(path, after)
+            self._expected.setdefault(path, before)
+        begun = {change.path: change.before for change in half_done if self._is_midway(change)}
+        for path, wanted in self._wanted.items():
+            if path not in begun and (now := self._look(path)) != wanted:
+                if path in unsure:
+                    self._conflict(path, "changed in or after a call that was killed", now)
+                elif now != self._expected[path]:
+                    self._conflict(path, "has changed since", now)
         for path in sorted(self._wanted):
             if self._wanted[path] != ABSENT:
                 self._make_room(path)
         for path in sorted(self._wanted, reverse=True):
             if self._look(path).is_folder and not self._wanted[path].is_folder:
                 self._clear_folder(path)
-        changes = {}
-        for path, wanted in self._wanted.items():
+        return list(self._changes(begun))
+
+    def _is_midway(self, change: Change) -> bool:
+        now = self._look(change.path)  # a folder gets its mode last
+        return (
+            now in (change.before, ABSENT, change.after)
+            or now.kind == change.after.kind == "folder"
+        )
+
+    def _changes(self, begun: dict[str, Version]) -> Iterator[Change]:
+        for path, wanted in sorted(self._wanted.items()):
             if not (now := self._look(path)).is_saved:
                 self.obstacles[path] = f"cannot be saved first ({now.kind}); move it away"
-            elif path in begun and now in (ABSENT, wanted):
-                changes[path] = Change(path, begun[path].before, wanted)
-            elif now != wanted:
-                changes[path] = Change(path, now, wanted)
-        return sorted((begun | changes).values(), key=lambda change: change.path)
-
-    def _find_later_changes(self, unsure: set[str], begun: dict[str, Change]) -> None:
-        for path, wanted in self._wanted.items():
-            now = self._look(path)
-            if now == wanted or (path in begun and now in (ABSENT, begun[path].before)):
-                continue
-            if path in unsure:
-                self._conflict(path, "changed in or after a call that was killed", now)
-            elif now != self._expected[path]:
-                self._conflict(path, "has changed since", now)
+            elif path in begun or now != wanted:
+                yield Change(path, begun.get(path, now), wanted)
 
     def _conflict(self, path: str, reason: str, users: Version) -> None:
         self.conflicts.setdefault(path, reason)

@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from buddy.core.errors import BuddyError
 from buddy.host.snapshot import Snapshot
 from buddy.host.snapshot_scan import MB
 from buddy.host.snapshot_store import Store
 from buddy.host.snapshot_versions import Version
-from buddy.sessions.undo_log import History, UndoFolder, UndoLog
+from buddy.sessions.undo_history import History
+from buddy.sessions.undo_log import UndoFolder, UndoLog
 
 CAP = 1024 * MB  # past this, the store is cut to half of it
 DAY = 24 * 60 * 60
@@ -35,7 +37,7 @@ def prune(folder: UndoFolder, store: Store) -> None:
     with folder.gate():
         for path in _newest_first(folder.logs):
             with UndoLog(path).locked():
-                UndoLog(path).read()  # a newer format may need blobs that we cannot see
+                History.of(UndoLog(path))  # a newer format may need blobs that we cannot see
         for path in list(_expired(folder)):
             _remove(path)
         with store:
@@ -50,12 +52,13 @@ def prune(folder: UndoFolder, store: Store) -> None:
 
 
 def forget(folder: UndoFolder, session_id: str) -> None:
-    """Its contents leave the store at the next pruning."""
+    shutil.rmtree(folder.saved / session_id, ignore_errors=True)
     log = folder.log(session_id)
     if log.path.exists():
         with folder.enter(log):
             log.path.unlink()
-    shutil.rmtree(folder.saved / session_id, ignore_errors=True)
+        with suppress(OSError, BuddyError):  # then its contents go at the next pruning
+            prune(folder, Store(folder.store))
 
 
 class _Budget:
@@ -76,7 +79,7 @@ class _Budget:
 
 
 def _keep_newest(log: UndoLog, budget: _Budget, store: Store) -> None:
-    for request, blobs in sorted(_needs(log.read(), store).items(), reverse=True):
+    for request, blobs in sorted(_needs(History.of(log), store).items(), reverse=True):
         if not budget.admits(blobs):
             status = log.path.stat()
             log.append({"type": "pruned", "through": request})

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +13,9 @@ from buddy.host.snapshot import Snapshot, differences
 from buddy.host.snapshot_store import Store
 from buddy.host.snapshot_tree import Tree
 from buddy.host.snapshot_versions import Change, Version, capture, written_paths
-from buddy.sessions.undo_log import UndoFolder, UndoLog, as_rows
+from buddy.sessions.undo_history import History, as_rows
+from buddy.sessions.undo_log import UndoFolder, UndoLog
+from buddy.sessions.undo_prune import prune_if_due
 from buddy.sessions.undo_wording import COMMITS, missed_warnings, reason_of
 
 
@@ -49,12 +51,11 @@ class Recorder:
     Everything here blocks, and may be called from any thread.
     """
 
-    def __init__(
-        self, folder: UndoFolder, log: UndoLog, store: Store, workspace: Sequence[Path]
-    ) -> None:
-        self._folder, self._log, self._store = folder, log, store
-        roots = dict.fromkeys(root.resolve() for root in workspace)
+    def __init__(self, folder: UndoFolder, log: UndoLog, workspace: Sequence[Path]) -> None:
+        self._folder, self._log, self._store = folder, log, Store(folder.store)
+        roots = dict.fromkeys(workspace)
         self._roots = [root for root in roots if roots.keys().isdisjoint(root.parents)]
+        self._cwd = workspace[0]
         self._trees: dict[str, Tree] = {}
         self._turn = threading.Lock()
         self._running: list[Call] = []
@@ -74,10 +75,12 @@ class Recorder:
                 self._watch = Watch(call.request)  # whatever changed meanwhile is the user's
             if call in self._running:
                 self._switch([other for other in self._running if other is not call], call)
+            with suppress(OSError, BuddyError):  # it is tried again after the next call
+                prune_if_due(self._folder, self._store)
 
     def recover(self) -> None:
         """With the log locked: if Buddy was killed during a call, record what differs by now."""
-        if not (record := self._log.read().watch):
+        if not (record := History.of(self._log).watch):
             return
         paths = {path: Version.parse(text) for path, text in record["paths"].items()}
         watch = Watch(record["request"], paths, notes=record["notes"])
@@ -150,7 +153,7 @@ class Recorder:
         files = [path for path, *sides in changes if any(side.has_blob for side in sides)]
         for call in self._running:
             call.changed[:] = dict.fromkeys(call.changed + files)
-        cause.warnings |= missed_warnings(missed, self._roots[0]) | {n: n for n in watch.notes}
+        cause.warnings |= missed_warnings(missed, self._cwd) | {n: n for n in watch.notes}
         self._log.append(
             {
                 "type": "step",
@@ -190,7 +193,7 @@ class Recorder:
 
     def _tree(self, root: str) -> Tree:
         if root not in self._trees:
-            home = self._folder.path.parent.resolve()
+            home = self._folder.path.parent
             self._trees[root] = Tree(Path(root), self._store, self._folder.latest, home)
         return self._trees[root]
 

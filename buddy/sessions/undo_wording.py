@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from buddy.core.display import Diff
-from buddy.core.text import printable, sendable
+from buddy.core.text import counted, printable, sendable
 from buddy.host.snapshot_scan import LARGEST_FILE, MB
 from buddy.host.snapshot_store import Store
 from buddy.host.snapshot_versions import ABSENT, Change, Version
-from buddy.sessions.undo_log import Restoring
+from buddy.sessions.undo_history import Restoring
 from buddy.sessions.undo_plan import Plan
 
 COMMITS = "Undo restores files only: commits, branches and the index stay as they are."
@@ -104,6 +104,6 @@ def _as_text(version: Version, store: Store) -> str:
         return "(folder)\n" * version.is_folder
     data = store.read(version.content)
     if b"\0" in data:
-        return f"(binary, {len(data):,} bytes, {version.content[:8]})\n"
+        return f"(binary, {counted(len(data), 'byte')}, {version.content[:8]})\n"
     text = sendable(data.decode("utf-8", "surrogateescape"))
     return f"(link to {text})\n" if version.kind == "link" else text

@@ -1,0 +1,95 @@
+"""`buddy sessions`, `undo`, `redo` and `diff`, run in this process."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from buddy.core.conversation import RequestStarted
+from buddy.core.errors import BuddyError, UsageError
+from buddy.core.messages import AssistantMessage, TextBlock, ToolCall, ToolResult, UserMessage
+from buddy.host.snapshot_store import Store, blob_id
+from buddy.sessions.store import open_session
+from buddy.ui.arguments import subcommand_parser
+from support.running import needs
+from support.trees import Work
+
+LONG = "```\n" + "x" * 1000
+
+
+@pytest.fixture
+def buddy(capsys):
+    def run(name, *words):
+        args = subcommand_parser(name).parse_args(words)
+        assert args.run(args) == 0
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def session(home, project):
+    session = open_session(home, project, None, secrets=(), warn=print)
+    for entry in (
+        RequestStarted(1, "fix \x1b[31mit"),
+        UserMessage("fix \x1b[31mit"),
+        AssistantMessage("Looking.", (ToolCall("1", "Read", '{"file_path": "a"}'),)),
+        ToolResult("1", "Read", (TextBlock(LONG),)),
+    ):
+        session.conversation.add(entry)
+    yield session
+    session.close()
+
+
+def test_listing_shows_escape_sequences_as_text(buddy, session, project, monkeypatch):
+    assert buddy("sessions").startswith(session.id)
+    assert buddy("sessions").endswith("fix \\x1b[31mit\n")
+    assert json.loads(buddy("sessions", "--json"))[0]["cwd"] == str(project)
+    monkeypatch.chdir(project.parent)
+    assert buddy("sessions") == ""
+    assert str(project) in buddy("sessions", "--all")
+
+
+def test_export_is_whole_and_show_is_brief(buddy, session):
+    assert f"````\n{LONG}\n````" in buddy("sessions", "export", session.id[:4])
+    shown = buddy("sessions", "show")
+    assert "Looking." in shown
+    assert "characters cut" in shown
+    assert "\x1b" not in shown
+
+
+@needs("git")
+async def test_delete_takes_the_undo_history_too_but_never_an_open_one(buddy, session, home):
+    await Work(home, Path.cwd(), session=session.id).write("a", "private")
+    with pytest.raises(UsageError, match="open in another Buddy"):
+        buddy("sessions", "delete", session.id)
+    session.close()
+    with pytest.raises(UsageError, match="Say which"):
+        buddy("sessions", "delete")
+    buddy("sessions", "delete", session.id)
+    assert list(home.rglob("*.jsonl")) == []
+    assert blob_id(b"private") not in Store(home / "undo/store.git").blob_sizes()
+
+
+async def test_undo_redo_and_diff_work_while_the_conversation_is_open(buddy, session, home):
+    await Work(home, Path.cwd(), session=session.id).write("a", "new line\n")
+    assert "+ new line" in buddy("diff")
+    Path("a").write_text("mine")
+    with pytest.raises(BuddyError, match="a has changed since"):
+        buddy("undo")
+    assert "removed   a" in buddy("undo", "--force")
+    assert buddy("diff") == ""
+    buddy("redo", "--session", session.id)
+    assert Path("a").read_text() == "mine"
+
+
+async def test_diff_masks_the_key(buddy, session, home, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-0123456789abcdefghij")
+    await Work(home, Path.cwd(), session=session.id).write("a", key)
+    assert "[key hidden by Buddy]" in buddy("diff", "--request", "1")
+
+
+def test_undo_with_no_conversation_says_so_and_stores_nothing(buddy, home):
+    with pytest.raises(BuddyError, match="nothing to undo"):
+        buddy("undo")
+    assert list(home.iterdir()) == []
