@@ -167,7 +167,8 @@ class Connection:
         except (MCPError, ValueError) as error:
             reason = self._explained(_reason(error))
             raise ToolError(f"The MCP server {self._name} failed: {reason}") from error
-        await self._follow_changes()  # so that the next request has what this call added
+        if self.is_running:
+            await self._follow_changes()  # so that the next request has what this call added
         return result
 
     def _fail(self, reason: str) -> None:
