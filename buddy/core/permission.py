@@ -42,8 +42,11 @@ class PermissionDecision:
     message: str = ""
 
 
+THIS_CONVERSATION = "this conversation"
+
+
 @dataclass(frozen=True)
 class Rule:
     behavior: PermissionBehavior
     text: str  # such as `Bash(git push *)`
-    source: str  # a file's path, a flag, or "this conversation"
+    source: str  # a file's path, a flag, or THIS_CONVERSATION
