@@ -1,6 +1,7 @@
 """Questions at the prompt: what one holds, and when it may take the keyboard."""
 
 import asyncio
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,6 +11,12 @@ from prompt_toolkit.document import Document
 from buddy.ui.repl.draft import Draft
 
 QUIET = 0.4  # seconds without typing before a question that nobody expected takes any key
+MOST_LINES = 3  # of a question or an option; a longer one is also printed whole
+
+
+def wrap(text: str, width: int) -> list[str]:
+    """Leaving room for an option's pointer and number."""
+    return [line for part in text.split("\n") for line in textwrap.wrap(part, max(width - 6, 10))]
 
 
 class Choice(NamedTuple):

@@ -1,13 +1,9 @@
 """The first and the last thing that a conversation prints."""
 
-from rich.text import Text
-
-from buddy import __version__
 from buddy.agent.agent import Agent
 from buddy.core.events import ModelReplied, Steered, TextDelta
 from buddy.core.messages import AssistantMessage, Usage, UserMessage
 from buddy.core.text import counted
-from buddy.ui.render.rows import literal
 from buddy.ui.repl.view import View
 
 MESSAGES_RECALLED = 6
@@ -15,8 +11,6 @@ MESSAGES_RECALLED = 6
 
 def greet(view: View, agent: Agent) -> None:
     runtime = agent.runtime
-    place = literal(f" {__version__} in {runtime.settings.cwd} · /help", "dim")
-    view.printer.block(Text.assemble(("Buddy", "bold"), place))
     if requests := runtime.conversation.requests:
         view.printer.note(f"Resumed after {counted(len(requests), 'request')}. It ended with:")
         _recall(view, agent)

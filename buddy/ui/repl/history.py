@@ -30,6 +30,7 @@ class PromptHistory(History):
             self.store_string(self._waiting.pop(0))
 
     def load_history_strings(self) -> Iterator[str]:
+        yield from reversed(self._waiting)
         lines: deque[bytes] = deque(maxlen=MOST_ENTRIES)
         if self._path:
             with contextlib.suppress(OSError), self._path.open("rb") as file:

@@ -1,6 +1,10 @@
 """What the screen needs from whatever runs behind it."""
 
+from pathlib import Path
 from typing import NamedTuple, Protocol
+
+from buddy import __version__
+from buddy.core.text import printable
 
 
 class Frame(NamedTuple):
@@ -35,13 +39,15 @@ class Starting:
     def __init__(self, first_request: str | None) -> None:
         self.requests = [first_request] if first_request else []
         self.strays: list[str] = []
+        self._banner = printable(f"Buddy {__version__} in {Path.cwd()} · /help\n")
 
     @property
     def is_busy(self) -> bool:
         return bool(self.requests)
 
     def frame(self) -> Frame:
-        return Frame(live="Starting…" if self.requests else "")
+        banner, self._banner = self._banner, ""
+        return Frame(banner, live="Starting…" if self.requests else "")
 
     def submit(self, text: str) -> None:
         self.requests.append(text)

@@ -23,6 +23,8 @@ ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTER
 def run(flags: Flags, first_request: str | None, pick_session: bool) -> int:
     draft = Draft(Path.cwd(), buddy_home() if flags.persist else None)
     starting = Starting(first_request)
+    if first_request:
+        draft.history.append_string(first_request)
     try:
         return asyncio.run(_serve(flags, pick_session, draft, starting))
     except UsageError as error:

@@ -1,6 +1,5 @@
 """The live part of the screen, top to bottom: activity, a question, the input, the status."""
 
-import textwrap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -22,12 +21,14 @@ from prompt_toolkit.utils import get_cwidth
 from prompt_toolkit.widgets import SearchToolbar
 
 from buddy.core.text import printable
+from buddy.ui.repl.dialog import MOST_LINES, wrap
 
 if TYPE_CHECKING:
     from buddy.ui.repl.screen import Screen
 
 MENU_ROWS = 8
 CHOSEN = "bold ansicyan"
+IN_VIEW = "[SetCursorPosition]"  # a window too short for its text scrolls to this
 Row = tuple[str, str]  # a style and one line of text
 
 
@@ -93,22 +94,23 @@ def _dialog_rows(screen: "Screen") -> Iterator[Row]:
     (height, width), matches, current = screen.size, screen.dialogs.matches, screen.dialogs.current
 
     def wrapped(lead: str, text: str) -> list[str]:
-        text = screen.draft.conceal(printable(" ".join(text.split())))
+        text = screen.draft.conceal(printable(text))
         if dialog.is_picker:
-            return [_fit(lead + text, width)]
-        indent = " " * len(lead)
-        return textwrap.wrap(
-            text, max(width - 1, 10), initial_indent=lead, subsequent_indent=indent
-        )
+            return [_fit(lead + " ".join(text.split()), width)]
+        lines = wrap(text, width) or [""]
+        if len(lines) > MOST_LINES:
+            lines[MOST_LINES - 1 :] = ["… (in full above)"]
+        return [(" " * len(lead) if row else lead) + line for row, line in enumerate(lines)]
 
-    yield from (("bold" if has_keys else "dim", line) for line in wrapped("", dialog.question))
+    for line in wrapped("", dialog.question):
+        yield "bold" if has_keys else "dim", line
     is_numbered = screen.dialogs.is_numbered
     position = 0 if current is None else matches.index(current)
     for index in _around(position, len(matches), max(min(height - 6, 9), 2)):
         option = matches[index]
         is_current = has_keys and option == current
         lead = ("❯ " if is_current else "  ") + (f"{option + 1}. " if is_numbered else "")
-        style = CHOSEN if is_current else "" if has_keys else "dim"
+        style = f"{CHOSEN} {IN_VIEW}" if is_current else "" if has_keys else "dim"
         yield from ((style, line) for line in wrapped(lead, dialog.options[option]))
     if not matches:
         yield "dim", "  nothing matches"

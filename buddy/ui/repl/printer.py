@@ -22,7 +22,6 @@ class Printer:
         self.is_dumb = is_dumb
         self._size = size
         self._finished: list[str] = []
-        self._is_after_gap = True
         self.fit()
 
     def fit(self) -> None:
@@ -39,18 +38,12 @@ class Printer:
 
     def print(self, view: RenderableType) -> None:
         self._finished.append(self.draw(view))
-        self._is_after_gap = False
         self.count += 1
 
     def block(self, view: RenderableType) -> None:
         """Print after a blank line."""
-        self.gap()
+        self._finished.append("\n")
         self.print(view)
-
-    def gap(self) -> None:
-        if not self._is_after_gap:
-            self._finished.append("\n")
-        self._is_after_gap = True
 
     def note(self, text: str) -> None:
         self.block(literal(text, "dim"))

@@ -69,7 +69,7 @@ class Transcript:
         self.settle()
         title = f"{name} {subject}"
         if not self._follows(title):
-            self._printer.block(Hanging("○ ", call_title(name, subject), "cyan"))
+            self._printer.block(Hanging("○ ", call_title(name, "" if details else subject), "cyan"))
         for detail in details:
             self._printer.print(Hanging("    ", detail))
         self._previewed = (self._printer.count, title, preview)
@@ -94,11 +94,11 @@ class Transcript:
             yield from (Text(), _folded(self._looks))
         if self._stream:
             yield from [Text()] * self._is_new
-            yield Styled(self._stream.preview(), self._text_style)
+            yield self._styled(self._stream.preview())
 
-    @property
-    def _text_style(self) -> str:
-        return "dim italic" if self._is_reasoning else "none"
+    def _styled(self, view: RenderableType) -> RenderableType:
+        # `Hanging` keeps the style off the line ends, by which the live area is cut.
+        return Hanging("", Styled(view, "dim italic")) if self._is_reasoning else view
 
     def _add_text(self, text: str, *, is_reasoning: bool) -> None:
         if is_reasoning != self._is_reasoning:
@@ -107,6 +107,8 @@ class Transcript:
             self._print_looks()
             self._stream, self._is_new = MarkdownStream(self._printer.console), True
             self._is_reasoning = is_reasoning
+            if is_reasoning and self._printer.is_dumb:  # where nothing can be dimmed
+                self._deltas.append("(thinking) ")
         if self._stream:
             self._deltas.append(text)
 
@@ -119,7 +121,7 @@ class Transcript:
     def _print_text(self, views: list[RenderableType]) -> None:
         if views:
             show = self._printer.block if self._is_new else self._printer.print
-            show(Styled(Group(*views), self._text_style) if self._is_reasoning else Group(*views))
+            show(self._styled(Group(*views)))
             self._is_new = False
 
     def _follows(self, title: str) -> bool:
@@ -145,9 +147,9 @@ class Transcript:
         self._previewed = None
 
     def _print_looks(self) -> None:
-        if self._looks:
-            self._printer.block(_folded(self._looks))
-            self._looks = []
+        looks, self._looks = self._looks, []
+        if looks:
+            self._printer.block(_folded(looks))
 
 
 def _folded(looks: list[ToolFinished]) -> RenderableType:

@@ -33,7 +33,7 @@ class PromptUser:
         title = call_title(request.tool_name, request.subject)
         title.truncate(60, overflow="ellipsis")
         dialog = Dialog(
-            f"Allow {title.plain}? {request.reason}",
+            f"Allow {title.plain}?\n{request.reason}",
             [*answers, "No, with a note for the model"],
             has_write_in=True,
             words={"y": 0, "yes": 0, "n": no, "no": no},

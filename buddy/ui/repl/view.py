@@ -7,10 +7,11 @@ from rich.text import Text
 
 from buddy.core.conversation import Task
 from buddy.core.events import Event
+from buddy.core.text import printable
 from buddy.ui.render.calls import checklist_view
 from buddy.ui.render.rows import clipped
 from buddy.ui.repl.activity import Activity
-from buddy.ui.repl.dialog import Choice, Dialog
+from buddy.ui.repl.dialog import MOST_LINES, Choice, Dialog, wrap
 from buddy.ui.repl.host import Frame
 from buddy.ui.repl.printer import Printer
 from buddy.ui.repl.screen import Screen
@@ -39,6 +40,9 @@ class View:
         def begin() -> None:
             self.transcript.settle()
             introduce()
+            for text in () if dialog.is_picker else (dialog.question, *dialog.options):
+                if len(wrap(printable(text), self.screen.size.columns)) > MOST_LINES:
+                    self.printer.note(text)
             self.screen.ring_if_away()
 
         return await self.screen.dialogs.ask(dialog, begin)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from buddy.core.errors import UsageError
+from buddy.core.permission import THIS_CONVERSATION
 from buddy.host.threads import in_thread
 from buddy.sessions.store import list_sessions
 from buddy.ui.repl.chat import Chat
@@ -34,10 +35,13 @@ async def resume(chat: Chat, wanted: str) -> None:
 
 
 async def _reopen(chat: Chat, session_id: str | None) -> None:
-    """The mode, the model and the check are the user's choice for now, so they stay."""
+    """The mode, model, check and saved rules are the user's choice for now, so they stay."""
     runtime = chat.runtime
     settings = runtime.settings
-    await chat.open(replace(settings, resume=session_id, verify=runtime.verify, notices=()))
+    rules = tuple(rule for rule in runtime.policy.rules if rule.source != THIS_CONVERSATION)
+    await chat.open(
+        replace(settings, resume=session_id, rules=rules, verify=runtime.verify, notices=())
+    )
     chat.agent.set_mode(runtime.policy.mode)
     if chat.chosen_model:
         await chat.agent.switch_model(chat.chosen_model)

@@ -1,7 +1,7 @@
 """Commands for modes and rules."""
 
 from buddy.config.saved_rules import remove_rule
-from buddy.core.permission import Mode, parse_mode
+from buddy.core.permission import THIS_CONVERSATION, Mode, parse_mode
 from buddy.permissions.engine import explain
 from buddy.ui.render.rows import literal
 from buddy.ui.render.tables import columns
@@ -40,7 +40,7 @@ async def rules(chat: Chat, command: str) -> None:
     if not (choice := await chat.view.pick("Remove a rule?", options)):
         return
     rule = listed[choice - 1]
-    is_in_a_file = rule.source != "this conversation" and not rule.source.startswith("-")
+    is_in_a_file = rule.source != THIS_CONVERSATION and not rule.source.startswith("-")
     if is_in_a_file and settings.home:
         remove_rule(settings.home, settings.root, rule)
     policy.remove(rule)
