@@ -14,7 +14,7 @@ Git = subprocess.Popen[bytes]
 
 
 class SnapshotError(OSError):
-    """Its message completes the sentence "The snapshot failed: ..."."""
+    """Its message is a reason, to follow a colon."""
 
 
 def start_git(*arguments: str, cwd: str | Path, with_settings: bool = False) -> Git:

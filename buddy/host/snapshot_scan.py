@@ -92,7 +92,7 @@ class Scan:
             rules = hash((rules, stamp_of(path + os.sep + ".gitignore")))
         self._paths += len(names)
         if self._paths > MOST_PATHS:
-            raise TooBigError(f"it holds over {MOST_PATHS:,} files that are not ignored")
+            raise TooBigError(f"it holds over {MOST_PATHS:,} paths that no .gitignore lists")
         return _Folder(path, stamp, ignore, rules, old, names)
 
     def _unjudged(self, folder: _Folder) -> list[str]:
@@ -166,7 +166,9 @@ class Scan:
         else:
             self._new_bytes += status.st_size
             if self._new_bytes > MOST_NEW_BYTES:
-                raise TooBigError(f"it holds over {MOST_NEW_BYTES // MB} MB that is not ignored")
+                raise TooBigError(
+                    f"it holds over {MOST_NEW_BYTES // MB} MB that no .gitignore lists"
+                )
             return _UNREAD
         return str(Version(kind, content=identity(status)))
 

@@ -17,14 +17,13 @@ from buddy.sessions.undo_history import History
 from buddy.sessions.undo_log import UndoFolder, UndoLog
 
 CAP = 1024 * MB  # past this, the store is cut to half of it
-DAY = 24 * 60 * 60
-KEEP_FOR = 30 * DAY
-CHECK_EVERY = 8 * MB
+KEEP_SECONDS = 30 * 24 * 60 * 60
+CHECK_AFTER_BYTES, CHECK_AFTER_SECONDS = 8 * MB, 600
 
 
 def prune_if_due(folder: UndoFolder, store: Store) -> None:
     checked = folder.path / "lock"
-    if store.bytes_added < CHECK_EVERY and time.time() - checked.stat().st_mtime < DAY:
+    if store.bytes_added < CHECK_AFTER_BYTES and _age(checked) < CHECK_AFTER_SECONDS:
         return
     if store.size() > CAP or any(_expired(folder)):
         prune(folder, store)
@@ -114,7 +113,11 @@ def _blobs_of(snapshot_id: str, store: Store) -> set[str]:
 
 def _expired(folder: UndoFolder) -> Iterator[Path]:
     for part in (folder.logs, folder.latest, folder.saved):
-        yield from (p for p in part.glob("*") if time.time() - p.stat().st_mtime > KEEP_FOR)
+        yield from (path for path in part.glob("*") if _age(path) > KEEP_SECONDS)
+
+
+def _age(path: Path) -> float:
+    return time.time() - path.stat().st_mtime
 
 
 def _remove(path: Path) -> None:

@@ -101,7 +101,7 @@ class Recorder:
                 self._close(watch, cause)
             if running:
                 self._open(running, cause)
-        except (OSError, BuddyError) as error:
+        except (OSError, ValueError, BuddyError) as error:
             cause.warnings["log"] = f"Undo may miss what this call changes: {reason_of(error)}"
         finally:
             self._running = running

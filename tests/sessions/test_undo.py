@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 import time
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import pytest
 from buddy.core.access import RunCommand, WritePath
 from buddy.core.display import Diff
 from buddy.core.errors import BuddyError
-from support.running import git, needs
+from buddy.host.snapshot_tree import Tree
+from support.running import git, needs, wait_for
 from support.trees import Work, sh, tree
 
 pytestmark = needs("git")
@@ -346,6 +348,27 @@ async def test_an_interrupted_call_can_be_undone(work, project):
         await task
     work.undo()
     assert tree(project) == {}
+
+
+async def test_a_call_cancelled_before_it_ran_claims_nothing(work, monkeypatch):
+    scanned, go_on, before = threading.Event(), threading.Event(), Tree.before
+
+    def slow(tree):
+        snapshot = before(tree)
+        scanned.set()
+        go_on.wait()
+        return snapshot
+
+    monkeypatch.setattr(Tree, "before", slow)
+    task = asyncio.create_task(work.bash("touch never"))
+    await asyncio.to_thread(scanned.wait)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    sh("touch mine")
+    go_on.set()
+    wait_for(lambda: '"step"' in Path(os.environ["BUDDY_HOME"], "undo/logs/one.jsonl").read_text())
+    assert work.checkpoints.diffs() == []
 
 
 async def test_undo_from_another_process_waits_its_turn_and_the_model_hears_of_it(work, home):

@@ -224,7 +224,7 @@ async def test_a_newer_log_is_refused_and_left_untouched(work, home):
 
 async def test_the_store_is_capped_and_the_latest_requests_still_undo(work, home, monkeypatch):
     monkeypatch.setattr(undo_prune, "CAP", 600_000)
-    monkeypatch.setattr(undo_prune, "CHECK_EVERY", 1)
+    monkeypatch.setattr(undo_prune, "CHECK_AFTER_BYTES", 1)
     contents = {}
     for work.request in range(1, 13):
         await work.bash("head -c 80000 /dev/urandom >a")

@@ -1,0 +1,92 @@
+"""Every release must open what earlier ones stored. Add samples; never edit one."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from buddy.config.endpoint import Endpoint, Price
+from buddy.config.flags import Flags
+from buddy.config.load import load_settings
+from buddy.config.project_record import read_record, record_path
+from buddy.core.conversation import Task
+from buddy.core.messages import ImageBlock, TextBlock, Usage
+from buddy.models.cache import CacheFile, digest
+from buddy.models.prices import Catalogue
+from buddy.sessions.journal import read_entries
+from buddy.sessions.store import list_sessions, open_session
+from buddy.ui.repl.history import PromptHistory
+from support.running import needs
+from support.trees import Work, sh, tree
+
+SAMPLES = Path(__file__).with_name("formats")
+
+
+@pytest.fixture
+def v1(home, project):
+    """A home as the first release left it."""
+    shutil.copytree(SAMPLES / "v1", home, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    log = home / "undo/logs/sample.jsonl"
+    log.write_text(log.read_text().replace("/project", str(project)))
+    return home
+
+
+def test_journal_1(v1):
+    assert list_sessions(v1, None)[0].cwd == Path("/project")
+    entries = list(read_entries(v1 / "sessions/folder/sample.jsonl", warn=pytest.fail))
+    assert entries[2].attachments == (TextBlock("pasted"), ImageBlock("AAAA", "image/jpeg"))
+    assert (entries[3].reasoning, entries[3].replay["blocks"][0]["type"]) == ("why", "text")
+    assert (entries[6].seen, entries[6].encoding) == (((1, 5), (9, 9)), "gbk")
+
+    session = open_session(v1, Path.cwd(), "sample", secrets=(), warn=print)
+    session.close()
+    conversation = session.conversation
+    assert [request.number for request in conversation.requests] == [1, 2, 4]
+    assert [message.text for message in conversation.messages[1:]] == [
+        "",
+        "content",
+        "content",
+        "hello",
+        "done",
+    ]
+    assert conversation.tasks == {1: Task(1, "do", "it", "in_progress")}
+    assert (conversation.open_groups, list(conversation.changed_files)) == (("db",), ["/f"])
+    assert conversation.usage == Usage(10, 2, 3, 4, None)
+
+
+@needs("git")
+def test_undo_log_and_snapshot_1(v1, project):
+    """The sample ends in a call that was killed, after it had deleted the only file."""
+    project.chmod(0o755)
+    work = Work(v1, project, session="sample")
+    work.undo(force=True)
+    assert Path("a").read_text() == "second\n"
+    work.undo()
+    sh("mkdir ../expected; cd ../expected; echo first >a; chmod 640 a; ln -s a link; mkdir -m750 d")
+    assert tree(project) == tree(project.parent / "expected")
+    for _ in range(3):
+        work.redo()
+    assert os.listdir() == ["b"]  # noqa: PTH208
+
+
+def test_config_and_project_record_1(v1, project):
+    (v1 / "projects/sample.json").rename(record_path(v1, project))
+    assert list(read_record(v1, project).trusted) == [".mcp.json"]
+    settings = load_settings(Flags(), project)
+    assert (settings.endpoint.base_url, settings.max_turns) == ("https://llm.example.com/v1", 50)
+    assert {"Bash(npm test *)", "Read(secrets/**)"} <= {rule.text for rule in settings.rules}
+    assert (settings.hooks[0].command, settings.mcp_servers[0].name) == ("make format", "db")
+
+
+def test_prompt_history_1(v1):
+    assert list(PromptHistory(v1).load_history_strings()) == ["two\nlines 错", "first"]
+
+
+async def test_model_cache_1(v1):
+    endpoint = Endpoint(base_url="https://llm.example.com/v1", model="coder")
+    sample = v1 / "cache/models-v1/price-sample.json"
+    sample.rename(sample.with_stem(f"price-{digest(endpoint.base_url, endpoint.model)}"))
+    catalogue = Catalogue(endpoint, v1)
+    assert (catalogue.window, await catalogue.price()) == (128_000, Price(2.5, 10.0, 1.25, None))
+    assert list(CacheFile(v1, "refused-sample").read().values()) == [1]
