@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from buddy.core.access import RunCommand
+from buddy.core.errors import ToolError
 from buddy.core.permission import Mode
-from buddy.permissions.modes import Kind
+from buddy.permissions.modes import DENY, Kind
 from buddy.permissions.need import Need, Part, Target
 from buddy.permissions.policy import Policy
 from buddy.permissions.sensitive import is_secret
@@ -22,20 +23,23 @@ _NOT_READ_FILES = ("-", "/dev/stdin")
 
 
 def command_needs(policy: Policy, line: RunCommand) -> list[Need]:
-    if line.shell == "powershell":
-        needs = list(_powershell_needs(policy, line))
-    else:
-        needs = list(_script_needs(policy, line.command, line.cwd))
+    # No shell can be given these, and no path function takes them.
+    script = re.sub("[\0\ud800-\udfff]", "?", line.command)
+    read = _powershell_needs if line.shell == "powershell" else _script_needs
+    try:
+        needs = list(read(policy, script, line.cwd))
+    except RecursionError:
+        raise ToolError("The command is nested too deeply to judge. Simplify it.") from None
     # Even an empty line has a need, for the rules that name the whole tool.
     return [replace(need, line=line) for need in needs or [Need(Kind.READ)]]
 
 
-def _powershell_needs(policy: Policy, line: RunCommand) -> Iterator[Need]:
-    text = line.command.strip()
+def _powershell_needs(policy: Policy, script: str, cwd: Path | None) -> Iterator[Need]:
+    text = script.strip()
     is_one_command = not re.search(r"[;|&<>(){}$`@\r\n]", text)
     part = Part(text) if is_one_command else None
     yield Need(Kind.CHANGE, "A PowerShell command may change things.", part=part)
-    yield from _for_rules_only(_needs(policy, rough_steps(text.replace("\\", "/"), line.cwd)))
+    yield from _for_rules_only(_needs(policy, rough_steps(text.replace("\\", "/"), cwd)))
 
 
 def _script_needs(policy: Policy, script: str, cwd: Path | None) -> Iterator[Need]:
@@ -60,10 +64,12 @@ def _needs(policy: Policy, steps: Iterable[Step]) -> Iterator[Need]:
                 yield from _path_needs(policy, step)
             case Call():
                 effect = effect_of(step)
-                part = Part(step.text, effect.spellings, effect.disguises)
-                yield Need(effect.kind, f"{part.quoted} {effect.why or 'only reads'}.", part=part)
-                for touch in effect.touches:
-                    yield from (replace(need, part=part) for need in _path_needs(policy, touch))
+                part = Part(step.text, effect.spellings, effect.disguises, step.is_open_ended)
+                reason = f"{part.quoted} {effect.why}."
+                yield Need(effect.kind, reason, part=part)
+                for need in (n for touch in effect.touches for n in _path_needs(policy, touch)):
+                    is_routine = need.kind is effect.kind  # so its own reason would add nothing
+                    yield replace(need, part=part, reason=reason if is_routine else need.reason)
                 for script in effect.scripts:
                     yield from _for_rules_only(_script_needs(policy, script, step.cwd))
 
@@ -73,7 +79,7 @@ def _path_needs(policy: Policy, touch: Touch) -> Iterator[Need]:
     is_guess = touch.how in ("names", "alters")
     if word.text in _NOT_FILES or (word.text in _NOT_READ_FILES and not is_written):
         return
-    if is_guess and not policy.restricts_paths:
+    if is_guess and not policy.path_restrictions:
         return
     path = (touch.cwd or policy.cwd) / word.text
     target = Target.at(path, is_written=is_written)
@@ -88,24 +94,27 @@ def _path_needs(policy: Policy, touch: Touch) -> Iterator[Need]:
         yield replace(need, kind=Kind.NOTHING)
     if word.sweep and touch.how != "lists":
         is_free = policy.mode is Mode.BYPASS or (policy.mode is Mode.AUTO and policy.sandboxed)
-        if policy.restricts_paths or not is_free:
+        if policy.path_restrictions or not is_free:
             reached = _reached(policy, word.sweep, target)
             yield from _for_rules_only(reached) if is_guess else reached
 
 
 def _reached(policy: Policy, sweep: Sweep, top: Target) -> Iterator[Need]:
     """The files under a folder that would ask, or that a rule covers, if they were named."""
-    has_rules, home = policy.restricts_paths, policy.home and policy.home.as_posix()
+    rules, home = policy.path_restrictions, policy.home and policy.home.as_posix()
 
     def is_notable(path: str) -> bool:
         if is_secret(path) or (home and path.startswith(home)):
             return True
-        return has_rules and policy.is_restricted(Target(path, path, top.is_written))
+        need = Need(Kind.NOTHING, target=Target(path, path, top.is_written)) if rules else None
+        return need is not None and any(rule.restricts("", need) for rule in rules)
 
     try:
         for path in sweep.find(top.real.rstrip("/") or "/.", is_notable):
             need = policy.need_of(Target.at(Path(path), is_written=top.is_written))
             advice = " The Grep tool skips such files." if need.kind is Kind.SECRET_READ else ""
             yield replace(need, reason=need.reason + advice)
+            if (rule := policy.rule_for("", need)) and rule.behavior is DENY:
+                return  # nothing outranks it, and the folder may hold thousands more
     except TooLargeError:
         yield Need(Kind.OUTSIDE_READ, f"{policy.describe(top)} is too large to check for secrets.")

@@ -49,8 +49,9 @@ def explain(policy: Policy, command: str) -> str:
     verdict = decide(policy, "Bash", [RunCommand(command, policy.cwd)], is_read_only=False)
     asks = "is refused" if policy.mode is Mode.DONT_ASK else "asks"
     outcome = {RUN: "runs", ASK: asks, DENY: "is refused"}[verdict.behavior]
+    reason = verdict.reason or ("" if verdict.changes else "It only reads.")
     hint = f"To allow it: {', '.join(verdict.allow_rules)}" if verdict.allow_rules else ""
-    return " ".join(filter(None, [f"In {policy.mode} mode this {outcome}.", verdict.reason, hint]))
+    return " ".join(filter(None, [f"In {policy.mode} mode this {outcome}.", reason, hint]))
 
 
 Ruled = list[tuple[Need, Rule | None]]

@@ -16,6 +16,7 @@ class Part:
     text: str  # as written, without redirects
     spellings: tuple[str, ...] = ()  # the same thing in other words, which any rule may match
     disguises: tuple[str, ...] = ()  # near enough for a deny or ask rule, but not for an allow rule
+    is_open_ended: bool = False  # what it does depends on its input, or on a word that is unknown
 
     @property
     def quoted(self) -> str:

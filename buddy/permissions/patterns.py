@@ -67,11 +67,12 @@ class CommandPattern:
 class PathPattern:
     def __init__(self, text: str, *, is_for_writes: bool, cwd: Path, root: Path) -> None:
         if text.startswith("!"):
-            raise UsageError("a pattern cannot be negated with `!`")
+            raise UsageError("a pattern cannot be negated with `!`.")
         self.is_for_writes = is_for_writes
         self._cwd, self._root = cwd, root
-        self._text = text + "/" if text in ("~", ".", "..") else text
-        self._is_anywhere = "/" not in self._text.rstrip("/") or text.startswith("**/")
+        self._text = "~/" if text == "~" else text
+        is_bare_name = "/" not in text.rstrip("/") and text.rstrip("/") not in ("", "~", ".", "..")
+        self._is_anywhere = is_bare_name or text.startswith("**/")
 
     def _spell(self, cwd: Path, *, through_links: bool) -> str:
         """The pattern as an absolute glob."""
@@ -103,7 +104,7 @@ class PathPattern:
         target = need.target
         if target is None or target.is_written != self.is_for_writes:
             return False
-        return self._wide.match(target.given) or self._wide.match(target.real)
+        return any(map(self._wide.match, {target.given, target.real}))
 
     def permits(self, need: Need) -> bool:
         target = need.target
@@ -132,9 +133,13 @@ def _compile(globs: set[str], *, any_case: bool) -> "WcMatcher[str]":
 
 class DomainPattern:
     def __init__(self, text: str) -> None:
-        if not (found := re.fullmatch(r"domain:\s*([^\s/]+)", text, re.IGNORECASE)):
-            raise UsageError("write it as WebFetch(domain:example.com)")
-        self._domain = found[1].lower().rstrip(".").replace("[", "[[]")
+        if not (
+            found := re.fullmatch(
+                r"domain:\s*([a-z\d_.*-]+|[a-f\d]*:[a-f\d]*:[a-f\d:.]*)", text.lower()
+            )
+        ):
+            raise UsageError("write it as WebFetch(domain:example.com), in ASCII and with no port.")
+        self._domain = found[1].rstrip(".")
 
     def restricts(self, need: Need) -> bool:
         return self.permits(need) or fnmatch.fnmatchcase(need.host, f"*.{self._domain}")

@@ -48,11 +48,9 @@ class Policy:
         return [matcher.rule for matcher in self._matchers]
 
     @property
-    def restricts_paths(self) -> bool:
-        return any(
-            matcher.is_about_paths and matcher.rule.behavior is not PermissionBehavior.ALLOW
-            for matcher in self._matchers
-        )
+    def path_restrictions(self) -> list[Matcher]:
+        """The deny and ask rules that have a path pattern."""
+        return [matcher for matcher in self._matchers if matcher.restricts_paths]
 
     def add(self, rule: Rule) -> None:
         singles = dict.fromkeys(replace(rule, text=text) for text in split_rules(rule.text))
@@ -74,25 +72,17 @@ class Policy:
     def can_read(self, path: Path) -> bool:
         """Whether a search may show this file's lines: no rule and no secret stands in the way."""
         target = Target.at(self.cwd / path)
-        if self.is_restricted(target):
+        need = Need(Kind.SECRET_READ, target=target)
+        if any(matcher.restricts("Read", need) for matcher in self.path_restrictions):
             return False
         if self.mode is Mode.BYPASS or not self.holds_secrets(target):
             return True
-        need = Need(Kind.SECRET_READ, target=target)
-        return any(matcher.permits("Read", need) for matcher in self._matchers)
-
-    def is_restricted(self, target: Target) -> bool:
-        """Whether a deny or ask rule has a pattern for this path."""
-        return any(
-            matcher.is_about_paths
-            and matcher.rule.behavior is not PermissionBehavior.ALLOW
-            and matcher.restricts("", Need(Kind.NOTHING, target=target))
-            for matcher in self._matchers
-        )
+        rule = self.rule_for("Read", need)
+        return rule is not None and rule.behavior is PermissionBehavior.ALLOW
 
     def holds_secrets(self, target: Target) -> bool:
         if is_secret(target.given) or is_secret(target.real):
-            return not os.path.isdir(target.real)  # noqa: PTH112  (`.env` may be a virtualenv)
+            return not os.path.isdir(target.real)  # `.env` may be a virtualenv
         return _is_under(target.real, self.home) and not self._is_lent(target)
 
     def need_of(self, target: Target, *, names_only: bool = False) -> Need:

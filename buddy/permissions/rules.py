@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from buddy.core.errors import UsageError
-from buddy.core.permission import Rule
+from buddy.core.permission import PermissionBehavior, Rule
 from buddy.core.text import did_you_mean
 from buddy.permissions.modes import Kind
 from buddy.permissions.need import Need
@@ -45,7 +45,7 @@ class Matcher:
         self._pattern: CommandPattern | PathPattern | DomainPattern | None = None
         try:
             if not (found := _RULE.fullmatch(rule.text)):
-                raise UsageError("write Tool or Tool(pattern), such as Bash(npm test *)")
+                raise UsageError("write Tool or Tool(pattern), such as Bash(npm test *).")
             self._tool, self._specifier = _canonical(found[1]), (found[2] or "").strip()
             if self._specifier == "*":
                 self._specifier = ""
@@ -53,7 +53,9 @@ class Matcher:
                 self._read_specifier(found[1], cwd, root)
         except UsageError as error:
             where = f"The rule {rule.text} from {rule.source}"
-            raise UsageError(f"{where} is not valid: {str(error).rstrip('.')}.") from None
+            raise UsageError(f"{where} is not valid: {error}") from None
+        is_allow = rule.behavior is PermissionBehavior.ALLOW
+        self.restricts_paths = isinstance(self._pattern, PathPattern) and not is_allow
 
     def _read_specifier(self, name: str, cwd: Path, root: Path) -> None:
         tool, text = self._tool, self._specifier
@@ -65,12 +67,8 @@ class Matcher:
             self._pattern = DomainPattern(text)
         elif tool not in _NOT_NARROWED:
             takers = ["Bash", "PowerShell", "Read", "Edit", "WebFetch"]
-            hint = did_you_mean(name, takers) or f" Write just {name}"
+            hint = did_you_mean(name, takers) or f" Write just {name}."
             raise UsageError(f"only {', '.join(takers)} take a pattern.{hint}")
-
-    @property
-    def is_about_paths(self) -> bool:
-        return isinstance(self._pattern, PathPattern)
 
     def _names(self, tool_name: str, need: Need) -> bool:
         name = _canonical(tool_name)

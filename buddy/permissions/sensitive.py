@@ -18,7 +18,7 @@ _SECRET_NAMES = _any_of("""
     secrets.json secrets.toml secrets.yaml secrets.yml
 """)
 _PUBLIC_NAMES = _any_of("""
-    *.example *.sample *.template *.dist *.example.* *.sample.* example.env sample.env
+    *.example *.sample *.template *.dist *example.env *sample.env
     *.pub cacert.pem cert.pem chain.pem fullchain.pem public.pem public.key
 """)
 _SECRET_PLACES = re.compile(

@@ -12,7 +12,7 @@ LONGEST_COMMAND = 300  # a longer one will not come again, and nobody would read
 
 # Starts of commands that mean one job, whatever follows. Any other command is remembered whole.
 _ROUTINE = re.compile(
-    r"""(\w+=[\w./:-]*\ )*
+    r"""(\w+=[\w./:-]*\ )* (timeout\ \w+\ )?
     ((uv|poetry|pdm|pipenv|hatch)\ run\ |bundle\ exec\ |(npx|bunx)\ )?
     ([\w./-]*/)?
     ( (python[\d.]*\ -m\ )?(pytest|unittest|mypy|pyright|flake8|pylint|black|isort|tox|nox)
@@ -33,6 +33,8 @@ def suggest(policy: Policy, tool_name: str, need: Need) -> str | None:
         shell = "Bash" if need.line.shell == "bash" else "PowerShell"
         if need.part and need.kind not in GUARDED and (start := _ROUTINE.match(need.part.text)):
             return f"{shell}({start[0]} *)"
+        if need.part and need.part.is_open_ended and need.kind.changes:
+            return None  # `Bash(sh)` or `Bash(xargs rm)` would allow far more than was seen
         command = need.part.text if need.part else need.line.command.strip()
         is_readable = 0 < len(command) <= LONGEST_COMMAND and command.isprintable()
         return f"{shell}({escape_command(command)})" if is_readable else None

@@ -87,7 +87,7 @@ def _inherited_ignores(top: Path) -> IsIgnored | None:
 
 def _with_gitignore(outer: IsIgnored, folder: str) -> IsIgnored:
     file = Path(folder, ".gitignore")
-    if not os.path.isfile(file):  # noqa: PTH113  (Path's raises where a folder is unreadable)
+    if not os.path.isfile(file):
         return outer
     from pathspec import GitIgnoreSpec
 

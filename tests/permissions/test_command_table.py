@@ -50,7 +50,7 @@ def test_the_offered_rules_make_each_command_run_and_nothing_destructive(judge, 
         session = judge(mode)
         verdict = session.bash(command)
         session.remember(verdict)
-        if verdict.allow_rules or "\n" not in command:
+        if verdict.allow_rules:
             assert session.bash(command).behavior == "allow", (command, verdict.allow_rules)
         for other in ("rm -rf src", "python3 -c pass", "git push --force", "cat ~/.aws/config"):
             assert session.bash(other).behavior == "ask", (command, verdict.allow_rules)

@@ -13,7 +13,14 @@ from buddy.permissions.shell.find import filled, read_find
 from buddy.permissions.shell.guesses import guess
 from buddy.permissions.shell.program import Program
 from buddy.permissions.shell.programs import FILE_MOVERS, PROGRAMS
-from buddy.permissions.shell.terms import Call, Effect, NotUnderstoodError, Touch, Word
+from buddy.permissions.shell.terms import (
+    Call,
+    Effect,
+    NotUnderstoodError,
+    Touch,
+    Word,
+    require_known,
+)
 from buddy.permissions.sweep import Sweep
 
 # Programs that run another and change nothing about it: their flags, and operands of their own.
@@ -46,16 +53,14 @@ def effect_of(call: Call) -> Effect:
 
 
 def _understood(call: Call) -> Effect:
-    if not call.words or (len(call.words) == 1 and _OWN_VARIABLE.match(call.words[0].text)):
-        return Effect(Kind.NOTHING)
+    if not call.words or (len(call.words) == 1 and _OWN_VARIABLE.match(call.text)):
+        return Effect(Kind.READ)
     first, *arguments = call.words
-    if not first.is_known or first.sweep:
+    if not first.is_plain:
         raise NotUnderstoodError("")
     name = _SYSTEM_FOLDER.sub("", first.text)
     if _HARMLESS_PREFIX.fullmatch(name):
         return _wrapped(call, arguments)
-    if name in ("env", "printenv") and not arguments:
-        return _SHOWS_SECRETS
     if name in _SPECIAL:
         return _SPECIAL[name](call, arguments)
     if name in FILE_MOVERS:
@@ -63,21 +68,17 @@ def _understood(call: Call) -> Effect:
     if name in _WRAPPERS and (name, *(word.text for word in arguments[:1])) not in PROGRAMS:
         flags, own = _WRAPPERS[name]
         operands = options.parse(arguments, flags, flags_first=True).operands
-        _require_known(arguments[: len(arguments) - len(operands) + own])
+        require_known(arguments[: len(arguments) - len(operands) + own])
+        if name == "env" and all(word.is_known and "=" in word.text for word in operands):
+            return _SHOWS_SECRETS
         return _wrapped(call, operands[own:])
     return _from_table(call, name, arguments)
-
-
-def _require_known(words: Sequence[Word]) -> None:
-    """A word that is unknown could be any flag."""
-    if unknown := [word.text for word in words if not word.is_known or word.sweep]:
-        raise NotUnderstoodError(unknown[0])
 
 
 def _wrapped(call: Call, words: Sequence[Word]) -> Effect:
     if words and words[0].text == "cd":  # which `script` would not follow
         raise NotUnderstoodError("cd")
-    return effect_of(replace(call, words=tuple(words)))
+    return effect_of(replace(call, text="", words=tuple(words)))
 
 
 def _from_table(call: Call, name: str, words: Sequence[Word]) -> Effect:
@@ -89,24 +90,22 @@ def _from_table(call: Call, name: str, words: Sequence[Word]) -> Effect:
     arguments = options.parse(words, program.flags, flags_first=program.flags_first)
     if not program.is_harmless:
         # After `printf`'s format, nothing can be a flag.
-        _require_known(words[:1] if name == "printf" and words[0:1] != [Word("--")] else words)
+        require_known(words[:1] if name == "printf" and words[0:1] != [Word("--")] else words)
     if not program.accepts(arguments):
         raise NotUnderstoodError("")
-    paths = _paths(program, arguments)
-    sweep = program.sweep(arguments)
-    if not paths and (program.looks_here or sweep) and not (name == "rg" and call.piped_from):
-        paths = [Word(".")]
     touches = [Touch("reads", word, call.cwd) for word in arguments.files]
     if program.operands != "text":
-        how = "lists" if arguments.has("--files") else program.operands
+        paths, sweep = _paths(program, arguments), program.sweep(arguments)
+        reads_its_input = name == "rg" and call.piped_from and not arguments.has("--files")
+        if not paths and (program.looks_here or sweep) and not reads_its_input:
+            paths = [Word(".")]
+        # Wherever it stands, a word that is not plain may split into further operands.
+        paths += [word for word in words if not word.is_plain]
+        how = "lists" if name == "rg" and arguments.has("--files") else program.operands
         touches += [Touch(how, replace(w, sweep=sweep or w.sweep), call.cwd) for w in paths]
-    if program.script_flags is not None and not all(word.is_known for word in words):
-        touches.append(Touch("reads", next(word for word in words if not word.is_known), call.cwd))
-    variables = [
-        name for w in words if not w.is_known for name in re.findall(r"\$\{?(\w+)", w.text)
-    ]
-    effect = _SHOWS_SECRETS if any(map(is_secret_variable, variables)) else Effect(Kind.READ)
-    return replace(effect, touches=tuple(touches))
+    unknown = " ".join(word.text for word in words if not word.is_known)
+    is_secret = any(map(is_secret_variable, re.findall(r"\$\{?(\w+)", unknown)))
+    return replace(_SHOWS_SECRETS if is_secret else Effect(Kind.READ), touches=tuple(touches))
 
 
 def _paths(program: Program, arguments: options.Arguments) -> list[Word]:
@@ -115,13 +114,13 @@ def _paths(program: Program, arguments: options.Arguments) -> list[Word]:
     if program.script_flags is not None:
         scripts = arguments.values(*program.script_flags)
         if not scripts and paths:
-            scripts = [(paths[0] if paths[0].sweep else paths.pop(0)).text]
+            scripts = [paths.pop(0).text]
         if program.script and not all(map(program.script.fullmatch, scripts)):
             raise NotUnderstoodError(" ".join(scripts))
-    if not program.is_harmless and program.operands != "text":
-        # Where this table and the program disagree on `--`, such an operand would be a flag.
-        if flags := [w.text for w in paths if w.text.startswith("--")]:
-            raise NotUnderstoodError(flags[0])
+    # Programs differ on where flags end, so an operand that looks like one may be one.
+    flags = [word.text for word in paths if word.text.startswith("-") and word.text != "-"]
+    if flags and not program.is_harmless:
+        raise NotUnderstoodError(flags[0])
     return paths
 
 
@@ -129,28 +128,23 @@ def _git(call: Call, words: Sequence[Word]) -> Effect:
     if [word.text for word in words] == ["--version"]:
         return Effect(Kind.READ)
     before = options.parse(words, git.GLOBAL_FLAGS, flags_first=True)
-    _require_known(words[: len(words) - len(before.operands)])
+    require_known(words[: len(words) - len(before.operands)])
     cwd = call.cwd and Path(os.path.realpath(call.cwd.joinpath(*before.values("-C"))))
-    if cwd is None or git.is_in_bare_repository(cwd):
+    root = cwd and git.repository_root(cwd)
+    if root is None:
         raise NotUnderstoodError("")
     effect = _from_table(replace(call, cwd=cwd), "git", before.operands)
-    root = next((folder for folder in (cwd, *cwd.parents) if os.path.lexists(folder / ".git")), cwd)
-    # `HEAD:path` and `:/path` start at the root, unless the path starts with a dot.
     in_revisions = [
         Touch(touch.how, Word(path), cwd if path.startswith(("./", "../")) else root)
         for touch in effect.touches
-        if ":" in touch.word.text and not touch.word.text.startswith((":!", ":^", ":(exclude)"))
-        if (path := re.split(r":/?(?:\(.*?\))?", touch.word.text)[-1])
+        if (path := git.path_in_revision(touch.word.text))
     ]
-    plain = " ".join(["git", *(word.text for word in before.operands)])
-    is_listing = plain == "git ls-files" or plain == "git ls-files -z"
+    is_listing = [word.text for word in words] in (["ls-files"], ["ls-files", "-z"])
     return replace(
         effect,
         touches=(Touch("lists", Word("."), cwd), *effect.touches, *in_revisions),
-        disguises=(plain,),
-        prints=(Word(".", sweep=Sweep(skips_ignored=True, links="opens")),)
-        if is_listing and cwd == call.cwd
-        else (),
+        disguises=(" ".join(["git", *(word.text for word in before.operands)]),),
+        prints=(Word(".", sweep=Sweep(skips_ignored=True, links="opens")),) if is_listing else (),
     )
 
 
@@ -170,7 +164,7 @@ def _find(call: Call, words: Sequence[Word]) -> Effect:
 
 def _xargs(call: Call, words: Sequence[Word]) -> Effect:
     arguments = options.parse(words, "-rt -ILnP= --null --no-run-if-empty", flags_first=True)
-    _require_known(words)
+    require_known(words)
     given = effect_of(call.piped_from).prints if call.piped_from else ()
     given = given or (Word("the input of xargs", is_known=False),)
     command = arguments.operands or [Word("echo")]
@@ -180,7 +174,7 @@ def _xargs(call: Call, words: Sequence[Word]) -> Effect:
 
 
 def _reads_only(call: Call, command: Sequence[Word]) -> Effect:
-    effect = effect_of(replace(call, words=tuple(command), piped_from=None))
+    effect = effect_of(replace(call, text="", words=tuple(command), piped_from=None))
     if effect.kind is not Kind.READ:
         raise NotUnderstoodError("")
     return effect
@@ -188,11 +182,11 @@ def _reads_only(call: Call, command: Sequence[Word]) -> Effect:
 
 def _printenv(call: Call, words: Sequence[Word]) -> Effect:
     is_plain = all(word.text.isidentifier() and not is_secret_variable(word.text) for word in words)
-    return Effect(Kind.READ) if is_plain else _SHOWS_SECRETS
+    return Effect(Kind.READ) if words and is_plain else _SHOWS_SECRETS
 
 
 def _test(call: Call, words: Sequence[Word]) -> Effect:
-    _require_known(words)
+    require_known(words)
     for word in words:
         # These evaluate a variable's subscript, and with it any command inside.
         is_arithmetic = call.words[0].text == "[[" and re.fullmatch("-(eq|ne|[lg][te])", word.text)
@@ -202,21 +196,17 @@ def _test(call: Call, words: Sequence[Word]) -> Effect:
 
 
 def _moves_files(call: Call, name: str, words: Sequence[Word]) -> Effect:
-    _require_known(words)
+    require_known(words)
     written, sources = options.parse(words, FILE_MOVERS[name]).operands, []
     if name in ("cp", "mv") and written and call.cwd:
         *sources, end = written
         written = list(sources) if name == "mv" else []
-        if os.path.isdir(call.cwd / end.text):  # noqa: PTH112  (Path's raises on a long name)
-            written += [Word(f"{end.text}/{PurePosixPath(each.text).name}") for each in sources]
-        else:
-            written.append(end)
-    whole = Sweep()
+        # The end may be a folder by the time it runs, so both readings count.
+        written += [Word(f"{end.text}/{PurePosixPath(each.text).name}") for each in sources]
+        written += [] if os.path.isdir(call.cwd / end.text) else [end]
+    whole = Sweep() if sources else None
     touches = [Touch("reads", replace(word, sweep=whole), call.cwd) for word in sources]
-    touches += [
-        Touch("writes", replace(word, sweep=whole if sources else None), call.cwd)
-        for word in written
-    ]
+    touches += [Touch("writes", replace(word, sweep=whole), call.cwd) for word in written]
     return Effect(Kind.EDIT, "changes files", tuple(touches))
 
 

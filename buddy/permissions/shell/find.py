@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from buddy.permissions.shell.terms import NotUnderstoodError, Word
+from buddy.permissions.shell.terms import NotUnderstoodError, Word, require_known
 from buddy.permissions.sweep import Sweep
-
-RUNNERS = ("-exec", "-execdir", "-ok", "-okdir")
 
 _ALONE = re.compile(
     r"[()!]|-(a|and|o|or|not|depth|empty|executable|readable|writable|xdev|prune|quit|print0?|ls)"
@@ -27,8 +25,7 @@ class Find:
 
 
 def read_find(words: Sequence[Word]) -> Find:
-    if unknown := [word.text for word in words if not word.is_known or word.sweep]:
-        raise NotUnderstoodError(unknown[0])
+    require_known(words)
     tops = list(takewhile(lambda word: not word.text.startswith(("-", "(", "!")), words))
     rest = iter(words[len(tops) :])
     terms: list[tuple[str, str]] = []
@@ -54,15 +51,13 @@ def read_find(words: Sequence[Word]) -> Find:
 
 def filled(command: Sequence[Word], mark: str, values: Sequence[Word]) -> tuple[Word, ...]:
     """Put values in place of a mark, as `find -exec` and `xargs -I` do."""
-    return tuple(
-        new
-        for word in command
-        for new in (
-            values
-            if word.text == mark
-            else [replace(word, is_known=word.is_known and mark not in word.text)]
-        )
-    )
+    words: list[Word] = []
+    for word in command:
+        if word.text == mark:
+            words += values
+        else:
+            words.append(replace(word, is_known=False) if mark in word.text else word)
+    return tuple(words)
 
 
 def _sweep(terms: list[tuple[str, str]]) -> Sweep:

@@ -1,6 +1,7 @@
 """Git's reading forms. Left out are the flags that write (`--output`) or run a program."""
 
 import os
+import re
 from pathlib import Path
 
 from buddy.permissions.shell.program import Program, at_most
@@ -86,13 +87,21 @@ GIT = {
 }
 
 
-def is_in_bare_repository(cwd: Path) -> bool:
-    """A clone can hold one as ordinary files, and git would run what its `config` names."""
+def repository_root(cwd: Path) -> Path | None:
+    """None in a bare repository, which a clone can bring along with a `config` of its own."""
     for folder in (cwd, *cwd.parents):
-        if os.path.lexists(folder / ".git"):
-            return False
-        if all(os.path.lexists(folder / name) for name in ("HEAD", "refs")) or os.path.lexists(
-            folder / "commondir"
-        ):
-            return True
-    return False
+        names = {
+            name for name in (".git", "HEAD", "refs", "commondir") if os.path.lexists(folder / name)
+        }
+        if "HEAD" in names and names & {"refs", "commondir"}:
+            return None
+        if ".git" in names:
+            return folder
+    return cwd
+
+
+def path_in_revision(text: str) -> str:
+    """The path in `HEAD:path`, `:/path` or `:(top)path`; "" where there is none."""
+    if ":" not in text or text.startswith((":!", ":^", ":(exclude)")):
+        return ""
+    return re.split(r":/?(?:\(.*?\))?", text)[-1]

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from buddy.core.text import cut_end
 from buddy.permissions.modes import Kind
-from buddy.permissions.shell.find import RUNNERS
 from buddy.permissions.shell.programs import PROGRAMS
 from buddy.permissions.shell.terms import Call, Effect, Step, Touch, Word
 from buddy.permissions.sweep import Sweep
@@ -28,8 +27,11 @@ _CHANGES_OPERANDS = re.compile(
     re.VERBOSE,
 )
 _CHANGES_LAST_OPERAND = ("cp", "install", "rsync", "dd", "uniq", "copy-item")
-_IS_RECURSIVE = re.compile(r"(rm|chmod|chown|cp|grep) (.* )?(-\w*[rR]\w*|--rec\w*) |(mv|rg) ")
+_IS_RECURSIVE = re.compile(
+    r"(rm|chmod|chown|cp|grep) (.* )?(-\w*[rR]\w*|--rec\w*) |(mv|rg|tar|zip|rsync) "
+)
 _GIT_GLOBALS = re.compile(r"^git(?: (?:-[cC]|--git-dir|--work-tree) \S+| -\S+)+")
+_FIND_RUNNERS = ("-exec", "-execdir", "-ok", "-okdir")
 _KEYWORDS = re.compile(r"\A\s*((if|then|elif|else|while|until|do|!)\s+)*")
 
 
@@ -57,7 +59,7 @@ def _inner_commands(call: Call, plain: str) -> Iterator[Sequence[Word]]:
     if re.match(r"\w+=", words[0].text):
         yield words[1:]
     elif plain.startswith("find "):
-        for start in (index + 1 for index, word in enumerate(words) if word.text in RUNNERS):
+        for start in (index + 1 for index, word in enumerate(words) if word.text in _FIND_RUNNERS):
             ends = (end for end in range(start, len(words)) if words[end].text in (";", "+"))
             yield words[start : next(ends, None)]
     elif runner := _RUNS_ANOTHER.match(plain):
@@ -65,7 +67,8 @@ def _inner_commands(call: Call, plain: str) -> Iterator[Sequence[Word]]:
         for start in range(runner[0].count(" "), len(words)):
             if not re.match(r"[-\d]|\w+=", words[start].text):
                 yield words[start:]
-                if not words[start - 1].text.startswith("-"):
+                is_runner = _RUNS_ANOTHER.match(f"{words[start].text} ")
+                if is_runner or not words[start - 1].text.startswith("-"):
                     return
 
 
@@ -79,10 +82,12 @@ def _touches(name: str, plain: str, words: Sequence[Word], cwd: Path | None) -> 
         # `--file=x`, `if=x`, `@x` and `HEAD:x` name x too.
         for text in {word.text, re.split(r"[=@:]", word.text)[-1]}:
             if text and not text.startswith("-") and "\n" not in text:
-                path = replace(word, text=text, sweep=sweep)
-                yield Touch("reads" if shows_files and word.is_known else "names", path, cwd)
+                path, whole = replace(word, text=text), replace(word, text=text, sweep=sweep)
+                yield Touch(
+                    "reads" if shows_files else "names", path if is_changing else whole, cwd
+                )
                 if is_changing or (name in _CHANGES_LAST_OPERAND and index == len(words)):
-                    yield Touch("alters", path, cwd)
+                    yield Touch("alters", whole if is_changing else path, cwd)
 
 
 def rough_steps(script: str, cwd: Path | None) -> Iterator[Step]:

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from buddy.permissions.shell.git import GIT
+from buddy.permissions.shell.options import Arguments
 from buddy.permissions.shell.program import Program, at_most, operands_like
 from buddy.permissions.shell.searches import GREP, RG
 from buddy.permissions.sweep import Sweep
@@ -32,10 +33,18 @@ _AWK_SCRIPT = re.compile(
 _JQ_SCRIPT = re.compile(r"(?s)(?!.*(?<![.\w])(env|ENV|import|include)\b).*")
 
 
+def _assigns_nothing(printf: Arguments) -> bool:
+    return not any(re.search(r"%[^a-zA-Z%]*[hjlLtz]*n", word.text) for word in printf.operands[:1])
+
+
 _PRINTS_FILES = Program("*", is_harmless=True)
 _PRINTS_TEXT = Program("*", "text", is_harmless=True)
 _LISTS = Program("*", "lists", is_harmless=True)
-_TELLS_VERSION = Program("--version -V", accepts=lambda a: bool(a.flags) and not a.operands)
+_TELLS_VERSION = Program(
+    "--version -V",
+    "text",
+    accepts=lambda a: not a.operands and len(a.values("--version", "-V", "-v")) == len(a.flags) > 0,
+)
 _AWK = Program("-Fv=", flags_first=True, script_flags=(), script=_AWK_SCRIPT)
 
 # A name of several words is a subcommand.
@@ -45,7 +54,8 @@ _ROWS = {
     "echo true false : pwd sleep seq tr basename dirname exit expr": _PRINTS_TEXT,
     "which type whoami id groups uname arch nproc uptime free df locale": _PRINTS_TEXT,
     "readlink realpath": _LISTS,
-    "ls du": replace(_LISTS, looks_here=True),
+    "ls": replace(_LISTS, looks_here=True),
+    "du": Program("-achkmsx -d= --apparent-size --exclude= --max-depth=", "lists", looks_here=True),
     "head tail": replace(_PRINTS_FILES, flags="* -nc="),
     "cut": replace(_PRINTS_FILES, flags="* -bcdf= --delimiter= --fields= --output-delimiter="),
     "paste": replace(_PRINTS_FILES, flags="* -d="),
@@ -55,6 +65,7 @@ _ROWS = {
     "rg": RG,
     "sed": Program(
         "-nErsuz -e= --quiet --silent --regexp-extended --expression=",
+        flags_first=True,
         script_flags=("-e", "--expression"),
         script=_SED_SCRIPT,
     ),
@@ -86,18 +97,12 @@ _ROWS = {
         "-aCdDfFhinpst -ILP= --charset= --dirsfirst --du --gitignore --noreport --prune",
         "lists",
         looks_here=True,
+        accepts=at_most(1),  # it reads `-Lo 2 file` as `-L 2 -o file`
     ),
     "cd": Program(
         "", "lists", accepts=lambda a: len(a.operands) == 1 and a.operands[0].text != "-"
     ),
-    "printf": Program(
-        "",
-        "text",
-        flags_first=True,
-        accepts=lambda a: (
-            not re.search(r"%[^a-zA-Z%]*[hjlLtz]*n", a.operands[0].text if a.operands else "")
-        ),
-    ),
+    "printf": Program("", "text", flags_first=True, accepts=_assigns_nothing),
     "date": Program(
         "-uR -I? -dr= --date= --iso-8601 --utc", "text", accepts=operands_like(r"\+.*")
     ),

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -13,7 +12,8 @@ REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 OPERATORS = ("&&", "||", "|", "|&", ";", "&")
 
 # Bash joins a word across a backslash and a newline, and sets the variable in `{name}>file`.
-_MISREAD_ANYWHERE = re.compile(rb"(?<![ \t&|;])\\\n|\{\w+\}[<>]|\x00")
+_MISREAD_ANYWHERE = re.compile(rb"(?<![ \t&|;])\\\n|\\[ \t&|;]\\\n|\{\w+\}[<>]")
+_DESCRIPTOR = re.compile(rb"\d+[<>]")
 _BLANKS = re.compile(rb"(?:[ \t]|\\\n)*")
 _BLANK_LINES = re.compile(rb"(?:[ \t\n]|\\\n)*")
 _ON_ONE_LINE = re.compile(r"(test_)?command|(file|herestring)_redirect|.*_expression|redirected_.*")
@@ -24,7 +24,8 @@ _TOKENS = {
     "raw_string": re.compile(rb"'[^']*'"),
     "ansi_c_string": re.compile(rb"\$'(?:[^'\\]|\\[nrt])*'"),
     "heredoc_start": re.compile(rb"""\\?\w+|'[\w -]+'|"[\w -]+\""""),
-    "command_substitution": re.compile(rb"\$\((?!\().*\)|`[^`\\#]*`", re.DOTALL),
+    "compound_statement": re.compile(rb"\{[ \t\n].*", re.DOTALL),
+    "command_substitution": re.compile(rb" *\$\((?!\().*\)| *`[^`\\#]*`", re.DOTALL),
 }
 
 
@@ -43,14 +44,14 @@ def _language() -> Language:
 
 
 def text_of(node: Node) -> str:
-    return (node.text or b"").decode(errors="surrogatepass")
+    return (node.text or b"").decode(errors="replace")
 
 
 def parse(script: str) -> tuple[Node, str | None]:
     """The tree, and the first piece of text for which it cannot be trusted."""
-    source = script.encode(errors="surrogatepass")
+    source = script.encode()
     root = Parser(_language()).parse(source).root_node
-    if root.has_error or _MISREAD_ANYWHERE.search(source) or source[: root.start_byte].strip():
+    if root.has_error or _MISREAD_ANYWHERE.search(source):
         return root, script
     pending = [root]
     while pending:
@@ -66,15 +67,29 @@ def _is_read_as_bash_does(node: Node, source: bytes) -> bool:
         return False
     if node.type == "comment":
         return source[node.start_byte - 1 : node.start_byte] in b" \t\n"
+    if node.type == "$" and node.parent and node.parent.type not in ("simple_expansion", "string"):
+        return source[node.end_byte : node.end_byte + 1] in b" \t\n"
+    if node.type != "file_descriptor" and _DESCRIPTOR.fullmatch(
+        source, node.start_byte, node.end_byte + 1
+    ):
+        return False
     if node.type == "heredoc_redirect":
         return _is_plain_heredoc(node, source)
+    if node.type == "program":
+        return _skips_only_blanks(_BLANK_LINES, source, 0, node.children, len(source))
     if node.type in ("string", "heredoc_body") or not node.children:
         return True
-    # Whatever the tree skips must be what bash skips.
     blanks = _BLANKS if _ON_ONE_LINE.fullmatch(node.type) else _BLANK_LINES
-    gaps = [(left.end_byte, right.start_byte) for left, right in pairwise(node.children)]
-    gaps.append((node.children[-1].end_byte, node.end_byte if node.parent else len(source)))
-    return all(blanks.fullmatch(source, start, end) for start, end in gaps)
+    return _skips_only_blanks(blanks, source, node.start_byte, node.children, node.end_byte)
+
+
+def _skips_only_blanks(
+    blanks: re.Pattern[bytes], source: bytes, start: int, nodes: list[Node], end: int
+) -> bool:
+    """Whatever the tree leaves out must be what bash leaves out."""
+    edges = [start, *(edge for node in nodes for edge in node.byte_range), end]
+    gaps = zip(edges[::2], edges[1::2], strict=True)
+    return all(left <= right and blanks.fullmatch(source, left, right) for left, right in gaps)
 
 
 def _is_plain_heredoc(node: Node, source: bytes) -> bool:
@@ -82,12 +97,14 @@ def _is_plain_heredoc(node: Node, source: bytes) -> bool:
     start = next(child for child in node.children if child.type == "heredoc_start")
     delimiter = (start.text or b"").strip(b"\\'\"")
     tabs = rb"\t*" if any(child.type == "<<-" for child in node.children) else b""
-    body = re.compile(rb"(?s)[^\n]*(\n(?:.*?\n)??)%b%b(?=\n|\Z)" % (tabs, re.escape(delimiter)))
+    body = re.compile(
+        rb"(?s)(?:[ \t|;&>][^\n]*)?(\n(?:.*?\n)??)%b%b(?=\n|\Z)" % (tabs, re.escape(delimiter))
+    )
     found = body.match(source, start.end_byte)
     if not found or found.end() != node.end_byte:
         return False
     header = [child for child in node.children if child.type not in ("heredoc_body", "heredoc_end")]
-    if header[-1].end_byte > found.start(1) or source[header[-1].end_byte : found.start(1)].strip():
+    if not _skips_only_blanks(_BLANKS, source, node.start_byte, header, found.start(1)):
         return False
     return delimiter != start.text or not re.search(rb"[$`]|\\\n", found[1])
 

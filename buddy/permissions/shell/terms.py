@@ -1,5 +1,6 @@
 """What a script is made of once bash's syntax is gone, and what each piece does."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -18,14 +19,29 @@ class Word:
     is_known: bool = True
     sweep: Sweep | None = None  # it stands for the files that a search finds in this folder
 
+    @property
+    def is_plain(self) -> bool:
+        return self.is_known and self.sweep is None
+
+
+def require_known(words: Iterable[Word]) -> None:
+    """For a program to which a word that could be anything could be a harmful flag."""
+    for word in words:
+        if not word.is_plain:
+            raise NotUnderstoodError(word.text)
+
 
 @dataclass(frozen=True)
 class Call:
     text: str  # as written
     words: tuple[Word, ...]  # with its `NAME=value` prefixes
-    cwd: Path | None  # None after a `cd` that cannot be followed
-    piped_from: "Call | None" = None
+    cwd: Path | None
+    piped_from: "Call | None" = None  # one with no words stands for any other input
     here_text: str = ""  # from `<<` or `<<<`
+
+    @property
+    def is_open_ended(self) -> bool:
+        return self.piped_from is not None or not all(word.is_known for word in self.words)
 
 
 @dataclass(frozen=True)
@@ -40,7 +56,7 @@ class Touch:
 @dataclass(frozen=True)
 class Effect:
     kind: Kind
-    why: str = ""  # what follows the command in a sentence
+    why: str = "only reads"  # what follows the command in a sentence
     touches: tuple[Touch, ...] = ()
     spellings: tuple[str, ...] = ()  # see `Part`
     disguises: tuple[str, ...] = ()

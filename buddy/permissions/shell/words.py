@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 from tree_sitter import Node
 
+from buddy.permissions.shell.scope import Scope
 from buddy.permissions.shell.syntax import text_of
 from buddy.permissions.shell.terms import NotUnderstoodError, Word
 from buddy.permissions.sweep import entries
@@ -21,6 +21,10 @@ _INERT_EXPANSION = re.compile(
     r"\$[\w?#$!@*]\w*|\$\{#?\w+(?:(?::?[-+]|##?|%%?|//?)[\w ./*-]*)?\}|\$\(\([\d +*/%()-]*\)\)"
 )
 _QUOTED_TEXT = re.compile(r"(?:\\.|\$(?![\w({\[?#$!@*-])|[^\\$`\"])*", re.DOTALL)
+_LITERALS = (
+    "word", "extglob_pattern", "variable_name", "test_operator", "export", "unset",
+    "$", "=", "==", "!=", "!", "[", "]", "[[", "]]",
+)  # fmt: skip
 _C_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 
@@ -28,36 +32,43 @@ class _UnknownError(Exception):
     """The word is safe to expand, but only running the command would tell its value."""
 
 
-@dataclass(frozen=True)
-class Scope:
-    """One state that the shell may be in."""
-
-    cwd: Path | None
-    variables: frozenset[tuple[str, str]] = frozenset()
-
-    def value_of(self, name: str) -> str | None:
-        inherited = {"HOME": str(Path.home()), "PWD": str(self.cwd) if self.cwd else None}
-        return (inherited | dict(self.variables)).get(name)
-
-    def setting(self, name: str, value: Word) -> "Scope":
-        others = {pair for pair in self.variables if pair[0] != name}
-        new = {(name, value.text)} if value.is_known else set()
-        return replace(self, variables=frozenset(others | new))
+def grouped(nodes: Iterable[Node]) -> list[list[Node]]:
+    """Nodes that touch are one word to bash, though the tree may keep them apart."""
+    groups: list[list[Node]] = []
+    for node in nodes:
+        if groups and groups[-1][-1].end_byte == node.start_byte:
+            groups[-1].append(node)
+        else:
+            groups.append([node])
+    return groups
 
 
-def expand(nodes: Sequence[Node], scope: Scope, *, is_value: bool = False) -> list[Word]:
-    """`nodes` touch each other, so they are one word. A variable's value is not globbed."""
-    # All the pieces are read first, so that an unknown one cannot hide one that is not understood.
-    pieces = [piece for node in nodes for piece in _pieces(node, scope, is_quoted=is_value)]
+def written(group: Sequence[Node]) -> str:
+    return "".join(map(text_of, group))
+
+
+def expand(group: Sequence[Node], scope: Scope) -> list[Word]:
     try:
-        if None in pieces:
-            raise _UnknownError
-        pattern = "".join(filter(None, pieces))
-        if is_value:
-            return [Word(_unescape(_tilde(pattern)))]
-        return [Word(text) for each in _braces(pattern) for text in _glob(_tilde(each), scope.cwd)]
+        if group[0].type == "variable_assignment":
+            name, sign, *value = group[0].children
+            if name.type != "variable_name":
+                raise NotUnderstoodError(written(group))
+            pattern = _pattern([*value, *group[1:]], scope, is_quoted=True)
+            return [Word(written([name, sign]) + _unescape(_tilde(pattern)))]
+        patterns = _braces(_pattern(group, scope, is_quoted=False))
+        if len(patterns) > 1 and re.search(r"\$\w", written(group)):
+            raise _UnknownError  # braces expand first, so `$a{b,c}` reads `$ab`
+        return [Word(text) for each in patterns for text in _glob(_tilde(each), scope.cwd)]
     except _UnknownError:
-        return [Word("".join(map(text_of, nodes)), is_known=False)]
+        return [Word(written(group), is_known=False)]
+
+
+def _pattern(nodes: Sequence[Node], scope: Scope, *, is_quoted: bool) -> str:
+    # All the pieces are read first, so that an unknown one cannot hide one that is not understood.
+    pieces = [piece for node in nodes for piece in _pieces(node, scope, is_quoted=is_quoted)]
+    if None in pieces:
+        raise _UnknownError
+    return "".join(filter(None, pieces))
 
 
 def _escape(text: str) -> str:
@@ -75,11 +86,9 @@ def _pieces(node: Node, scope: Scope, *, is_quoted: bool) -> Iterator[str | None
         case "concatenation" | "command_name":
             for child in node.children:
                 yield from _pieces(child, scope, is_quoted=is_quoted)
-        case "word" | "extglob_pattern" | "test_operator" | "=" | "==" | "!=" | "!":
+        case kind if kind in _LITERALS:
             yield text
         case "number" | "brace_expression" if "$" not in text:
-            yield text
-        case "$" if (after := node.next_sibling) is None or after.start_byte > node.end_byte:
             yield text
         case "raw_string":
             yield _escape(text[1:-1])
@@ -98,7 +107,8 @@ def _pieces(node: Node, scope: Scope, *, is_quoted: bool) -> Iterator[str | None
 
 
 def _value(node: Node, scope: Scope) -> str | None:
-    text = text_of(node)
+    # In a string, the tree counts the blanks before an expansion as part of it.
+    text = text_of(node).lstrip()
     if node.type == "command_substitution":
         return scope.value_of("PWD") if text in ("$(pwd)", "`pwd`") else None
     if not _INERT_EXPANSION.fullmatch(text):
@@ -110,10 +120,9 @@ def _double_quoted(node: Node, scope: Scope) -> Iterator[str | None]:
     source, start = node.text or b"", 1
     expansions = [child for child in node.named_children if child.type != "string_content"]
     for child in [*expansions, None]:
-        # The tree counts the blanks before an expansion as part of it.
         blanks = len(child.text) - len(child.text.lstrip()) if child and child.text else 0
         end = child.start_byte - node.start_byte + blanks if child else len(source) - 1
-        text = source[start:end].decode(errors="surrogatepass")
+        text = source[start:end].decode(errors="replace")
         if not _QUOTED_TEXT.fullmatch(text):
             raise NotUnderstoodError(text_of(node))
         yield _escape(re.sub(r'\\(?:([$`"\\])|\n)', lambda m: m[1] or "", text))
@@ -134,12 +143,11 @@ def _braces(pattern: str) -> list[str]:
 
 
 def _tilde(pattern: str) -> str:
-    head, slash, rest = pattern.partition("/")
-    if not head.startswith("~"):
+    if not (found := re.match(r"(\w+=|)~([^/]*)", pattern)):  # also in `of=~/file`
         return pattern
-    if head != "~":
+    if found[2]:
         raise _UnknownError
-    return _escape(str(Path.home())) + slash + rest
+    return found[1] + _escape(str(Path.home())) + pattern[found.end() :]
 
 
 def _glob(pattern: str, cwd: Path | None) -> list[str]:
@@ -162,9 +170,9 @@ def _glob(pattern: str, cwd: Path | None) -> list[str]:
             if (budget := budget - len(names)) <= 0 or len(paths) > MOST_WORDS:
                 raise _UnknownError
     # Not Path's join, which drops the last slash of `*/` and so lets files match.
-    found = [path[:-1] for path in paths if os.path.lexists(os.path.join(cwd, path[:-1]))]  # noqa: PTH118
+    found = [path[:-1] for path in paths if os.path.lexists(os.path.join(cwd, path[:-1]))]
     return found or [_unescape(pattern)]
 
 
 def _is_wild(pattern: str) -> bool:
-    return bool(re.search(r"[*?\[]", re.sub(r"(?s)\\.", "", pattern)))
+    return bool(re.search(r"[*?]|\[.+\]", re.sub(r"(?s)\\.", "x", pattern), re.DOTALL))
