@@ -1,13 +1,14 @@
 """Typing, streaming, steering and leaving, on a real pseudo-terminal."""
 
 import os
+import shlex
 import signal
 import termios
 import threading
 
 import pytest
 
-from support.running import is_running, wait_for
+from support.running import BUDDY, is_running, wait_for
 from support.scripted import Response, call, delta, ending, fail
 from support.terminal import (
     BACKSPACE,
@@ -128,6 +129,8 @@ def test_steering_and_interrupting_in_each_state(model, project, gate):
         t.wait_until(lambda: model.received)
         t.send("use tabs")
         t.wait_for("queued: use tabs")
+        t.send("/cost")
+        t.wait_for("Last request")
         steered.set()
         t.wait_for("Steered.")
         t.wait_until_idle()
@@ -255,6 +258,22 @@ def test_closing_the_window_ends_buddy_and_its_children(model, project):
         wait_for(lambda: not t.child.isalive())
         assert t.child.exitstatus in (0, 128 + signal.SIGHUP)
     assert not is_running(int((project / "pid").read_text()))
+
+
+def test_suspending_gives_the_shell_its_terminal_and_keeps_the_draft(model):
+    model.script(call("Agent", prompt="look"), call("Glob", pattern="*"), "Nothing.", "Reported.")
+    with Terminal("--norc", "-i", program="bash") as t:
+        t.send(shlex.quote(BUDDY))
+        t.wait_until_idle()
+        t.press("half typed", control("z"))
+        t.wait_for("Stopped")
+        t.send("echo $((6 * 7))x; fg")
+        t.wait_until(lambda: "42x" in t.text and t.caret_line == "> half typed")
+        t.ask("", "Reported.")
+        assert "● Agent" in t.text
+        assert "● Glob" not in t.text, "a subagent's calls are live only"
+        t.press(control("d"))
+        t.wait_for("To go on")
 
 
 def test_a_dumb_terminal_gets_no_escapes_and_can_approve(model, project):

@@ -56,7 +56,7 @@ class Terminal:
 
     def __exit__(self, *exception):
         if self.child.isalive():
-            self.child.kill(signal.SIGTERM)
+            self.child.kill(signal.SIGHUP)
             self.exit_status()
         self.child.close(force=True)
 

@@ -17,6 +17,7 @@ from buddy.ui.render.rows import LONGEST_CLIPPED_LINE, Hanging, clip, literal, m
 from buddy.ui.render.syntax import LONGEST_COLOURED_LINE, highlight
 
 CONTEXT = 2
+MOST_COLOURED_ROWS = 2000  # colouring more would keep the prompt waiting
 SIGN_STYLES = {"+": "bold green", "-": "bold red", " ": "dim", "⋮": "dim"}
 _WORD = re.compile(r"[A-Za-z0-9_]+|\s+|.")
 
@@ -50,7 +51,8 @@ class _DiffView:
         shows_cr = bool(diff.before) and ("\r\n" in (diff.before or "")) != ("\r\n" in diff.after)
         limit = LONGEST_CLIPPED_LINE if is_folded else None
         lines = [_shown(row.line, shows_cr)[:limit] for row in rows]
-        suffix = PurePath(diff.path).suffix if console.color_system else ""
+        has_colours = console.color_system and len(rows) <= MOST_COLOURED_ROWS
+        suffix = PurePath(diff.path).suffix if has_colours else ""
         digits = len(str(max(len(old), len(new))))
         for row, text in zip(rows, highlight(lines, suffix and f"file{suffix}"), strict=True):
             if row.sign == "-":

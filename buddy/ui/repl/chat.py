@@ -113,7 +113,7 @@ class Chat:
         return [*(message.text for message in self.runtime.steering), *self.inbox]
 
     async def _handle(self, text: str) -> None:
-        self.view.transcript.settle()
+        self.view.transcript.catch_up()
         self.view.printer.echo(text)
         name, arguments = split_command(text)
         arguments = self.screen.draft.expand(arguments)

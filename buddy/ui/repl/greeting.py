@@ -3,10 +3,11 @@
 from buddy.agent.agent import Agent
 from buddy.core.events import ModelReplied, Steered, TextDelta
 from buddy.core.messages import AssistantMessage, Usage, UserMessage
-from buddy.core.text import counted
+from buddy.core.text import counted, cut_end
 from buddy.ui.repl.view import View
 
 MESSAGES_RECALLED = 6
+LONGEST_RECALLED = 3000
 
 
 def greet(view: View, agent: Agent) -> None:
@@ -31,7 +32,7 @@ def _recall(view: View, agent: Agent) -> None:
         if isinstance(message, UserMessage):
             view.on_event(Steered(message))
         else:
-            view.on_event(TextDelta(message.text))
+            view.on_event(TextDelta(cut_end(message.text, LONGEST_RECALLED)))
             view.on_event(ModelReplied(message, Usage()))
 
 

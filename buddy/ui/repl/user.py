@@ -30,7 +30,8 @@ class PromptUser:
             )
         answers["No"] = Approval(False)
         no = len(answers) - 1
-        title = call_title(request.tool_name, request.subject)
+        # Concealed first, as a key that is cut short would no longer be recognised.
+        title = call_title(request.tool_name, view.screen.draft.conceal(request.subject))
         title.truncate(60, overflow="ellipsis")
         dialog = Dialog(
             f"Allow {title.plain}?\n{request.reason}",

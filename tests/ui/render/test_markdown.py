@@ -1,4 +1,5 @@
 import io
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -117,13 +118,13 @@ def test_a_key_that_arrives_in_pieces_never_shows(around):
 )
 def test_the_work_grows_only_with_the_length(opening, piece, monkeypatch):
     worked = []
+
+    def counting(real, source, *args, **options):
+        worked.append(len(source))
+        return real(source, *args, **options)
+
     for name in ("inline", "highlight"):
-
-        def counting(source, *args, real=getattr(markdown, name), **options):
-            worked.append(len(source))
-            return real(source, *args, **options)
-
-        monkeypatch.setattr(markdown, name, counting)
+        monkeypatch.setattr(markdown, name, partial(counting, getattr(markdown, name)))
 
     def work(pieces):
         worked.clear()

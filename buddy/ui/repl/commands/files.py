@@ -9,7 +9,7 @@ from buddy.core.errors import UsageError
 from buddy.core.text import counted
 from buddy.host.threads import in_thread
 from buddy.sessions.undo import Checkpoints, Restored
-from buddy.sessions.undo_restorer import NothingToUndoError
+from buddy.sessions.undo_log import NothingToUndoError
 from buddy.ui.render.diff import diff_view
 from buddy.ui.render.rows import literal
 from buddy.ui.repl.chat import Chat
@@ -60,7 +60,7 @@ async def rewind(chat: Chat, arguments: str) -> None:
             view.printer.note(str(nothing))
     if talk:
         conversation.add(Rewound(request.number))
-        view.printer.note(f"The model has forgotten the last {counted(position + 1, 'request')}.")
+        view.printer.note(f"The model has forgotten {counted(position + 1, 'request')}.")
         if not request.text.endswith("…"):  # only the start of a long one is kept
             chat.screen.draft.put_back(request.text)
 
