@@ -57,9 +57,7 @@ def _needs(policy: Policy, steps: Iterable[Step]) -> Iterator[Need]:
     for step in dict.fromkeys(steps):
         match step:
             case Doubt(text):
-                yield Need(
-                    Kind.CHANGE, f"{Part(text).quoted} is not understood, and may change things."
-                )
+                yield Need(Kind.CHANGE, f"{Part(text).quoted} is not understood.")
             case Touch():
                 yield from _path_needs(policy, step)
             case Call():

@@ -7,15 +7,11 @@ import re
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from buddy.core.errors import UsageError
 from buddy.permissions.modes import Kind
 from buddy.permissions.need import Need
 from buddy.permissions.sensitive import is_control_file, is_secret
-
-if TYPE_CHECKING:
-    from wcmatch.glob import WcMatcher
 
 GUARDED = (Kind.SECRET_READ, Kind.GUARDED_EDIT)
 
@@ -86,11 +82,11 @@ class PathPattern:
         return "/".join([escape_path(folder), *filter(None, names[len(plain) :])])
 
     @cached_property
-    def _narrow(self) -> "WcMatcher[str]":
+    def _narrow(self) -> re.Pattern[str]:
         return _compile({self._spell(self._cwd, through_links=False)}, any_case=False)
 
     @cached_property
-    def _wide(self) -> "WcMatcher[str]":
+    def _wide(self) -> re.Pattern[str]:
         """A team's `./.env` still means the root's when Buddy starts in a subfolder."""
         starts = [Path("/")] if self._is_anywhere else [self._cwd, self._root]
         spellings = {
@@ -122,13 +118,14 @@ class PathPattern:
         return is_exact or is_secret(bare) or is_control_file(bare)
 
 
-def _compile(globs: set[str], *, any_case: bool) -> "WcMatcher[str]":
+def _compile(globs: set[str], *, any_case: bool) -> re.Pattern[str]:
     from wcmatch import glob as wc
 
     flags = wc.GLOBSTAR | wc.DOTGLOB | wc.BRACE | wc.FORCEUNIX | (wc.IGNORECASE if any_case else 0)
     # As in .gitignore, a folder stands for all that is in it.
     folders = {pattern.removesuffix("/**") for pattern in globs}
-    return wc.compile([*filter(None, folders), *(f"{name}/**" for name in folders)], flags=flags)
+    both = [*filter(None, folders), *(f"{name}/**" for name in folders)]
+    return re.compile("|".join(wc.translate(both, flags=flags, limit=0)[0]))
 
 
 class DomainPattern:

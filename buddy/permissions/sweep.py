@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import reduce
 from pathlib import Path
 from typing import Literal
 
@@ -17,7 +18,7 @@ IsIgnored = Callable[[str], bool]
 
 
 class TooLargeError(Exception):
-    pass
+    """There are too many files to look at."""
 
 
 @dataclass(frozen=True)
@@ -42,26 +43,27 @@ class Sweep:
                 path, is_link = f"{folder}/{entry.name}", entry.is_symlink()
                 if is_link and self.links == "skips":
                     continue
-                is_folder = (
-                    os.path.isdir(path) and self.links == "follows" if is_link else entry.is_dir()
-                )
-                is_wanted = is_link or is_folder or is_notable(path)
-                if is_wanted and self._takes(top, path, is_folder, is_ignored):
+                is_folder = self._enters_link(path) if is_link else entry.is_dir()
+                choice = self._choice(path[len(top) + 1 :], is_folder)
+                if choice is False or not (is_link or is_folder or is_notable(path)):
+                    continue
+                if choice or not (is_ignored and is_ignored(path + "/" * is_folder)):
                     if is_link or not is_folder:
                         yield path
                     if is_folder and entry.name not in _NOT_THE_USERS:
                         pending.append((path, is_ignored))
 
-    def _takes(self, top: str, path: str, is_folder: bool, is_ignored: IsIgnored | None) -> bool:
-        name, relative = path.rpartition("/")[2], path[len(top) + 1 :]
+    def _enters_link(self, path: str) -> bool:
+        return self.links == "follows" and os.path.isdir(path)
+
+    def _choice(self, relative: str, is_folder: bool) -> bool | None:
+        """Whether it takes an entry; None if that is left to `.gitignore`."""
+        name = relative.rpartition("/")[2]
         for glob, takes in reversed(self.folders if is_folder else self.files):
             if fnmatchcase(relative if "/" in glob else name, glob):
                 return takes
-        if self.skips_hidden and name.startswith("."):
-            return False
-        if is_ignored and is_ignored(path + "/" * is_folder):
-            return False
-        return is_folder or self.takes_the_rest
+        is_hidden = self.skips_hidden and name.startswith(".")
+        return False if is_hidden or not (is_folder or self.takes_the_rest) else None
 
 
 def entries(folder: str | Path) -> Iterator[os.DirEntry[str]]:
@@ -79,10 +81,8 @@ def _inherited_ignores(top: Path) -> IsIgnored | None:
     root = next((folder for folder in chain if os.path.lexists(folder / ".git")), None)
     if root is None:
         return None
-    is_ignored: IsIgnored = lambda path: False  # noqa: E731
-    for folder in reversed(chain[1 : chain.index(root) + 1]):
-        is_ignored = _with_gitignore(is_ignored, folder.as_posix())
-    return is_ignored
+    above = [folder.as_posix() for folder in reversed(chain[1 : chain.index(root) + 1])]
+    return reduce(_with_gitignore, above, lambda path: False)
 
 
 def _with_gitignore(outer: IsIgnored, folder: str) -> IsIgnored:

@@ -103,6 +103,7 @@ def test_an_allow_rule_covers_only_the_part_that_it_matches(judge, rules, comman
         "timeout -s KILL 5 nohup git push",
         "sudo -u deploy git push",
         "command git push",
+        "watch -n 5 git push",
         "uv run git push",
         "echo origin | xargs -n1 git push",
         r"find . -name .git -execdir git push \;",

@@ -47,9 +47,8 @@ def effect_of(call: Call) -> Effect:
         effect = _understood(call)
     except NotUnderstoodError as error:
         effect = guess(call, str(error), effect_of)
-    return replace(
-        effect, spellings=(" ".join(word.text for word in call.words), *effect.spellings)
-    )
+    expanded = " ".join(word.text for word in call.words)
+    return replace(effect, spellings=(expanded, *effect.spellings))
 
 
 def _understood(call: Call) -> Effect:
@@ -96,16 +95,21 @@ def _from_table(call: Call, name: str, words: Sequence[Word]) -> Effect:
     touches = [Touch("reads", word, call.cwd) for word in arguments.files]
     if program.operands != "text":
         paths, sweep = _paths(program, arguments), program.sweep(arguments)
-        reads_its_input = name == "rg" and call.piped_from and not arguments.has("--files")
-        if not paths and (program.looks_here or sweep) and not reads_its_input:
+        only_lists = name == "rg" and arguments.has("--files")
+        searches_its_input = name == "rg" and call.piped_from and not only_lists
+        if not paths and (program.looks_here or sweep) and not searches_its_input:
             paths = [Word(".")]
         # Wherever it stands, a word that is not plain may split into further operands.
         paths += [word for word in words if not word.is_plain]
-        how = "lists" if name == "rg" and arguments.has("--files") else program.operands
+        how = "lists" if only_lists else program.operands
         touches += [Touch(how, replace(w, sweep=sweep or w.sweep), call.cwd) for w in paths]
-    unknown = " ".join(word.text for word in words if not word.is_known)
-    is_secret = any(map(is_secret_variable, re.findall(r"\$\{?(\w+)", unknown)))
-    return replace(_SHOWS_SECRETS if is_secret else Effect(Kind.READ), touches=tuple(touches))
+    effect = _SHOWS_SECRETS if any(map(_expands_a_secret, words)) else Effect(Kind.READ)
+    return replace(effect, touches=tuple(touches))
+
+
+def _expands_a_secret(word: Word) -> bool:
+    variables = [] if word.is_known else re.findall(r"\$\{?(\w+)", word.text)
+    return any(map(is_secret_variable, variables))
 
 
 def _paths(program: Program, arguments: options.Arguments) -> list[Word]:
@@ -201,7 +205,7 @@ def _moves_files(call: Call, name: str, words: Sequence[Word]) -> Effect:
     if name in ("cp", "mv") and written and call.cwd:
         *sources, end = written
         written = list(sources) if name == "mv" else []
-        # The end may be a folder by the time it runs, so both readings count.
+        # The last operand may have become a folder by then, so both readings count.
         written += [Word(f"{end.text}/{PurePosixPath(each.text).name}") for each in sources]
         written += [] if os.path.isdir(call.cwd / end.text) else [end]
     whole = Sweep() if sources else None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import dropwhile
 from pathlib import Path
 
 from buddy.core.text import cut_end
@@ -12,7 +13,7 @@ from buddy.permissions.shell.terms import Call, Effect, Step, Touch, Word
 from buddy.permissions.sweep import Sweep
 
 _RUNS_ANOTHER = re.compile(
-    r"(sudo|doas|env|time|timeout|command|builtin|exec|nice|ionice|nohup|setsid|stdbuf|xargs|watch"
+    r"(sudo|doas|env|time|timeout|command|builtin|exec|nice|ionice|nohup|setsid|stdbuf|xargs"
     r"|coproc|busybox|npx|bunx|uvx|(uv|poetry|pdm|pipenv) run|(bundle|pnpm|npm) exec"
     r"|python[\d.]* -m) "
 )
@@ -42,7 +43,7 @@ def guess(call: Call, obstacle: str, effect_of: Callable[[Call], Effect]) -> Eff
     inner = [effect_of(replace(call, words=tuple(each))) for each in _inner_commands(call, plain)]
     scripts = [script for effect in inner for script in effect.scripts]
     if _TAKES_A_SCRIPT.fullmatch(name):
-        texts = [word.text for word in words if not word.text.startswith("-")]
+        texts = list(dropwhile(re.compile(r"-|\d").match, (word.text for word in words)))
         scripts += [*texts, " ".join(texts), call.here_text]
     why = f"may change things: `{cut_end(obstacle, 40)}` is not known to be harmless"
     return Effect(
