@@ -123,7 +123,10 @@ class Recorder:
                 watch.notes.append(
                     f"Undo does not cover {access.cwd}: it is outside the workspace."
                 )
-        for root in self._roots if any(call.can_change_anything for call in running) else ():
+        # A file with hard links changes under its other names too, and only a walk finds those.
+        is_linked = any(version.inode for version in watch.paths.values())
+        is_open_ended = any(call.can_change_anything for call in running)
+        for root in self._roots if is_linked or is_open_ended else ():
             tree = self._tree(str(root))
             try:
                 watch.snapshots[tree], watch.heads[tree] = tree.before(), tree.head_stamp()

@@ -109,6 +109,15 @@ async def test_hard_links_stay_joined(work):
     assert Path("a").samefile("b")
 
 
+async def test_a_write_is_undone_under_a_name_that_was_linked_to_it(work, project):
+    sh("echo 1 >a; ln a b")
+    before = tree(project)
+    assert await work.write("a", "2") == [str(project / "a"), str(project / "b")]
+    await work.bash("rm a")
+    work.undo()
+    assert tree(project) == before
+
+
 async def test_an_edit_that_keeps_size_and_time_is_seen(work):
     sh("echo 1 >a; touch -t 200101010000 a")
     time.sleep(0.15)  # long enough for the snapshot to trust the file's times
