@@ -46,8 +46,24 @@ async def spawn_here(program: Program, streams: Sequence[int]) -> Child:
         stderr=stderr,
         start_new_session=True,
     )
-    # asyncio's own subprocesses wait for the pipes to close, which a background child prevents.
-    return Child(child.pid, asyncio.ensure_future(in_thread(child.wait)))
+    return Child(child.pid, _exit_of(child))
+
+
+def _exit_of(child: "subprocess.Popen[bytes]") -> asyncio.Future[int]:
+    """asyncio's own subprocesses wait for the pipes to close, which a background child prevents."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError, AttributeError):  # a kernel or Python without pidfds
+            handle, loop = os.pidfd_open(child.pid), asyncio.get_running_loop()
+            exited: asyncio.Future[int] = loop.create_future()
+
+            def reap() -> None:
+                loop.remove_reader(handle)
+                os.close(handle)
+                exited.set_result(child.wait())
+
+            loop.add_reader(handle, reap)  # quicker than starting a thread
+            return exited
+    return asyncio.ensure_future(in_thread(child.wait))
 
 
 class Process:

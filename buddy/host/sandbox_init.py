@@ -1,6 +1,6 @@
 """Process 1 of the sandbox: it starts each command that Buddy sends, and reports how it ended.
 
-It runs as `python -I -S -c SOURCE`, so it imports nothing of Buddy's. A request is four
+It runs as `python -I -S`, so it imports nothing of Buddy's. A request is four
 descriptors: a line to Buddy, then the command's stdin, stdout and stderr.
 """
 

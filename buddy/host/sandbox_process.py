@@ -17,6 +17,7 @@ from buddy.host.threads import in_thread
 
 ANSWER_SECONDS = 30
 KILLED = 9
+INIT = "/dev/buddy-init"  # the one folder that is the sandbox's own in every layout
 
 
 class Confinement:
@@ -28,12 +29,12 @@ class Confinement:
 
     @classmethod
     async def start(cls, bwrap_line: Sequence[str]) -> "Confinement":
-        source = Path(__file__).with_name("sandbox_init.py").read_text(encoding="utf-8")
-        python = [os.path.realpath(sys.executable), "-I", "-S", "-c", source]
+        init = ["--ro-bind", str(Path(__file__).with_name("sandbox_init.py")), INIT]
+        python = [os.path.realpath(sys.executable), "-I", "-S", INIT]
         ours, theirs = _line()
         with theirs:
             bwrap = subprocess.Popen(
-                [*bwrap_line, "--", *python],
+                [*bwrap_line, *init, "--", *python],
                 env={k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"},
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,

@@ -66,6 +66,11 @@ async def test_text_that_no_shell_can_take_is_refused(bash, command, cause):
         await bash(command)
 
 
+async def test_a_thread_waits_where_the_system_has_no_pidfds(bash, monkeypatch):
+    monkeypatch.delattr(os, "pidfd_open", raising=False)
+    assert (await bash("echo hi; exit 2")).text == "hi\n[Exit status 2.]"
+
+
 async def test_a_missing_bash_is_named(bash, monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
     with pytest.raises(ToolError, match=r"could not be started.*bash"):
