@@ -68,7 +68,7 @@ def _is_read_as_bash_does(node: Node, source: bytes) -> bool:
     if node.type == "comment":
         return source[node.start_byte - 1 : node.start_byte] in b" \t\n"
     if node.type == "$" and node.parent and node.parent.type not in ("simple_expansion", "string"):
-        return source[node.end_byte : node.end_byte + 1] in b" \t\n"
+        return node.text == b"$" and source[node.end_byte : node.end_byte + 1] in b" \t\n"
     if node.type != "file_descriptor" and _DESCRIPTOR.fullmatch(
         source, node.start_byte, node.end_byte + 1
     ):

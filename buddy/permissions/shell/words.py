@@ -66,7 +66,8 @@ def expand(group: Sequence[Node], scope: Scope) -> list[Word]:
 def _pattern(nodes: Sequence[Node], scope: Scope, *, is_quoted: bool) -> str:
     # All the pieces are read first, so that an unknown one cannot hide one that is not understood.
     pieces = [piece for node in nodes for piece in _pieces(node, scope, is_quoted=is_quoted)]
-    if None in pieces:
+    # Empty quotes leave no trace in the pattern, yet they keep a `~` from expanding.
+    if None in pieces or re.search("(''|\"\")~|~(''|\"\")", written(nodes)):
         raise _UnknownError
     return "".join(filter(None, pieces))
 
