@@ -73,6 +73,8 @@ def _is_read_as_bash_does(node: Node, source: bytes) -> bool:
         source, node.start_byte, node.end_byte + 1
     ):
         return False
+    if node.type in REDIRECTS and source[node.end_byte : node.end_byte + 1] not in b" \t\n|&;()<>`":
+        return False  # its last word goes on
     if node.type == "heredoc_redirect":
         return _is_plain_heredoc(node, source)
     if node.type == "program":
