@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import replace
 from pathlib import Path
 
 from buddy.agent.agent import Agent
@@ -161,6 +160,6 @@ def toolkit_of(settings: Settings, skills: Sequence[Skill]) -> Toolkit:
 
 def _connect_to(name: str, settings: Settings) -> Model:
     endpoint = settings.endpoint
-    if name != endpoint.model:  # a stated price is that of the model it was stated for
-        endpoint = replace(endpoint, model=name, price=None)
+    if name != endpoint.model:
+        endpoint = endpoint.with_model(name)
     return connect(endpoint, settings.home)
