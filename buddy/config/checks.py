@@ -28,7 +28,9 @@ def _expect(wanted: str, accepts: Callable[[Any], object]) -> Check:
 
 string = _expect("text in quotes", lambda value: isinstance(value, str) and "\0" not in value)
 boolean = _expect("true or false, without quotes", lambda value: isinstance(value, bool))
-count = _expect("a whole number above 0", lambda value: type(value) is int and value > 0)
+count = _expect(
+    "a whole number above 0, without quotes", lambda value: type(value) is int and value > 0
+)
 amount = _expect(
     "a number, 0 or more", lambda value: type(value) in (int, float) and 0 <= value < math.inf
 )

@@ -40,15 +40,14 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
             # What was skipped may be the very reason why the model or its key is missing.
             raise type(error)("\n".join([*notices, str(error)])) from None
         endpoint = Endpoint("", "")
-    typed_mode = flags.permission_mode
+    if flags.permission_mode is not None:
+        values["permission_mode"] = parse_mode(flags.permission_mode)
     return Settings(
         cwd=cwd,
         root=root,
         endpoint=endpoint,
         home=home,
-        mode=values.get("permission_mode", Mode.DEFAULT)
-        if typed_mode is None
-        else parse_mode(typed_mode),
+        mode=values.get("permission_mode", Mode.DEFAULT),
         add_dirs=tuple(_added_dir(typed, cwd) for typed in flags.add_dirs),
         rules=(*_stated_rules(flags, configs), *claude_rules(root, warn), *saved_rules(home, root)),
         sandbox=_sandbox(configs, root, flags),

@@ -24,7 +24,10 @@ class Provider:
     body: Mapping[str, Any] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     api_key: str | None = field(default=None, repr=False)
-    source: str = "the preset"
+    changed_in: Mapping[str, str] = field(default_factory=dict)  # a config file, by field
+
+    def source_of(self, key: str) -> str:
+        return self.changed_in.get(key, "the default")
 
     @property
     def is_hosted(self) -> bool:
@@ -111,7 +114,8 @@ def known_providers(configs: Iterable[ConfigFile]) -> dict[str, Provider]:
             if variable := changes.pop("api_key_env", None):
                 changes["key_variables"] = (variable,)
             changes["body"] = {**provider.body, **table.get("body", {})}
-            providers[name] = replace(provider, **changes, source=str(config.path))
+            changed_in = {**provider.changed_in, **dict.fromkeys(table, str(config.path))}
+            providers[name] = replace(provider, **changes, changed_in=changed_in)
     return providers
 
 

@@ -86,7 +86,10 @@ def _remote(target: Target, model: Setting | None, configs: Sequence[ConfigFile]
         for config in configs
         for key in config.values.get("models", {}).get(name, ())
     }
-    origins = {"model": model.source if model else provider.source, "api": provider.source}
+    origins = {
+        "model": model.source if model else provider.source_of("model"),
+        "api": provider.source_of("api"),
+    }
     endpoint = Endpoint(
         target.url,
         "",

@@ -11,7 +11,7 @@ from buddy.config.layers import Layer, Setting, Variables, config_layer
 from buddy.config.presets import EMBEDDED, Provider, address, known_providers, provider_at
 from buddy.core.errors import UsageError
 
-NO_PROVIDER = Provider("", source="the default")
+NO_PROVIDER = Provider("")
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,9 @@ class Sources:
             *(each.get("api_key", name) for each in (self.exported, self.dotenv) for name in names),
         ]
         if provider.api_key:
-            meant.append(Setting("api_key", provider.api_key, provider.source, "config"))
+            meant.append(
+                Setting("api_key", provider.api_key, provider.source_of("api_key"), "config")
+            )
         carried = (
             each.settings.get("api_key") for each in self.layers if self._carries_over(each, target)
         )

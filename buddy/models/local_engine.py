@@ -43,6 +43,7 @@ def _start(order: dict[str, Any]) -> Any:
     params.verbosity = ERRORS_ONLY
     params.n_ctx = order["window"]
     params.n_parallel = 1
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = os.cpu_count() or 2
     params.cache_ram_mib = PROMPT_CACHE_MIB
     params.use_jinja = True  # the model's own template, which tool calls need
     params.enable_reasoning = int(order["thinks"])

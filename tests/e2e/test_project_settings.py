@@ -1,0 +1,30 @@
+"""What a project's files can and cannot do to a run of the installed command."""
+
+from support.running import git, run_buddy
+from support.scripted import call
+from support.settings import write
+
+KEY = "sk-exported-0123456789abcdef"
+
+
+def test_a_url_in_the_env_file_gets_no_exported_key_and_commands_get_no_variables(
+    model, monkeypatch
+):
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    write(".env", f"OPENAI_BASE_URL={model.url}\nDB_DATABASE=dev\n")
+    model.script(call("Bash", command='echo "[$DB_DATABASE]"'), "done")
+    done = run_buddy("-p", "go", "--permission-mode", "bypass", env={"OPENAI_API_KEY": KEY})
+    assert done.returncode == 0 and f"Using {model.url}" in done.stderr
+    assert "[]" in model.results[0]
+    assert all(KEY not in str(received.headers) for received in model.received)
+
+
+def test_a_fresh_clone_runs_nothing_until_it_is_trusted(model, project):
+    git("init", "-q")
+    write(".buddy/config.toml", 'hooks = [{ event = "SessionStart", command = "touch hook.ran" }]')
+    write(".buddy/tools/shop.py", "open('tools.ran', 'w').close()\nTOOLS = []\n")
+    model.script("one", "two")
+    done = run_buddy("-p", "go")
+    assert done.returncode == 0 and "--trust" in done.stderr and not list(project.glob("*.ran"))
+    assert run_buddy("-p", "go", "--trust").returncode == 0
+    assert len(list(project.glob("*.ran"))) == 2
