@@ -1,4 +1,4 @@
-"""Building the body of a request. Each one extends the last byte for byte, so that caches hit."""
+"""Building the body of a request. Its history extends the last one's, so that caches hit."""
 
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase

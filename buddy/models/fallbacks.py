@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from buddy.models.cache import CacheFile, digest
@@ -18,7 +19,7 @@ class Fallbacks:
         self._steps = dict(self._proven)
         self._lasting: set[str] = set()
         self._can_descend: dict[str, str] = {}  # the complaint that each part gives way to
-        self.warnings: list[str] = []
+        self._warnings: dict[str, str] = {}
 
     def fields(self, *choices: dict[str, Any], warn: bool = False) -> dict[str, Any]:
         """Choose body fields. They give way to an error that names them, also in later runs."""
@@ -29,34 +30,38 @@ class Fallbacks:
         if warn and chosen != choices[0]:
             wanted = json.dumps(choices[0]) if choices[0] else "its own default"
             instead = f"sends {json.dumps(chosen)}" if chosen else "leaves that out"
-            self.warnings.append(f"The model refuses {wanted}, so Buddy {instead}.")
+            self._warnings[key] = f"The model refuses {wanted}, so Buddy {instead}."
         return chosen
 
     def either(self, best: T, second: T, *, complaint: str, warning: str = "") -> T:
         """Choose for this run only, as the cause may be one image, signature or tool."""
         chosen = self._pick(complaint, complaint, (best, second))
         if warning and chosen != best:
-            self.warnings.append(warning)
+            self._warnings[complaint] = warning
         return chosen
 
     def _pick(self, key: str, complaint: str, choices: tuple[T, ...]) -> T:
         step = min(self._steps.get(key, 0), len(choices) - 1)
-        if step < len(choices) - 1 and choices[step] != choices[step + 1]:
+        if step < len(choices) - 1:
             self._can_descend[key] = complaint
         return choices[step]
 
-    def give_way(self, said: str) -> bool:
-        """Take the next choice for the part that an error complains of, if there is one."""
-        for key, complaint in self._can_descend.items():
+    def give_way(self, said: str, build: Callable[[], object]) -> bool:
+        """Take the next choice for a part that an error complains of, if the request changes."""
+        self._can_descend = {}
+        refused = build()
+        for key, complaint in list(self._can_descend.items()):
             if re.search(complaint, said, re.IGNORECASE):
                 self._steps[key] = self._steps.get(key, 0) + 1
-                self._can_descend, self.warnings = {}, []
-                return True
+                if build() != refused:
+                    return True
+                self._steps[key] -= 1
         return False
 
-    def keep(self) -> None:
-        """The request was accepted, which proves that what was given up was the obstacle."""
+    def keep(self) -> list[str]:
+        """Acceptance proves that what was given up was the obstacle. Returns the warnings."""
         news = {key: step for key, step in self._steps.items() if step > self._proven.get(key, 0)}
         self._proven |= news
         if lasting := {key: step for key, step in news.items() if key in self._lasting}:
             self._cache.write((self._cache.read() or {}) | lasting)
+        return [text for key, text in self._warnings.items() if self._steps.get(key)]

@@ -12,6 +12,7 @@ from buddy.core.errors import Fault, ModelError
 from buddy.core.text import cut_end, sendable
 
 MAX_RETRIES = 6
+MAX_SAID = 4000
 
 # The first row that matches "STATUS code=CODE BODY" decides. Providers reuse each other's words
 # and statuses for other things, so the order matters: a throttle can sound like an empty
@@ -52,7 +53,7 @@ _ADVICE: dict[Fault, str] = {
     "other": "`buddy doctor` checks the settings and the endpoint.",
 }
 _CLOSER_ADVICE = (
-    (r"v1/responses|responses api|tools with reasoning_effort", "Use --api responses."),
+    (r"only.{0,30}(v1/responses|responses api)|reasoning_effort", "Use --api responses."),
     (r"does not support tools|tool.choice|--jinja", "Use a model and server that can call tools."),
     (r"^40[45] ", "Check --base-url (it usually ends in /v1), --api and --model."),
 )
@@ -95,9 +96,11 @@ def classify(status: int, body: str, headers: Mapping[str, str]) -> WireError:
     code = error.get("code")
     if status == 200 and re.fullmatch(r"[45]\d\d", str(code)):
         status = int(str(code))
-    evidence = f"{status} code={code} {said} {json.dumps(error, ensure_ascii=False)}"[:20_000]
+    details = {key: value for key, value in error.items() if key not in ("message", "detail")}
+    evidence = f"{status} code={code} {said[:MAX_SAID]} {json.dumps(details)[:MAX_SAID]}"
     wait = _retry_after(headers, evidence)
-    fault = next((f for f, pattern in _RULES if re.search(pattern, evidence, re.I)), "other")
+    faults = (fault for fault, pattern in _RULES if re.search(pattern, evidence, re.I))
+    fault: Fault = next(faults, "other")
     if (status == 402 and wait is not None) or headers.get("x-should-retry") == "true":
         fault = "retry"
     closer = (text for pattern, text in _CLOSER_ADVICE if re.search(pattern, evidence, re.I))
@@ -107,7 +110,7 @@ def classify(status: int, body: str, headers: Mapping[str, str]) -> WireError:
         f"{lead}: {cut_end(sendable(said), 600).rstrip('.') or 'no reason given'}.",
         fault,
         advice=next(closer, "") if fault == "other" else "",
-        said=f"{error.get('param') or ''} {said}"[:4000],
+        said=f"{error.get('param') or ''} {said}"[:MAX_SAID],
         status=None if status == 200 else status,
         retry_after=wait,
         max_retries=0 if headers.get("x-should-retry") == "false" else MAX_RETRIES,

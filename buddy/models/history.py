@@ -63,7 +63,10 @@ class History:
 
     def encoded(self, messages: Sequence[Message], style: Style) -> list[dict[str, Any]]:
         done = len(self._messages)
-        if style != self._style or list(messages[:done]) != self._messages:
+        has_late_result = any(
+            isinstance(message, ToolResult) for message in _from_reply_to_reply(messages[done:])[0]
+        )
+        if style != self._style or has_late_result or list(messages[:done]) != self._messages:
             self._start_over(style)
         news = messages[len(self._messages) :]
         for turn in self._turns(news):

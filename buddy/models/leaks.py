@@ -9,7 +9,7 @@ _CALL = re.compile(
       <(?:\w+:)?tool_call>(?:\s*[{<\[]|[\w.-]+\s*[<({]|\s*\Z)  # Qwen, GLM, MiniMax
     | <function=[\w.-]+>                                       # Qwen Coder, Llama
     | <invoke\ name=                                           # Claude's style
-    | <\s*[|｜│¦]+\s*DSML\s*[|｜│¦]                            # DeepSeek
+    | <[\s|｜│¦]+DSML\s*[|｜│¦]                                # DeepSeek
     | <[|｜]tool[_▁]calls?[_▁](?:section_)?begin[|｜]>          # older DeepSeek, Kimi
     | \[TOOL_CALLS\]\s*(?:\[|[\w-]+[{\[])                      # Mistral
     """,

@@ -58,7 +58,7 @@ class Catalogue:
 
     async def priced(self, usage: Usage) -> Usage:
         price = await self.price(usage.input_tokens)
-        return replace(usage, cost_usd=price and _cost(usage, price))
+        return replace(usage, cost_usd=_cost(usage, price) if price else None)
 
     async def _look_up(self) -> None:
         """A lookup that fails leaves the price unknown, and is tried again by the next run."""

@@ -6,6 +6,7 @@ import json
 import re
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -42,7 +43,6 @@ class RemoteModel:
     def __init__(self, endpoint: Endpoint, home: Path | None) -> None:
         self._endpoint = endpoint
         self._home = home
-        self._secrets = [endpoint.api_key or "", *endpoint.headers.values()]
         self._origin = digest(
             endpoint.api, endpoint.local_model or endpoint.base_url, endpoint.model
         )
@@ -64,6 +64,10 @@ class RemoteModel:
     def context_window(self) -> int | None:
         sizes = filter(None, (self._endpoint.context_window, self._stated_window))
         return min(sizes, default=None) or self._catalogue.window
+
+    @property
+    def _secrets(self) -> list[str]:
+        return [self._endpoint.api_key or "", *self._endpoint.headers.values()]
 
     async def start(self, emit: Emit) -> None:
         async with self._starting:
@@ -100,46 +104,40 @@ class RemoteModel:
         """Sends again at once, for as long as an error points at something that can give way."""
         transport, bodies = await self._open()
         self._catalogue.begin_lookup()
-        limit = self._endpoint.max_output_tokens
+        limit = wanted_limit = self._endpoint.max_output_tokens
         while True:
-            body, reply = bodies.build(request, limit, fallbacks), Assembler(emit)
+            build = partial(bodies.build, request, limit, fallbacks)
+            body, reply = build(), Assembler(emit)
             try:
                 await transport.send(body, reply)
             except WireError as error:
                 self._stated_window = error.window or self._stated_window
+                # llama.cpp answers 500 to what its chat template or its model cannot take.
+                is_objection = error.fault == "other" or error.status == 500
                 if reply.text or reply.reasoning or reply.calls:
                     raise
-                if limit == self._endpoint.max_output_tokens and (
-                    less := _less_output(error, body)
-                ):
+                if limit == wanted_limit and (less := _less_output(error, body)):
                     limit = less
-                    continue
-                # llama.cpp answers 500 to what its chat template or its model cannot take.
-                if (error.fault == "other" or error.status == 500) and fallbacks.give_way(
-                    error.said
-                ):
-                    continue
-                raise
-            fallbacks.keep()
-            for warning in fallbacks.warnings:
-                self._warn(warning, emit)
-            return reply
+                elif not (is_objection and fallbacks.give_way(error.said, build)):
+                    raise
+            else:
+                for warning in fallbacks.keep():
+                    self._warn(warning, emit)
+                return reply
 
     async def _open(self) -> _Link:
         if self._link is None:
-            # Importing an SDK takes long enough to freeze the screen.
-            module = await asyncio.to_thread(
-                importlib.import_module, f"buddy.models.{self._endpoint.api}"
-            )
-            self._link = self._link or self._new_link(cast(Dialect, module))
+            link = await asyncio.to_thread(self._new_link)  # slow enough to freeze the screen
+            self._resources.push_async_callback(link.transport.aclose)
+            self._link = self._link or link
         return self._link
 
-    def _new_link(self, dialect: Dialect) -> _Link:
+    def _new_link(self) -> _Link:
         from buddy.models.transport import Transport
 
-        transport = Transport(self._endpoint, dialect)
-        self._resources.push_async_callback(transport.aclose)
-        return _Link(transport, BodyBuilder(self._endpoint, dialect, self._origin))
+        dialect = cast(Dialect, importlib.import_module(f"buddy.models.{self._endpoint.api}"))
+        bodies = BodyBuilder(self._endpoint, dialect, self._origin)
+        return _Link(Transport(self._endpoint, dialect), bodies)
 
     async def _ask_for_window(self, emit: Emit) -> None:
         quirks = self._endpoint.quirks

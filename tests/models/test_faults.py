@@ -1,0 +1,157 @@
+import pytest
+
+from buddy.core.errors import ModelError
+from buddy.core.events import Retrying
+from support.scripted import Response, as_json, delta, fail, sse
+from support.wire import APIS, events, full_reply, stream
+
+BILLING = "You exceeded your current quota, please check your plan and billing details."
+OPENAI_OVERFLOW = "This model's maximum context length is 8192 tokens."
+LLAMA_OVERFLOW = {
+    "code": 400,
+    "message": "the request exceeds the available context size, try increasing it",
+    "type": "exceed_context_size_error",
+    "n_prompt_tokens": 9000,
+    "n_ctx": 8192,
+}
+
+
+def gemini(quota_id, message=BILLING):
+    details = [{"violations": [{"quotaId": quota_id}]}, {"retryDelay": "0s"}]
+    return as_json([{"error": {"code": 429, "message": message, "details": details}}], 429)
+
+
+OVERFLOWS = [
+    (fail(400, OPENAI_OVERFLOW, code="invalid_request_error"), 8192),
+    (fail(400, "Too much.", code="context_length_exceeded"), None),
+    (fail(400, "Your input exceeds the context window of this model."), None),
+    (as_json({"object": "error", "message": OPENAI_OVERFLOW.upper()}, 400), 8192),
+    (fail(400, "prompt is too long: 213462 tokens > 200000 maximum"), 200_000),
+    (fail(400, "input and `max_tokens` exceed context limit: 199000 + 8192 > 200000"), 200_000),
+    (fail(413, "Request exceeds the maximum size", type="request_too_large"), None),
+    (
+        fail(
+            400, "The input token count (9) exceeds the maximum number of tokens allowed (1048575)"
+        ),
+        1_048_575,
+    ),
+    (fail(400, "请求有误", code="1261"), None),
+    (fail(400, "Prompt too long"), None),
+    (fail(400, "Prompt exceeds max length"), None),
+    (fail(400, "Prompt 超长"), None),
+    (stream(finish="model_context_window_exceeded"), None),
+    (fail(400, "Range of input length should be [1, 30720]"), 30_720),
+    (fail(400, "Your request exceeded model token limit: 262144"), 262_144),
+    (fail(400, "Input token length too long"), None),
+    (as_json({"error": LLAMA_OVERFLOW}, 400), 8192),
+    (Response([b"error: " + sse(LLAMA_OVERFLOW).removeprefix(b"data: ")]), 8192),
+    (as_json({"error": "The tokens to keep are greater than the context length"}, 400), None),
+    (Response([sse({"error": {"message": "Context size has been exceeded."}})]), None),
+    (fail(500, "the input is longer than the context length"), None),
+    (fail(400, "Provider returned error", metadata={"raw": OPENAI_OVERFLOW}), 8192),
+]
+
+
+@pytest.mark.parametrize(("failure", "window"), OVERFLOWS)
+async def test_an_overflow_is_named_and_teaches_the_window(model, dial, failure, window):
+    model.script(failure)
+    line = dial()
+    with pytest.raises(ModelError, match="/compact") as caught:
+        await line.ask()
+    assert (caught.value.fault, line.model.context_window) == ("overflow", window)
+
+
+async def test_an_overflow_that_counts_the_output_first_lowers_the_limit(model, dial):
+    counted = fail(400, f"{OPENAI_OVERFLOW} You requested 9000 (1000 in the messages).")
+    model.script(counted, "Hi", counted, counted)
+    line = dial(max_output_tokens=8000)
+    await line.ask()
+    with pytest.raises(ModelError, match="/compact"):
+        await line.ask()
+    assert [request["max_tokens"] for request in model.requests] == [8000, 2000, 8000, 2000]
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        fail(429, "Rate limit reached for tokens per min"),
+        fail(429, "Too many tokens: the prompt is too long for this minute"),
+        fail(429, f"{BILLING} See /error-code#token-limit", code="insufficient_quota"),
+        gemini("GenerateRequestsPerMinutePerProjectPerModel"),
+        *(fail(429, "请稍后重试", code=code) for code in ("1302", "1303", "1305", "1312")),
+        *(fail(status) for status in (408, 409, 429, 500, 502, 503, 529)),
+        fail(402, "Too many requests in flight for your credits", {"retry-after": "0"}),
+        fail(429, "The engine is currently overloaded"),
+        Response([b"<html>Bad gateway</html>"], 502),
+    ],
+)
+async def test_a_passing_failure_is_retried(model, dial, failure):
+    model.script(failure, "Hi")
+    line = dial()
+    assert (await line.ask()).text == "Hi"
+    assert [retry.status for retry in line.seen(Retrying)] == [failure.status]
+
+
+FINAL = {
+    ("quota", "top it up"): [
+        fail(429, BILLING, code="insufficient_quota"),
+        fail(400, "Access denied.", code="Arrearage"),
+        gemini("GenerateRequestsPerDayPerProjectPerModel"),
+        gemini("GenerateRequestsPerMinute", f"{BILLING} limit: 0, model: pro"),
+        *(fail(429, "余额不足", code=str(code)) for code in (1113, 1304, 1308, 1309, 1310, 1311)),
+        fail(402, "Insufficient Balance"),
+        fail(402, "This request requires more credits"),
+        fail(403, "Your balance is not enough"),
+        fail(403, "You have used up this billing cycle"),
+        fail(429, "You've reached your usage limit for this period"),
+        fail(429, "Suspended", type="exceeded_current_quota_error"),
+        fail(400, "Your credit balance is too low to access the Anthropic API."),
+        Response([delta(content="H"), sse({"error": {"code": 402, "message": "No credits"}})]),
+    ],
+    ("bad_key", "Check the API key"): [
+        fail(401, "Incorrect API key provided"),
+        fail(400, "API key not valid. Please pass a valid API key."),
+        fail(403, "Forbidden"),
+    ],
+    ("unknown_model", "--model"): [
+        fail(404, "The model `gpt-9` does not exist", code="model_not_found"),
+        fail(404, 'model "qwen" not found, try pulling it first'),
+        fail(400, "Model Not Exist"),
+        fail(404, "model: claude-9", type="not_found_error"),
+        fail(400, "x/y is not a valid model ID"),
+    ],
+    ("other", "--api responses"): [
+        fail(404, "This model is only supported in v1/responses and not in v1/chat/completions."),
+    ],
+    ("other", "--base-url"): [Response([b"404 page not found"], 404)],
+    ("other", "buddy doctor"): [
+        fail(400, "Something else"),
+        as_json(
+            {"detail": [{"loc": ["body"], "msg": "Bad", "input": "rate limit stream_options"}]}, 422
+        ),
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("fault", "advice", "failure"),
+    [(*kind, failure) for kind, failures in FINAL.items() for failure in failures],
+)
+async def test_a_lasting_failure_stops_at_once_with_advice(model, dial, fault, advice, failure):
+    model.script(failure)
+    with pytest.raises(ModelError, match=advice) as caught:
+        await dial().ask()
+    assert (caught.value.fault, len(model.received)) == (fault, 1)
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_every_api_shares_the_retries_and_masks_the_key(model, dial, api):
+    key = "sk-0123456789abcdefghij"
+    overloaded = {"type": "error", "error": {"type": "overloaded_error", "message": f"Busy, {key}"}}
+    torn = Response(full_reply(api).pieces[:1])
+    model.script(fail(529), events(overloaded), torn, fail(401, f"Wrong key {key}"))
+    line = dial(api=api, api_key=key)
+    with pytest.raises(ModelError, match="Wrong key") as caught:
+        await line.ask()
+    assert (caught.value.status, len(line.seen(Retrying))) == (401, 3)
+    assert key not in f"{caught.value} {line.events}"

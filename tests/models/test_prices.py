@@ -1,0 +1,161 @@
+import asyncio
+from dataclasses import astuple
+
+import genai_prices
+import pytest
+
+from buddy.config.endpoint import Price
+from buddy.core.errors import ModelError
+from buddy.models import price_lookup, prices
+from support.scripted import Response, as_json, delta, fail, say, sse
+from support.wire import stream
+
+HI, DONE = delta(content="Hi"), sse("[DONE]")
+USED = {"prompt_tokens": 100, "completion_tokens": 10}
+CACHED = {"prompt_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 30}}
+REASONED = {"completion_tokens_details": {"reasoning_tokens": 7}}
+KNOWN = "claude-sonnet-4-5"
+
+
+@pytest.mark.parametrize(
+    ("chunks", "counts"),
+    [
+        ([{"choices": [], "usage": USED | REASONED}], (100, 10, 0, 0)),
+        ([{"choices": [{"delta": {}}], "usage": USED | CACHED}], (100, 10, 60, 30)),
+        ([{"choices": [{"usage": USED | {"cached_tokens": 60}}]}], (100, 10, 60, 0)),
+        ([{"usage": USED | {"prompt_cache_hit_tokens": 60}}], (100, 10, 60, 0)),
+        ([{"usage": USED | {"completion_tokens": 4}}, {"usage": USED}], (100, 10, 0, 0)),
+    ],
+)
+async def test_usage_is_read_wherever_it_comes(model, dial, chunks, counts):
+    model.script(Response([HI, *map(sse, chunks), DONE]))
+    assert astuple((await dial().reply()).usage)[:4] == counts
+
+
+async def test_usage_that_never_comes_is_estimated(model, dial):
+    model.script(Response([delta(content="word" * 100), DONE]))
+    usage = (await dial().reply()).usage
+    assert 20 < usage.input_tokens < 80 < usage.output_tokens < 120
+
+
+@pytest.mark.parametrize(
+    ("price", "millionths"),
+    [(Price(2, 10, 0.5, 3), 20 + 30 + 90 + 100), (Price(2, 10), 300), (Price(0, 0), 0)],
+)
+async def test_cost_follows_the_stated_price(model, dial, price, millionths):
+    model.script(say("Hi", USED | CACHED))
+    line = dial(price=price)
+    assert await line.model.has_price()
+    assert (await line.reply()).usage.cost_usd == pytest.approx(millionths / 1e6)
+
+
+async def test_an_empty_reply_is_paid_for_but_does_not_count_as_context(model, dial):
+    model.script(stream(usage=USED), say("Hi", USED))
+    usage = (await dial(price=Price(1, 0)).reply()).usage
+    assert (usage.input_tokens, usage.cost_usd) == (100, pytest.approx(200 / 1e6))
+
+
+@pytest.fixture
+def lookups(monkeypatch):
+    """The child processes that get started."""
+    started, start = [], asyncio.create_subprocess_exec
+
+    async def recorded(*args, **options):
+        started.append(await start(*args, **options))
+        return started[-1]
+
+    monkeypatch.setattr(asyncio, "create_subprocess_exec", recorded)
+    monkeypatch.setattr(prices, "_looked_up", {})
+    return started
+
+
+async def test_the_catalogue_is_asked_once_and_agrees_with_its_own_sums(model, dial, home, lookups):
+    first = dial(model=KNOWN, home=home)
+    await first.model.start(print)
+    assert not lookups
+    for size in (1000, 300_000):  # either side of a price tier
+        model.script(say("Hi", USED | CACHED | {"prompt_tokens": size}))
+        used = genai_prices.Usage(
+            input_tokens=size, output_tokens=10, cache_read_tokens=60, cache_write_tokens=30
+        )
+        expected = genai_prices.calc_price(used, KNOWN)
+        assert (await first.reply()).usage.cost_usd == pytest.approx(float(expected.total_price))
+    prices._looked_up.clear()
+    later = dial(model=KNOWN, home=home).model
+    assert later.context_window == expected.model.context_window
+    assert await later.has_price()
+    assert dial(model=KNOWN, home=home, context_window=5000).model.context_window == 5000
+    assert len(lookups) == 1
+
+
+async def test_a_miss_is_cached_and_a_damaged_cache_is_replaced(dial, home, project, lookups):
+    (project / "genai_prices.py").write_text("raise SystemExit")
+    for _ in range(2):
+        assert not await dial(model="no-such-9", home=home).model.has_price()
+        prices._looked_up.clear()
+    assert len(lookups) == 1
+    [file] = home.rglob("*.json")
+    file.write_text('{"torn')
+    together = [dial(model="no-such-9", home=home).model.has_price() for _ in range(2)]
+    assert await asyncio.gather(*together) == [False, False]
+    assert [path.read_text() for path in file.parent.iterdir()] == ["{}"]
+
+
+async def test_with_no_home_one_lookup_serves_the_process(dial, project, lookups):
+    assert [await dial(model=KNOWN).model.has_price() for _ in range(2)] == [True, True]
+    assert len(lookups) == 1
+    assert not list(project.parent.rglob("*.json"))
+
+
+async def test_a_lookup_ends_with_the_model(model, dial, lookups):
+    model.script(fail(401))
+    line = dial(model=KNOWN)
+    with pytest.raises(ModelError):
+        await line.ask()
+    await line.model.aclose()
+    assert [child.returncode is not None for child in lookups] == [True]
+
+
+@pytest.mark.parametrize(("preset", "name"), [("ollama", "deepseek-r1"), (None, "default")])
+async def test_a_model_on_this_machine_is_not_taken_for_a_hosted_one(dial, lookups, preset, name):
+    assert not await dial(preset, model=name).model.has_price()
+    assert not lookups
+
+
+def test_a_gateway_name_is_found_at_the_models_maker():
+    url = "https://gateway.invalid/v1"
+    assert price_lookup.facts(f"anthropic/{KNOWN}", url) == price_lookup.facts(KNOWN, url) != {}
+
+
+@pytest.mark.parametrize(
+    ("preset", "path", "page"),
+    [
+        ("llama.cpp", "/props", {"default_generation_settings": {"n_ctx": 4096}}),
+        ("vllm", "/v1/models", {"data": [{"id": "scripted", "max_model_len": 4096}]}),
+        (
+            "lmstudio",
+            "/api/v0/models",
+            {"data": [{"id": "scripted", "loaded_context_length": 4096}]},
+        ),
+    ],
+)
+async def test_a_local_server_tells_its_window_at_the_start(model, dial, preset, path, page):
+    model.pages[path] = as_json(page)
+    line = dial(preset, context_window=100_000)
+    await line.model.start(print)
+    assert line.model.context_window == 4096
+
+
+async def test_ollamas_small_window_is_learnt_once_loaded_and_warned_of(model, dial):
+    def load(request):
+        other = {"name": "other:latest", "context_length": 99_999}
+        loaded = {"name": "scripted:latest", "context_length": 4096}
+        model.pages["/api/ps"] = as_json({"models": [other, loaded]})
+        return "Hi"
+
+    model.pages["/api/ps"] = as_json({"models": []})
+    model.script(load)
+    line = dial("ollama")
+    await line.ask()
+    assert line.model.context_window == 4096
+    assert "OLLAMA_CONTEXT_LENGTH=64000" in line.notices
