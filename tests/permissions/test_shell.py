@@ -81,6 +81,7 @@ def test_bash_makes_no_call_and_no_file_that_was_not_foreseen(project):
         "for d in $(ls); do cd ..; done",
         "sed 's/[/]/p/w f/p' README.md",
         "sed p README.md -i",
+        "echo\n>/dev/null >/dev/null rm",
         "sed <<<\"a\"\\p 'w f'",
         "tree -Lo 2 tree.txt",
         "xxd -ps README.md dump",

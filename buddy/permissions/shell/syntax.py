@@ -120,6 +120,8 @@ def statements(parent: Node) -> list[Statement]:
             if found:
                 found[-1].operator = node.type
             is_open = False
+        elif node.type == "redirected_statement":
+            is_open = False  # so that redirects on a line of their own stay apart
         elif node.type in REDIRECTS:
             if not is_open:
                 found.append(Statement(None))
@@ -135,10 +137,10 @@ def _flatten(parent: Node) -> Iterator[Node]:
     pending = parent.children[::-1]
     while pending:
         node = pending.pop()
+        if node.type not in ("list", "pipeline"):
+            yield node
         if node.type in ("list", "pipeline", "redirected_statement"):
             pending += node.children[::-1]
-            continue
-        yield node
         if node.type == "heredoc_redirect":  # it swallows the rest of its line
             rest = node.children_by_field_name("argument")
             pending += [
