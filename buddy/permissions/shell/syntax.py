@@ -21,6 +21,7 @@ _PLAIN_WORD = re.compile(rb"(?:\\.|[^ \t\n|&;()<>'\"`$\\])+")
 _TOKENS = {
     "word": _PLAIN_WORD,
     "extglob_pattern": _PLAIN_WORD,
+    "file_descriptor": re.compile(rb"\d+"),
     "raw_string": re.compile(rb"'[^']*'"),
     "ansi_c_string": re.compile(rb"\$'(?:[^'\\]|\\[nrt])*'"),
     "heredoc_start": re.compile(rb"""\\?\w+|'[\w -]+'|"[\w -]+\""""),
