@@ -37,7 +37,10 @@ async def compact_on_request(run: Run, focus: str) -> None:
     if not any(isinstance(message, AssistantMessage) for message in messages):
         raise BuddyError("There is nothing to compact yet.")
     head = await _condensed(messages, _room(run.runtime), run, focus)
-    _replace(run, head, kept=0)
+    if tokens(head) >= tokens(messages):
+        run.emit(Notice("The conversation is no longer than its summary, so it stays as it is."))
+    else:
+        _replace(run, head, kept=0)
 
 
 async def _compact(run: Run, room: int) -> None:

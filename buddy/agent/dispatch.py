@@ -20,8 +20,8 @@ from buddy.tools.base import Invocation, ToolChunk
 from buddy.tools.builtin.read_record import refresh
 
 MAX_TOGETHER = 10
-INTERRUPTED = "Interrupted by the user. If it had started, its effect is unknown."
-NOT_STARTED = "Not run: the request was stopped first."
+INTERRUPTED = "Interrupted by the user while it ran; its effect is unknown."
+NOT_STARTED = "Interrupted before it started, so it was not run."
 _MOVES_THE_SHELL = re.compile(r"\b(cd|pushd|popd)\b")
 
 
@@ -90,7 +90,6 @@ class Dispatch:
     async def settle(self) -> None:
         call, emit = self.call, self.run.emit
         subject, display, denial = None, None, None
-        self.result = failure(call, INTERRUPTED)
         try:
             proposal = propose(call, self.run.runtime)
             subject = sendable(proposal.tool.subject(proposal.arguments))
@@ -113,6 +112,7 @@ class Dispatch:
     async def _invoke(self, proposal: Proposal) -> ToolChunk:
         call, run, tool = self.call, self.run, proposal.tool
         context = replace(run.runtime.context, emit=lambda event: run.emit(Nested(call, event)))
+        self.result = failure(call, INTERRUPTED)  # until it has a real one
         self.is_polling = tool.is_polling(proposal.arguments, context)
         self.touched = [a.path for a in proposal.accesses if isinstance(a, ReadPath | WritePath)]
         return await run.runtime.toolkit.run(

@@ -10,7 +10,13 @@ from buddy.core.access import Access, ReadPath, WritePath
 from buddy.core.errors import BuddyError, ToolError
 from buddy.core.events import Denial
 from buddy.core.messages import ToolCall
-from buddy.core.permission import Mode, PermissionBehavior, PermissionDecision, Rule
+from buddy.core.permission import (
+    THIS_CONVERSATION,
+    Mode,
+    PermissionBehavior,
+    PermissionDecision,
+    Rule,
+)
 from buddy.core.user import Approval, ApprovalRequest
 from buddy.permissions.engine import Verdict, decide
 from buddy.tools.base import Arguments, ToolBase
@@ -142,4 +148,4 @@ def _remembered(text: str, approval: Approval, run: Run) -> Rule:
             return save_rule(settings.home, settings.root, text)
         except (BuddyError, OSError) as error:
             run.warn(f"{text} holds for this conversation only, as it was not saved: {error}")
-    return Rule(ALLOW, text, "this conversation")
+    return Rule(ALLOW, text, THIS_CONVERSATION)

@@ -22,6 +22,7 @@ async def check(command: str, run: Run) -> str | None:
     runtime, cwd = run.runtime, run.runtime.settings.cwd
     call = ToolCall(f"verify_{uuid.uuid4().hex}", NAME, json.dumps({"command": command}))
     await prepare_sandbox(run)
+    sandboxed = runtime.policy.mode is Mode.AUTO and runtime.policy.sandboxed
     run.emit(ToolStarted(call, command))
     finished = ToolFinished(call, command, failure(call, "Interrupted."))
     try:
@@ -29,12 +30,16 @@ async def check(command: str, run: Run) -> str | None:
             outcome = await runtime.shell.run(
                 command,
                 timeout=TIMEOUT,
-                sandboxed=runtime.policy.mode is Mode.AUTO and runtime.policy.sandboxed,
+                sandboxed=sandboxed,
                 on_output=lambda text: run.emit(ToolProgress(call, text)),
                 cwd=cwd,  # not wherever the model's `cd` left the shell
             )
-        status, output = outcome.exit_status, sendable(outcome.output)
+        status, notes = outcome.exit_status, list(outcome.notes)
         run.verified = status == 0
+        sandbox = runtime.shell.sandbox if sandboxed and not run.verified else None
+        if walls := sandbox and sandbox.walls(outcome.output):
+            notes.append(f"The check ran in the sandbox, where {'; and '.join(walls)}.")
+        output = sendable("\n".join([outcome.output.rstrip("\n"), *notes]))
         result = ToolResult(call.id, NAME, (TextBlock(output),), is_error=not run.verified)
         finished = ToolFinished(call, command, result, CommandOutput(output, status))
     finally:

@@ -68,18 +68,17 @@ class ResetTools(ToolBase):
     async def call(self, /, _ctx: ToolContext, **wanted: bool) -> ToolChunk:
         if unknown := wanted.keys() - self.groups.keys():
             raise ToolError(f"{min(unknown)} is no group. The groups: {', '.join(self.groups)}.")
-        now_open, lines, failed = set(_ctx.conversation.open_groups), [], False
-        for name, is_wanted in wanted.items():
-            now_open.discard(name)
+        now_open = set(_ctx.conversation.open_groups) - wanted.keys()
+        failures, lines = [], [f"Closed {name}." for name in wanted if not wanted[name]]
+        for name in filter(wanted.get, wanted):
             try:
-                lines.append(await _opened(self.groups[name]) if is_wanted else f"Closed {name}.")
-                now_open |= {name} if is_wanted else set()
+                lines.append(await _opened(self.groups[name]))
+                now_open.add(name)
             except ToolError as error:
-                lines.append(f"Could not open {name}: {error}")
-                failed = True
+                failures.append(f"Could not open {name}: {error}")
         _ctx.conversation.add(GroupsSet(tuple(sorted(now_open))))
-        report = "\n".join(lines) or f"Open groups: {', '.join(sorted(now_open)) or 'none'}."
-        return ToolChunk(report, "error" if failed else "success")
+        report = "\n".join(failures + lines) or f"Open: {', '.join(sorted(now_open)) or 'none'}."
+        return ToolChunk(report, "error" if failures else "success")
 
 
 async def _opened(group: ToolGroup) -> str:

@@ -1,0 +1,158 @@
+import json
+
+import pytest
+
+from buddy import BuddyError, FunctionTool, Notice, Read, TextBlock, Toolkit, Write
+from buddy.core.messages import UserMessage
+from support.agents import agent_with, assert_calls_are_paired
+from support.scripted import call, fail
+
+GOAL = "Rename the helpers, and NEVER touch vendor/."
+OVERFLOW = fail(400, "prompt is too long")
+
+
+def page(n: int) -> str:
+    """Get a page."""
+    return f"page {n} " + "word " * 200
+
+
+def pages():
+    return Toolkit([FunctionTool(page, is_read_only=True), Read(), Write()])
+
+
+def windowed(model, tokens, steps, summary="A summary."):
+    """A model that refuses what is past its window, and takes `steps` in turn."""
+    steps = iter(steps)
+
+    def step(request):
+        if len(json.dumps(request)) > tokens * 4.5:
+            return OVERFLOW
+        return next(steps, "done") if "tools" in request else summary
+
+    model.otherwise = step
+
+
+def summary_requests(model):
+    return [request for request in model.requests if "tools" not in request]
+
+
+async def test_five_hundred_calls_finish_in_a_16k_window_with_the_first_instruction(model, home):
+    windowed(model, 16_000, (call("page", n=n) for n in range(500)))
+    async with agent_with(toolkit=pages(), context_window=16_000, max_turns=600) as agent:
+        reply = await agent.reply(GOAL)
+    assert (reply.text, reply.turns) == ("done", 501)
+    assert 0 < len(summary_requests(model)) < 40
+    for request in model.requests:
+        assert_calls_are_paired(request["messages"])
+        assert "tools" not in request or GOAL in request["messages"][1]["content"]
+    [journal] = home.rglob(f"{agent.session_id}.jsonl")
+    assert all(f"page {n} word" in journal.read_text() for n in (0, 250, 499))
+
+
+async def test_old_output_goes_first_and_needs_no_summary(model):
+    windowed(model, 8000, (call("page", n=n) for n in range(30)))
+    async with agent_with(toolkit=pages(), context_window=8000) as agent:
+        await agent.reply(GOAL)
+    assert not summary_requests(model)
+    assert "dropped to make room" in model.results[0]
+    assert model.results[-1] == page(29)
+
+
+@pytest.mark.parametrize("summary", ["A summary.", fail(400, "no")])
+async def test_an_overflow_in_an_unknown_window_is_survived(model, summary):
+    windowed(model, 3000, (call("page", n=n) for n in range(60)), summary)
+    async with agent_with(toolkit=pages()) as agent:
+        assert (await agent.reply(GOAL)).text == "done"
+    assert summary_requests(model)
+    assert GOAL in model.last_text
+
+
+async def test_what_matters_survives_two_compactions_word_for_word(model, project):
+    (project / "AGENTS.md").write_text("Indent with tabs.")
+    model.script(
+        call("TaskCreate", subject="Rename frob"), call("Write", file_path="new.py", content="")
+    )
+    model.script("started " * 200, "First summary.", "on it " * 200, "Second summary.", "done")
+    async with agent_with(permission_mode="bypass") as agent:
+        await agent.reply(GOAL)
+        agent.set_mode("plan")
+        await agent.compact("the tests")
+        await agent.reply("Also keep the API.")
+        await agent.compact()
+        await agent.reply("Go on.")
+    first, second = summary_requests(model)
+    assert "Focus on: the tests" in first["messages"][0]["content"]
+    assert "First summary." in second["messages"][1]["content"]
+    kept = (GOAL, "Also keep the API.", "Indent with tabs.", "Rename frob", "new.py", "Plan mode")
+    assert [model.last_text.count(text) for text in kept] == [1] * len(kept)
+    assert "Second summary." in model.last_text
+
+
+async def test_compacting_by_hand_works_when_the_model_refuses_the_length(model):
+    windowed(model, 50_000, (call("page", n=n) for n in range(20)))
+    async with agent_with(toolkit=pages()) as agent:
+        await agent.reply(GOAL)
+        model.script(OVERFLOW)
+        await agent.compact()
+        await agent.reply("Go on.")
+    assert GOAL in model.last_text
+    assert not model.results
+
+
+async def test_attached_text_is_cut_first_and_the_user_is_told(model):
+    windowed(model, 8000, [])
+    async with agent_with(toolkit=pages(), context_window=8000) as agent:
+        log = TextBlock("start " + "noise " * 100_000 + "end")
+        await agent.reply(UserMessage(GOAL, (log,)), on_event=(events := []).append)
+    assert all(part in model.last_text for part in (GOAL, "start", "end", "Cut to fit"))
+    assert any("was cut" in event.text for event in events if isinstance(event, Notice))
+
+
+async def test_a_file_that_left_the_context_must_be_read_again(model, project):
+    for name in ("old.txt", "recent.txt"):
+        (project / name).write_text("mine\n" * 40)
+    steps = [
+        call("Read", file_path="old.txt"),
+        *(call("page", n=n) for n in range(30)),
+        call("Read", file_path="recent.txt"),
+        OVERFLOW,
+        call("Write", file_path="old.txt", content="new"),
+        call("Write", file_path="recent.txt", content="new"),
+    ]
+    windowed(model, 50_000, steps)
+    async with agent_with(toolkit=pages(), permission_mode="bypass") as agent:
+        await agent.reply(GOAL)
+    assert (project / "old.txt").read_text() == "mine\n" * 40
+    assert (project / "recent.txt").read_text() == "new"
+
+
+@pytest.mark.parametrize(
+    ("flags", "request_text", "largest"),
+    [
+        ({"append_system_prompt": "rule " * 7000}, "hi", "system prompt and instructions"),
+        ({}, "typed " * 7000, "your messages"),
+    ],
+    ids=["instructions", "request"],
+)
+async def test_what_cannot_shrink_is_named_and_nothing_is_paid(model, flags, request_text, largest):
+    async with agent_with(context_window=8000, **flags) as agent:
+        with pytest.raises(BuddyError, match=f"cannot shrink it. In tokens: {largest}"):
+            await agent.reply(request_text)
+    assert not model.received
+
+
+async def test_a_model_that_always_overflows_is_not_asked_for_ever(model):
+    model.otherwise = OVERFLOW
+    async with agent_with() as agent:
+        with pytest.raises(BuddyError, match="cannot shrink"):
+            await agent.reply("hi")
+    assert len(model.received) == 1
+
+
+async def test_a_summary_that_saves_nothing_is_not_used(model):
+    model.script("hello", "A summary that is longer than the conversation.", "again")
+    async with agent_with() as agent:
+        await agent.reply("hi")
+        await agent.compact()
+        await agent.reply("hi")
+    assert [m["content"] for m in model.requests[-1]["messages"][1:]] == ["hi", "hello", "hi"]

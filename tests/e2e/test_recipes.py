@@ -1,0 +1,99 @@
+"""The manual's recipes, run as they are written."""
+
+import json
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support.manual import run_shell, snippets
+from support.running import git, needs, run_buddy
+from support.scripted import call, fail
+
+
+def recipe(heading) -> subprocess.CompletedProcess:
+    [script] = snippets("docs/scripting.md", heading)
+    return run_shell(script)
+
+
+@pytest.fixture
+def repository(project):
+    (project / "Makefile").write_text("test:\n\tgrep -q done todo.txt\n")
+    (project / "todo.txt").write_text("TODO\n")
+    git("init", "-b", "main")
+    git("add", ".")
+    git("commit", "-m", "Start")
+    return project
+
+
+def test_a_commit_message_from_a_diff(model, repository):
+    (repository / "todo.txt").write_text("finished\n")
+    git("add", ".")
+    model.script("Finish the $(job)")
+    assert recipe("A commit message from a diff").returncode == 0
+    assert "+finished" in model.last_text
+    assert model.tool_names == []
+    assert git("log", "-1", "--format=%s") == "Finish the $(job)\n"
+
+
+@needs("jq")
+def test_log_triage(model, project):
+    (project / "app.log").write_text("ERROR disk full\n" * 2)
+    model.script('[{"error": "disk full", "count": 2}]')
+    assert recipe("Log triage into jq").stdout == "2 disk full\n"
+    assert "ERROR disk full" in model.last_text
+
+
+@needs("jq")
+@pytest.mark.parametrize(("findings", "status"), [("[]", 0), ('["off by one"]', 1)])
+def test_a_review_step(model, repository, findings, status):
+    git("switch", "-c", "change")
+    (repository / "todo.txt").write_text("changed\n")
+    git("commit", "-am", "Change")
+    model.script(findings)
+    assert recipe("A review step in CI").returncode == status
+    assert "+changed" in model.last_text
+
+
+@needs("make")
+def test_one_job_per_worktree(model, repository):
+    steps = [
+        call("Read", file_path="todo.txt"),
+        call("Write", file_path="todo.txt", content="done\n"),
+        "Fixed.",
+    ]
+    model.otherwise = lambda request: steps[sum(m["role"] == "tool" for m in request["messages"])]
+    assert recipe("One job per git worktree, in parallel").returncode == 0
+    assert [git("show", f"job-{job}:todo.txt") for job in ("parser", "docs")] == ["done\n"] * 2
+    assert (repository / "todo.txt").read_text() == "TODO\n"
+
+
+def test_sixteen_runs_share_a_home_and_a_rate_limited_model(model, project, home):
+    seen, lock = set(), threading.Lock()
+
+    def throttled(request):
+        """Each request is refused the first time that it comes."""
+        _, task, *rest = request["messages"]
+        with lock:
+            is_new = (task["content"], len(rest)) not in seen
+            seen.add((task["content"], len(rest)))
+        if is_new:
+            return fail(429, "Rate limit reached", {"retry-after-ms": "50"})
+        return (
+            f"did {task['content']}" if rest else call("Bash", command=f"touch {task['content']}")
+        )
+
+    def job(n):
+        return run_buddy("-p", f"job{n}", "--allow", "Bash(touch *)", "--output-format", "json")
+
+    model.otherwise = throttled
+    with ThreadPoolExecutor(16) as pool:
+        runs = list(pool.map(job, range(16)))
+    for n, done in enumerate(runs):
+        result = json.loads(done.stdout)
+        assert (done.returncode, result["result"]) == (0, f"did job{n}")
+        [journal] = home.glob(f"sessions/**/{result['session_id']}.jsonl")
+        records = [json.loads(line) for line in journal.read_text().splitlines()]
+        assert f"did job{n}" in str(records)
+    assert len(list(project.iterdir())) == 16
