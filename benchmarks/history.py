@@ -1,0 +1,65 @@
+"""What undo's snapshots and resuming cost."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from measuring import Row, big_repository, compare, run, scripted_model, seconds
+
+from buddy.core.access import RunCommand
+from buddy.core.conversation import RequestStarted, Spent
+from buddy.core.messages import AssistantMessage, TextBlock, ToolCall, ToolResult, Usage
+from buddy.sessions.store import open_session
+from buddy.sessions.undo import Checkpoints
+from support.running import BUDDY
+from support.scripted import call
+
+
+def measure() -> Iterator[Row]:
+    home, root = Path(os.environ["BUDDY_HOME"]), big_repository()
+    with scripted_model() as model:
+        model.script(call("Bash", command="git status"), call("Grep", pattern="needle"), "done")
+        run(BUDDY, "-p", "go", cwd=root)
+    stored = [path for path in home.rglob("*") if path.is_file() and "sessions" not in path.parts]
+    yield Row("Snapshot files stored for read-only calls", "", "", len(stored), 0, "")
+
+    checkpoints = Checkpoints(home, [root], "benchmark")
+    with asyncio.Runner() as runner:
+        yield compare(
+            "A warm snapshot, 50,000 files",
+            lambda: runner.run(snapshot_after_a_change(checkpoints, root)),
+            "`git status`",
+            lambda: seconds(lambda: run("git", "status", cwd=root)),
+            3,
+        )
+    checkpoints.close()
+
+    long, short = (partial(resume, home, conversation(home, calls)) for calls in (5000, 500))
+    yield compare("Resuming 5,000 calls", long, "500", short, 12)
+
+
+async def snapshot_after_a_change(checkpoints: Checkpoints, root: Path) -> float:
+    async with checkpoints.around(1, [RunCommand("make", root)], print):
+        (root / "p1/d50/f500.py").write_text(f"changed = {time.time()}\n")
+        start = time.perf_counter()
+    return time.perf_counter() - start
+
+
+def conversation(home: Path, calls: int) -> str:
+    session = open_session(home, Path.cwd(), None, secrets=(), warn=print)
+    session.conversation.add(RequestStarted(1, "go"))
+    for number in range(calls):
+        session.conversation.add(AssistantMessage("", (ToolCall(f"c{number}", "Read", "{}"),)))
+        session.conversation.add(Spent("scripted", Usage(1000, 10)))
+        session.conversation.add(ToolResult(f"c{number}", "Read", (TextBlock("word " * 400),)))
+    session.close()
+    return session.id
+
+
+def resume(home: Path, session_id: str) -> float:
+    return seconds(
+        lambda: open_session(home, Path.cwd(), session_id, secrets=(), warn=print).close()
+    )
