@@ -23,11 +23,13 @@ SLOW_SILENCE_SECONDS = 900  # a local model reading a long prompt, or a reply th
 KEEP_ALIVE_FACTOR = 3  # comments hold a stream open for this many times the silence allowed
 USAGE_SECONDS = 15  # from the end of a reply to its usage
 DRAIN_SECONDS = 0.1
+HANG_UPS = (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError)
 
 
 class Transport:
     def __init__(self, endpoint: Endpoint, dialect: Dialect) -> None:
         self._dialect = dialect
+        self._has_kept_connection = False
         is_slow = is_nearby(endpoint.base_url) or not endpoint.stream
         self._silence = endpoint.timeout or (SLOW_SILENCE_SECONDS if is_slow else SILENCE_SECONDS)
         headers = {
@@ -51,6 +53,8 @@ class Transport:
         self._headers = {**self._sdk.headers, **headers}
 
     async def send(self, body: Json, reply: Assembler) -> None:
+        is_reusing, self._has_kept_connection = self._has_kept_connection, False
+        response = None
         try:
             async with (
                 asyncio.timeout(self._silence * KEEP_ALIVE_FACTOR) as deadline,
@@ -58,8 +62,11 @@ class Transport:
                 aclosing(response.iter_bytes()) as chunks,
             ):
                 await self._receive(chunks, reply, deadline)
+            self._has_kept_connection = True
         except (self._sdk.error, httpx2.HTTPError, ssl.SSLError, TimeoutError) as error:
-            if not (reply.is_settled or reply.is_done):
+            if is_reusing and response is None and isinstance(error.__cause__, HANG_UPS):
+                await self.send(body, reply)  # llama.cpp closes a connection it offered to keep
+            elif not (reply.is_settled or reply.is_done):
                 raise self._explain(error) from error
 
     async def _receive(

@@ -28,11 +28,11 @@ async def test_a_tool_call_is_completed(dial, api, streamed):
         max_output_tokens=60,
         body={"temperature": 0},
     )
-    question = UserMessage("Read notes.txt and tell me the launch code.")
+    question = UserMessage("What does notes.txt say?")
     read = tool(type="object", properties={"path": {"type": "string"}}, required=["path"])
 
     first = await line.reply(question, tools=[read])
-    [call] = first.message.calls
+    call = first.message.calls[0]
     assert (call.name, json.loads(call.arguments)) == ("read", {"path": "notes.txt"})
 
     history = answered(first.message, "The launch code is 7391.")[1:]

@@ -208,6 +208,22 @@ async def test_one_connection_serves_every_round(model, dial, api, monkeypatch):
 
 
 @pytest.mark.parametrize("api", APIS)
+async def test_a_kept_connection_that_the_server_closed_is_replaced_quietly_once(
+    model, dial, api, monkeypatch
+):
+    def hang_up(request):
+        raise ConnectionError
+
+    monkeypatch.setattr(transport, "DRAIN_SECONDS", 30)
+    model.script(full_reply(api), hang_up, full_reply(api), hang_up, hang_up, full_reply(api))
+    line, retries = dial(api=api), []
+    for _ in range(3):
+        await line.ask()
+        retries.append(len(line.seen(Retrying)))
+    assert retries == [0, 0, 1]
+
+
+@pytest.mark.parametrize("api", APIS)
 async def test_a_refused_connection_fails_after_few_tries(dial, api):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
