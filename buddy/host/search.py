@@ -1,59 +1,28 @@
 """Finding files and lines: with `rg` where it is installed, else in Python, to the same effect."""
 
 import asyncio
-import codecs
 import contextlib
 import json
 import os
 import re
-import shutil
 import subprocess
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from itertools import takewhile
 from pathlib import Path
-from typing import IO, Literal, TypeVar
+from typing import IO, TypeVar
 
 from buddy.core.errors import ToolError
 from buddy.host.scripts import bare_environment, script_command
 from buddy.host.search_glob import NameFilter
-from buddy.host.search_walk import repository_of, walk
+from buddy.host.search_lines import Line, Output, Query, parse_lines
+from buddy.host.search_rg import Ripgrep
+from buddy.host.search_walk import walk
 from buddy.host.threads import in_thread
 
 T = TypeVar("T")
-Output = Literal["files", "counts", "lines"]
 
 MAX_SECONDS = 60
-WINDOW_BYTES = 500  # of a long line, this much is kept
-_LEAD_BYTES = 150  # ... starting this far before the match
-_PIECE_BYTES = 64 * 1024
-
-_RG_ALWAYS = [
-    *("--no-config", "--no-messages", "--no-ignore-messages", "--null"),
-    *("--hidden", "--glob=!.git", "--no-ignore-dot", "--no-ignore-global", "--path-separator=/"),
-]
-_RG_OUTPUT = {
-    "files": ["--files-with-matches"],
-    "counts": ["--count"],
-    "lines": ["--line-number", "--column", "--no-context-separator", "--threads=1"],
-}
-_LINE_RECORD = re.compile(rb"([^\0]*)\0(\d+)(?:-|:(\d+):)")
-
-
-@dataclass(frozen=True)
-class Query:
-    pattern: str
-    ignore_case: bool = False
-    before: int = 0
-    after: int = 0
-
-
-@dataclass(frozen=True)
-class Line:
-    file: str
-    number: int
-    text: str
-    is_match: bool
 
 
 class _RejectedError(ToolError):
@@ -73,9 +42,7 @@ class Search:
     def __init__(self, folder: Path, only: NameFilter | None = None) -> None:
         self.folder = Path(os.path.realpath(folder))
         self._only = only or NameFilter()
-        rg = shutil.which("rg")
-        # A relative entry in PATH would find a program of that name in the project.
-        self._rg = rg if rg and Path(rg).is_absolute() else None
+        self._rg = Ripgrep.find(self.folder, self._only)
         self._process: subprocess.Popen[bytes] | None = None
         self._is_stopped = False
 
@@ -96,7 +63,7 @@ class Search:
     def files(self) -> list[str]:
         if not self._rg:
             return self._only(takewhile(lambda _: not self._is_stopped, walk(self.folder)))
-        with self._output([*self._rg_command(), "--files"]) as stream:
+        with self._output(self._rg.files_command()) as stream:
             listing = stream.read()
         return self._only(os.fsdecode(listing).split("\0")[:-1])
 
@@ -104,14 +71,15 @@ class Search:
         listing = b"".join(self._grep(query, "files", files, _everything))
         return sorted(self._only(os.fsdecode(listing).split("\0")[:-1]))
 
-    def counts(self, query: Query, files: Sequence[str] = ()) -> dict[str, str]:
+    def counts(self, query: Query, files: Sequence[str] = ()) -> tuple[list[str], dict[str, str]]:
+        """What `matching` gives, and by name the number of lines that match."""
         listing = b"".join(self._grep(query, "counts", files, _everything))
         counts = dict(re.findall(r"([^\0]*)\0(\d+)\r?\n", os.fsdecode(listing)))
-        return {name: counts[name] for name in sorted(self._only(counts))}
+        return sorted(self._only(counts)), counts
 
     def lines(self, query: Query, files: Sequence[str]) -> Generator[Line, None, None]:
         """In the order of `files`. Closing the generator ends the search."""
-        return self._grep(query, "lines", files, _parse_lines)
+        return self._grep(query, "lines", files, parse_lines)
 
     def _grep(
         self,
@@ -123,7 +91,7 @@ class Search:
         if self._rg:
             # Python knows look-around and back-references, and has the last word on a bad pattern.
             with contextlib.suppress(_RejectedError):
-                with self._output(self._rg_grep_command(query, output, files)) as stream:
+                with self._output(self._rg.grep_command(query, output, files)) as stream:
                     yield from parse(stream)
                 return
         job = asdict(query) | {
@@ -134,29 +102,6 @@ class Search:
         }
         with self._output(script_command("grep"), json.dumps(job).encode()) as stream:
             yield from parse(stream)
-
-    def _rg_command(self) -> list[str]:
-        command = [str(self._rg), *_RG_ALWAYS]
-        # Inside a repository this flag would let in the ignore files above its root.
-        if not repository_of(self.folder):
-            command.append("--no-require-git")
-        # A type narrows the search, where `--glob` would bring ignored files back.
-        if hints := self._only.base_names:
-            command += [*(f"--type-add=wanted:{hint}" for hint in hints), "--type=wanted"]
-        return command
-
-    def _rg_grep_command(self, query: Query, output: Output, files: Sequence[str]) -> list[str]:
-        return [
-            *self._rg_command(),
-            *_RG_OUTPUT[output],
-            *("--crlf", "--with-filename", "--no-mmap"),
-            "--ignore-case" if query.ignore_case else "--case-sensitive",
-            f"--before-context={query.before}",
-            f"--after-context={query.after}",
-            *("--regexp", query.pattern.replace("\0", r"\x00")),
-            # To rg, a file named "-" is stdin.
-            *(["--text", "--", *("./-" if f == "-" else f for f in files)] if files else []),
-        ]
 
     @contextlib.contextmanager
     def _output(self, command: list[str], job: bytes | None = None) -> Iterator[IO[bytes]]:
@@ -194,32 +139,3 @@ class Search:
 
 def _everything(stream: IO[bytes]) -> Iterator[bytes]:
     yield stream.read()
-
-
-def _parse_lines(stream: IO[bytes]) -> Iterator[Line]:
-    head = b""
-    while piece := stream.readline(_PIECE_BYTES):
-        head += piece
-        if record := _LINE_RECORD.match(head):  # else the file's name has a newline in it
-            name, number, column = record.groups()
-            text = _window(stream, head[record.end() :], int(column or 1) - 1)
-            yield Line(os.fsdecode(name).removeprefix("./"), int(number), text, bool(column))
-            head = b""
-
-
-def _window(stream: IO[bytes], piece: bytes, match_at: int) -> str:
-    """Read to the end of the line that starts with `piece`, keeping only what is near the match."""
-    is_short = len(piece.rstrip(b"\r\n")) <= WINDOW_BYTES
-    start = 0 if is_short else max(match_at - _LEAD_BYTES, 0)
-    kept, length = b"", 0
-    while piece:
-        text = piece.removesuffix(b"\n").removesuffix(b"\r")
-        kept += text[max(start - length, 0) : max(start + WINDOW_BYTES - length, 0)]
-        length += len(text)
-        piece = b"" if piece.endswith(b"\n") else stream.readline(_PIECE_BYTES)
-    goes_on = length > start + WINDOW_BYTES
-    # Neither cut may leave half a character.
-    if start:
-        kept = "…".encode() + kept.lstrip(bytes(range(0x80, 0xC0)))
-    shown = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(kept, not goes_on)
-    return shown + "…" if goes_on else shown

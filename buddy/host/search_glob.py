@@ -1,11 +1,14 @@
 """Choosing file names with a glob."""
 
+import posixpath
 import re
 from collections.abc import Iterable
+from itertools import takewhile
 
 from buddy.core.errors import ToolError
 
 MAX_ALTERNATIVES = 200
+PLAIN_NAME = re.compile(r"\.?\w[\w.-]*", re.ASCII)  # means the same in every dialect of glob
 
 
 class NameFilter:
@@ -13,15 +16,22 @@ class NameFilter:
 
     def __init__(self, *globs: str, at_any_depth: bool = False) -> None:
         """With `at_any_depth`, a glob without a slash is about the base name, as in `rg`."""
-        self.base_names: list[str] = []  # each name that passes matches one of these, if any
+        # Two hints that spare `rg` work. Where they are empty, they say nothing.
+        self.base_names: list[str] = []  # every name that passes ends in one of these globs
+        self.folders: list[str] = []  # ... and starts with these parts
         self._wanted: re.Pattern[str] | None = None
         self._unwanted: re.Pattern[str] | None = None
         if not globs:
             return
         wanted = _expand([glob for glob in globs if not glob.startswith("!")], at_any_depth)
         unwanted = _expand([glob[1:] for glob in globs if glob.startswith("!")], at_any_depth)
-        self._wanted = _compile(wanted)
-        self._unwanted = _compile([*unwanted, *(f"{glob}/**" for glob in unwanted)])
+        if unwanted:
+            self._unwanted = compile_globs([*unwanted, *(f"{glob}/**" for glob in unwanted)])
+        if not wanted:
+            return
+        self._wanted = compile_globs(wanted)
+        shared = posixpath.commonpath([posixpath.dirname(glob.lstrip("/")) for glob in wanted])
+        self.folders = list(takewhile(PLAIN_NAME.fullmatch, shared.split("/")))
         base_names = [glob.rpartition("/")[2] for glob in wanted]
         if all(re.fullmatch(r"\*?[\w.-]+(\*[\w.-]*)?", name, re.ASCII) for name in base_names):
             self.base_names = base_names
@@ -49,8 +59,9 @@ def _expand(globs: list[str], at_any_depth: bool) -> list[str]:
     return [g.removeprefix("./") + ("**" if g.endswith("/") else "") for g in plain]
 
 
-def _compile(globs: list[str]) -> re.Pattern[str] | None:
+def compile_globs(globs: list[str]) -> re.Pattern[str]:
+    """One expression for them all. For none, it matches nothing."""
     from wcmatch import glob
 
     flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
-    return re.compile("|".join(glob.translate(globs, flags=flags)[0])) if globs else None
+    return re.compile("|".join(glob.translate(globs, flags=flags, limit=0)[0]) or "(?!)")

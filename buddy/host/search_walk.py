@@ -5,13 +5,19 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
+
+from buddy.host.search_glob import compile_globs
 
 
 @dataclass(frozen=True)
-class _Rule:
-    base: str  # the folder that the rule's file is about, with a final slash
-    regex: re.Pattern[str]
+class _Rules:
+    """A run of lines in an ignore file that all ignore, or all bring back."""
+
+    base: str  # the folder that they are about, with a final slash
+    by_name: re.Pattern[str]
+    by_path: re.Pattern[str]
     ignores: bool
 
 
@@ -22,7 +28,7 @@ def repository_of(folder: Path) -> Path | None:
 def walk(folder: Path) -> Iterator[str]:
     """Relative names of regular files. Links are not followed or listed."""
     repository = repository_of(folder)
-    inherited: list[_Rule] = []
+    inherited: list[_Rules] = []
     for parent in reversed(folder.parents):
         if not repository or parent.is_relative_to(repository):
             inherited = _rules_in(parent) + inherited
@@ -37,7 +43,7 @@ def walk(folder: Path) -> Iterator[str]:
             for entry in entries:
                 is_folder = entry.is_dir(follow_symlinks=False)
                 name = f"{entry.name}/" if is_folder else entry.name
-                if entry.name == ".git" or _is_ignored(base + name, rules):
+                if entry.name == ".git" or _is_ignored(base, name, rules):
                     continue
                 if is_folder:
                     pending.append((Path(entry), prefix + name, rules))
@@ -49,27 +55,26 @@ def _with_slash(folder: Path) -> str:
     return folder.as_posix().rstrip("/") + "/"
 
 
-def _rules_in(folder: Path) -> list[_Rule]:
+def _rules_in(folder: Path) -> list[_Rules]:
     """The strongest first."""
-    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
-
-    rules = []
+    lines = []
     for file in filter(os.path.isfile, (folder / ".git/info/exclude", folder / ".gitignore")):
         with contextlib.suppress(OSError):
-            for line in file.read_text("utf-8-sig", "surrogateescape").split("\n"):
-                with contextlib.suppress(ValueError, re.error):  # git skips a bad line too
-                    pattern = GitIgnoreSpecPattern(line)
-                    if pattern.regex:
-                        rules.append(
-                            _Rule(_with_slash(folder), pattern.regex, bool(pattern.include))
-                        )
-    return rules[::-1]
+            lines += file.read_text("utf-8-sig", "surrogateescape").split("\n")
+    lines = [re.sub(r"(?<!\\) +$", "", line) for line in lines if line.strip() and line[0] != "#"]
+    rules = []
+    for ignores, run in groupby(reversed(lines), key=lambda line: not line.startswith("!")):
+        globs = [line.removeprefix("!") for line in run]
+        names = [glob for glob in globs if "/" not in glob.rstrip("/")]
+        # To git, "a/**" is what is inside of a, and not a itself.
+        paths = [re.sub(r"/\*\*(/?)$", r"/**/*\1", glob) for glob in globs if glob not in names]
+        by_path = compile_globs([glob.removeprefix("/") for glob in paths])
+        rules.append(_Rules(_with_slash(folder), compile_globs(names), by_path, ignores))
+    return rules
 
 
-def _is_ignored(path: str, rules: list[_Rule]) -> bool:
+def _is_ignored(folder: str, name: str, rules: list[_Rules]) -> bool:
     for rule in rules:
-        match = rule.regex.search(path[len(rule.base) :])
-        # pathspec also matches what is inside a matching folder, and marks that folder's slash.
-        if match and (not match.lastgroup or match.end(match.lastgroup) == len(match.string)):
+        if rule.by_name.match(name) or rule.by_path.match(folder[len(rule.base) :] + name):
             return rule.ignores
     return False

@@ -14,6 +14,8 @@ _WIDTH = 200
 
 
 def explain_miss(text: str, old: str) -> str:
+    if not text:
+        return "The file is empty. Write gives it content."
     if MASK in old:
         return f"{MASK} only stands for a key. Match the text before or after it."
     if any(sendable(byte) in old for byte in set(UNDECODABLE.findall(text))):

@@ -9,9 +9,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from buddy.core.access import ReadPath
+from buddy.core.errors import ToolError
 from buddy.core.text import counted
-from buddy.host.search import Query, Search
+from buddy.host.search import Search
 from buddy.host.search_glob import NameFilter
+from buddy.host.search_lines import Query
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
 from buddy.tools.builtin.listing import Listing, require_searchable
 from buddy.tools.builtin.paths import explaining, locate, require_regular
@@ -19,6 +21,7 @@ from buddy.tools.context import ToolContext
 
 OutputMode = Literal["files_with_matches", "content", "count"]
 
+MAX_PATTERN_CHARS = 5_000
 MAX_CONTEXT = 1_000
 _FILES_PER_COMMAND = 128
 
@@ -46,6 +49,8 @@ class Grep(ToolBase):
         Args:
             glob: Only these files, such as *.py
         """
+        if len(pattern) > MAX_PATTERN_CHARS:
+            raise ToolError(f"The pattern has over {MAX_PATTERN_CHARS:,} characters. Shorten it.")
         target = locate(ctx, path)
         before, after = (min(max(n or context, 0), MAX_CONTEXT) for n in (before, after))
         query = Query(pattern, ignore_case, before, after)
@@ -65,11 +70,10 @@ class Grep(ToolBase):
 
         def find() -> int:
             if output_mode == "count":
-                counts = search.counts(query, named)
-                listing.fill(f"{listing.label(name)}:{counts[name]}" for name in allowed(counts))
-                return len(counts)
-            # Finding the files first lets that part run in parallel and still end up in order.
-            if output_mode == "content":
+                names, counts = search.counts(query, named)
+                listing.fill(f"{listing.label(name)}:{counts[name]}" for name in allowed(names))
+            elif output_mode == "content":
+                # Finding the files first lets that part run in parallel and still end up in order.
                 names = named or search.matching(query)
                 rows = _content(search, query, allowed(names), listing, line_numbers)
                 with contextlib.closing(rows):

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import re
+import warnings
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urljoin
 
 from pydantic import Field
 
@@ -103,34 +105,36 @@ async def _download(response: "httpx2.Response") -> bytes:
 
 
 def _as_text(response: "httpx2.Response", body: bytes) -> str:
+    from bs4.dammit import EncodingDetector
+
     kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if "html" in kind or (not kind and re.match(rb"\s*<(!doctype )?html", body, re.IGNORECASE)):
-        return _markdown(body, response)
-    text = body.decode(response.encoding or "utf-8", "replace")
-    if "\0" in text or body.startswith(b"%PDF-"):
+    is_html = "html" in kind if kind else bool(re.match(rb"(?i)\s*<(!doctype )?html", body))
+    charset = response.charset_encoding or EncodingDetector.find_declared_encoding(body, is_html)
+    try:
+        text = body.decode(charset or "utf-8", "replace").removeprefix("\ufeff")
+    except (LookupError, ValueError):  # a misspelt charset
+        text = body.decode(errors="replace")
+    if "\0" in text or text.startswith("%PDF-"):
         raise ToolError(
             f"{response.url} is {kind or 'binary'}, not text."
             " Download it with a command; Read takes PDFs and images."
         )
-    return text.removeprefix("\ufeff")
+    return _markdown(text, str(response.url)) if is_html else text
 
 
-def _markdown(body: bytes, response: "httpx2.Response") -> str:
-    from urllib.parse import urljoin
-
-    from bs4 import BeautifulSoup
+def _markdown(html: str, address: str) -> str:
+    from bs4 import BeautifulSoup, UnusualUsageWarning
     from markdownify import MarkdownConverter
 
-    page = BeautifulSoup(body, "html.parser", from_encoding=response.charset_encoding)
+    warnings.filterwarnings("ignore", category=UnusualUsageWarning)  # they would land on the screen
+    page = BeautifulSoup(html, "html.parser")
     for tag in page.find_all(_NOT_CONTENT):
         tag.decompose()
     for name, attribute in (("a", "href"), ("img", "src")):
         for tag in page.find_all(name, attrs={attribute: True}):
             link = str(tag[attribute])
             with contextlib.suppress(ValueError):
-                tag[attribute] = (
-                    "" if link.startswith("data:") else urljoin(str(response.url), link)
-                )
+                tag[attribute] = "" if link.startswith("data:") else urljoin(address, link)
     converter = MarkdownConverter(heading_style="atx", escape_underscores=False)
     try:
         return converter.convert_soup(page).strip()

@@ -1,0 +1,48 @@
+"""Calling the file tools directly, and the conditions that they must survive."""
+
+import contextlib
+import resource
+from pathlib import Path
+
+import pytest
+
+from buddy.core.errors import ToolError
+from buddy.tools.builtin.edit import Edit
+from buddy.tools.builtin.read import Read
+from buddy.tools.builtin.write import Write
+
+
+def put(name, content=b""):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+async def read(ctx, path, **options):
+    return (await Read().call(ctx, str(path), **options)).text
+
+
+async def write(ctx, path, content):
+    return await Write().call(ctx, str(path), content)
+
+
+async def edit(ctx, path, old, new, **options):
+    return await Edit().call(ctx, str(path), old, new, **options)
+
+
+async def refusal(call):
+    with pytest.raises(ToolError) as caught:
+        await call
+    return str(caught.value)
+
+
+@contextlib.contextmanager
+def disk_full_after(size):
+    """Writes fail part of the way through, in child processes too."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
