@@ -71,9 +71,9 @@ class Ripgrep:
 
 
 def _is_misread(ignore_file: Path) -> bool:
-    """Unlike git, rg misses a rule behind a BOM, and all those after a byte that is not UTF-8."""
+    """Unlike git, rg trips over a rule behind a BOM, a byte that is not UTF-8 and a lone "!"."""
     with contextlib.suppress(OSError):
         if ignore_file.is_file():
             text = ignore_file.read_text("utf-8", "replace")
-            return bool(re.search("^\ufeff[^#\n]|\ufffd", text))
+            return bool(re.search(r"(?m)\A\ufeff[^#\n]|\ufffd|^! *$", text))
     return False

@@ -50,7 +50,7 @@ async def test_ignore_files_are_honoured_and_dotfiles_are_not_special(ctx, proje
         ".gitignore",
         "# note\r\n*.log\r\n!keep.log\r\n/top\r\nbuild/\r\ndocs/**/gen\r\nout/*\r\n!out/in\r\n",
     )
-    put("sub/.gitignore", "!sub.log\n/local \n[\n[z-a]\n!\n/\nx\\\n")
+    put("sub/.gitignore", "!sub.log\n/local \n[\n[z-a]\n/\nx\\\n")
     kept = [
         ".hidden/.file",
         "keep.log",
@@ -103,9 +103,9 @@ async def test_rules_stop_at_a_repository(ctx):
     assert "git's own data" in await refusal(grep(ctx, path=".git"))
 
 
-@pytest.mark.parametrize("start", [b"\xef\xbb\xbf", b"# caf\xe9\r\n"], ids=["BOM", "cp1252"])
-async def test_an_ignore_file_saved_on_windows_works_as_it_does_in_git(ctx, start):
-    put(".gitignore", start + b"*.log\r\n")
+@pytest.mark.parametrize("rules", [b"\xef\xbb\xbf*.log\r\n", b"# caf\xe9\n*.log", b"*.log\n!\n"])
+async def test_an_untidy_ignore_file_works_as_it_does_in_git(ctx, rules):
+    put(".gitignore", rules)
     plant("a.log", "a")
     assert await grep(ctx) == ["a"]
 
