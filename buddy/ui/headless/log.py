@@ -18,12 +18,14 @@ from buddy.core.events import (
 )
 from buddy.core.messages import ToolCall
 from buddy.core.text import cut_end, mask, printable
+from buddy.ui.headless import plain
 from buddy.ui.headless.outcome import Outcome
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 MAX_PROGRESS_LINES = 20  # for each call
+WIDTH = 400
 
 
 class Log:
@@ -51,7 +53,7 @@ class Log:
             case ToolStarted() | ToolFinished():
                 self._draw(event)
             case Nested(_, ToolStarted(call, subject)):
-                self._write(f"  │ {call.name} {subject}")
+                self._write_clipped([f"  │ {call.name} {subject}"])
             case Nested(_, Notice() | Retrying() as inner):
                 self.show(inner)
 
@@ -63,20 +65,25 @@ class Log:
 
     def _show_progress(self, call: ToolCall, text: str) -> None:
         shown = self._progress_lines.get(call, 0)
-        lines = mask(text, self.secrets).splitlines()[: MAX_PROGRESS_LINES - shown]
+        lines = text.splitlines()[: MAX_PROGRESS_LINES - shown]
         self._progress_lines[call] = shown + len(lines)
-        for line in lines:
-            self._write(f"  │ {cut_end(line, 200)}")
+        self._write_clipped([f"  │ {line}" for line in lines])
 
     def _draw(self, event: ToolStarted | ToolFinished) -> None:
-        from buddy.ui.render.calls import call_line, result_view
-
-        if event.call is not self._last_drawn:  # among parallel calls, a result needs its title
-            self._console.print(call_line(event))
+        needs_title = event.call is not self._last_drawn  # again, among parallel calls
         self._last_drawn = event.call
-        if isinstance(event, ToolFinished):
-            self._progress_lines.pop(event.call, None)
-            self._console.print(result_view(event))
+        self._progress_lines.pop(event.call, None)
+        if sys.stderr.isatty():
+            from buddy.ui.render.calls import call_line, result_view
+
+            if needs_title:
+                self._console.print(call_line(event))
+            if isinstance(event, ToolFinished):
+                self._console.print(result_view(event))
+        else:
+            lines = plain.call_lines(event) if needs_title else []
+            lines += plain.result_lines(event) if isinstance(event, ToolFinished) else []
+            self._write_clipped(lines)
 
     @cached_property
     def _console(self) -> "Console":
@@ -84,8 +91,12 @@ class Log:
 
         return make_console(sys.stderr, self.secrets)
 
+    def _write_clipped(self, lines: list[str]) -> None:
+        if lines:  # masked before the cut, which could leave half a key
+            self._write("\n".join(cut_end(mask(line, self.secrets), WIDTH) for line in lines))
+
     def _write(self, text: str) -> None:
-        print(printable(mask(text, self.secrets)), file=sys.stderr, flush=True)
+        sys.stderr.write(printable(mask(text, self.secrets)) + "\n")
 
 
 def _refusal(denial: Denial) -> str:

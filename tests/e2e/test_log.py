@@ -1,0 +1,55 @@
+"""What `-p` shows of its calls on stderr."""
+
+from buddy.core.conversation import Task
+from buddy.core.display import Checklist, CommandOutput, Diff
+from buddy.core.events import ToolFinished, ToolProgress, ToolStarted
+from buddy.core.messages import ToolCall, failure
+from buddy.core.text import MASK
+from buddy.ui.headless.log import Log
+from support.scripted import call
+from support.terminal import Terminal
+
+KEY = "sk-0123456789abcdefghij"
+FIRST, SECOND = ToolCall("1", "Bash", "{}"), ToolCall("2", "Edit", "{}")
+
+
+def logged(capsys, *events):
+    log = Log(quiet=False)
+    log.secrets = (KEY,)
+    for event in events:
+        log.show(event)
+    return capsys.readouterr().err.splitlines()
+
+
+def finished(call, subject, display):
+    return ToolFinished(call, subject, failure(call, "it failed"), display)
+
+
+def test_results_are_folded_and_each_parallel_one_has_its_title(capsys):
+    assert logged(
+        capsys,
+        ToolStarted(FIRST, "seq 7"),
+        ToolStarted(SECOND, "a.py"),
+        finished(SECOND, "a.py", Diff("a.py", "same\r\nold\r\n", "same\r\nnew\r\n")),
+        finished(FIRST, "seq 7", CommandOutput("1\n2\n3\n4\n5\n6\n7\n", 2)),
+        finished(SECOND, "", Checklist((Task(1, "Plan"),))),
+        finished(FIRST, "", None),
+    ) == [
+        *("● Bash seq 7", "● Edit a.py", "  └ 2 - old", "    2 + new"),
+        *("● Bash seq 7", "  └ … 2 earlier lines", *(f"    {n}" for n in "34567")),
+        *("    exit status 2", "● Edit", "  └ [pending] Plan", "● Bash", "  └ it failed"),
+    ]
+
+
+def test_a_flood_is_capped_escapes_are_text_and_a_cut_leaves_no_half_key(capsys):
+    lines = logged(capsys, ToolProgress(FIRST, f"\x1b[2J\n{'x' * 380}{KEY}\n" + "more\n" * 99))
+    assert (lines[0], len(lines)) == (r"  │ \x1b[2J", 20)
+    assert lines[1].endswith(f"x{MASK[:15]}…")
+
+
+def test_on_a_terminal_a_diff_is_coloured(model):
+    model.script(call("Write", file_path="a.py", content="x = 1\n"), "written")
+    with Terminal("-p", "go", "--allow", "Write") as terminal:
+        assert terminal.exit_status() == 0
+    assert "1 + x = 1" in terminal.text
+    assert b"\x1b[1;32m" in terminal.raw
