@@ -13,10 +13,10 @@ import pytest
 
 from buddy.core.access import RunCommand
 from buddy.core.errors import BuddyError, UsageError
-from buddy.host import snapshot_restore, snapshot_scan
-from buddy.host.snapshot_store import Store, blob_id
-from buddy.sessions import undo_prune
-from buddy.sessions.undo_log import UndoFolder
+from buddy.host.snapshots import restore, scan
+from buddy.host.snapshots.store import Store, blob_id
+from buddy.sessions.undo import prune
+from buddy.sessions.undo.log import UndoFolder
 from support.running import needs
 from support.trees import Work, sh, tree
 
@@ -115,7 +115,7 @@ async def test_a_home_folder_is_not_walked(home):
 
 @pytest.mark.parametrize("limit", ["MOST_PATHS", "MOST_NEW_BYTES"])
 async def test_a_huge_tree_is_given_up_before_anything_is_read(work, home, monkeypatch, limit):
-    monkeypatch.setattr(snapshot_scan, limit, 3)
+    monkeypatch.setattr(scan, limit, 3)
     sh("for n in 1 2 3 4; do echo $n >$n; done")
     await work.bash("touch a")
     await work.bash("touch b")
@@ -176,14 +176,14 @@ def test_a_call_that_was_killed_can_be_undone_by_force(work, project, home):
 @pytest.mark.parametrize("created", range(4))
 def test_an_undo_that_was_killed_is_finished_by_the_next(work, project, monkeypatch, created):
     def undo():
-        count, create = iter(range(created)), snapshot_restore._create
+        count, create = iter(range(created)), restore._create
 
         def dying(*args):
             if next(count, None) is None:
                 os.kill(os.getpid(), signal.SIGKILL)
             create(*args)
 
-        monkeypatch.setattr(snapshot_restore, "_create", dying)
+        monkeypatch.setattr(restore, "_create", dying)
         work.undo(force=True)
 
     sh("mkdir -m 750 a; echo 1 >a/f; echo 1 >b; echo 1 >c")
@@ -223,8 +223,8 @@ async def test_a_newer_log_is_refused_and_left_untouched(work, home):
 
 
 async def test_the_store_is_capped_and_the_latest_requests_still_undo(work, home, monkeypatch):
-    monkeypatch.setattr(undo_prune, "CAP", 600_000)
-    monkeypatch.setattr(undo_prune, "CHECK_AFTER_BYTES", 1)
+    monkeypatch.setattr(prune, "CAP", 600_000)
+    monkeypatch.setattr(prune, "CHECK_AFTER_BYTES", 1)
     contents = {}
     for work.request in range(1, 13):
         await work.bash("head -c 80000 /dev/urandom >a")
@@ -245,8 +245,8 @@ async def test_pruning_drops_old_conversations_but_never_during_a_call(work, hom
     async with work.around():
         sh("rm a")
         with pytest.raises(BuddyError):
-            undo_prune.prune(folder, Store(folder.store))
-    undo_prune.prune(folder, Store(folder.store))
+            prune.prune(folder, Store(folder.store))
+    prune.prune(folder, Store(folder.store))
     assert not (home / "undo/logs/old.jsonl").exists()
     assert blob_id(b"long ago") not in Store(folder.store).blob_sizes()
     work.undo()

@@ -11,8 +11,8 @@ from buddy.core.text import cut_end, printable, sendable
 from buddy.sessions.journal import open_as_writer, read_entries
 from buddy.sessions.store import LATEST, describe, find_journal, list_sessions
 from buddy.sessions.transcript import transcript
-from buddy.sessions.undo_log import UndoFolder
-from buddy.sessions.undo_prune import forget
+from buddy.sessions.undo.log import UndoFolder
+from buddy.sessions.undo.prune import forget
 
 EXAMPLES = """\
 examples:

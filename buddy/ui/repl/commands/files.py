@@ -8,8 +8,7 @@ from buddy.core.conversation import Rewound
 from buddy.core.errors import UsageError
 from buddy.core.text import counted
 from buddy.host.threads import in_thread
-from buddy.sessions.undo import Checkpoints, Restored
-from buddy.sessions.undo_log import NothingToUndoError
+from buddy.sessions.undo import Checkpoints, NothingToUndoError, Restored
 from buddy.ui.render.diff import diff_view
 from buddy.ui.render.rows import literal
 from buddy.ui.repl.chat import Chat

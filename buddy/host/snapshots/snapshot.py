@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from buddy.host.snapshot_git import SnapshotError
-from buddy.host.snapshot_store import Store
-from buddy.host.snapshot_versions import ABSENT, Change, Version
+from buddy.host.snapshots.git import SnapshotError
+from buddy.host.snapshots.store import Store
+from buddy.host.snapshots.versions import ABSENT, Change, Version
 
 FORMAT, VERSION = "buddy-snapshot", 1
 

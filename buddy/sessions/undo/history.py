@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from buddy.host.snapshot_versions import Change, Version
+from buddy.host.snapshots.versions import Change, Version
 from buddy.sessions.records import Record
-from buddy.sessions.undo_log import UndoLog
+from buddy.sessions.undo.log import UndoLog
 
 
 def as_rows(changes: Iterable[Change]) -> list[list[str]]:

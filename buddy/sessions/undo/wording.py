@@ -6,11 +6,11 @@ from pathlib import Path
 
 from buddy.core.display import Diff
 from buddy.core.text import counted, printable, sendable
-from buddy.host.snapshot_scan import LARGEST_FILE, MB
-from buddy.host.snapshot_store import Store
-from buddy.host.snapshot_versions import ABSENT, Change, Version
-from buddy.sessions.undo_history import Restoring
-from buddy.sessions.undo_plan import Plan
+from buddy.host.snapshots.scan import LARGEST_FILE, MB
+from buddy.host.snapshots.store import Store
+from buddy.host.snapshots.versions import ABSENT, Change, Version
+from buddy.sessions.undo.history import Restoring
+from buddy.sessions.undo.plan import Plan
 
 COMMITS = "Undo restores files only: commits, branches and the index stay as they are."
 COMMANDS = (

@@ -12,7 +12,7 @@ from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 
-from buddy.host.snapshot_git import Git, SnapshotError, finish_git, start_git
+from buddy.host.snapshots.git import Git, SnapshotError, finish_git, start_git
 
 # The first few blobs of a batch are written directly, which is quicker than starting git and works
 # without it. The rest go into one pack, rather than taking a disk block each.

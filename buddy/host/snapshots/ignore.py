@@ -6,7 +6,7 @@ from collections.abc import Collection
 from operator import attrgetter
 from pathlib import Path
 
-from buddy.host.snapshot_git import SnapshotError, finish_git, start_git
+from buddy.host.snapshots.git import SnapshotError, finish_git, start_git
 
 stat_fields = attrgetter("st_mode", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 

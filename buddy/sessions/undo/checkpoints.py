@@ -1,4 +1,4 @@
-"""Undo, redo and diff for one conversation, whichever tool made the changes.
+"""One conversation's undo, as the agent and the commands use it.
 
 The parts behind this are imported on first use, for many runs never change a file.
 """
@@ -14,13 +14,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from buddy.core.access import Access
 from buddy.core.display import Diff
 from buddy.host.threads import in_thread
-from buddy.sessions.undo_log import NothingToUndoError, UndoFolder
+from buddy.sessions.undo.log import UndoFolder
 
 if TYPE_CHECKING:
-    from buddy.sessions.undo_recorder import Recorder
-    from buddy.sessions.undo_restorer import Restorer
-
-__all__ = ["Checkpoints", "NothingToUndoError", "Restored"]
+    from buddy.sessions.undo.recorder import Recorder
+    from buddy.sessions.undo.restorer import Restorer
 
 
 class Restored(NamedTuple):
@@ -41,7 +39,7 @@ class Checkpoints:
         self, request: int, accesses: Sequence[Access], warn: Callable[[str], None]
     ) -> AsyncIterator[list[str]]:
         """Record what a call changes. After the block, the list holds the files that did."""
-        from buddy.sessions.undo_recorder import Call
+        from buddy.sessions.undo.recorder import Call
 
         call, recorder = Call(request, accesses), self._recorder
         try:
@@ -86,12 +84,12 @@ class Checkpoints:
 
     @cached_property
     def _recorder(self) -> "Recorder":
-        from buddy.sessions.undo_recorder import Recorder
+        from buddy.sessions.undo.recorder import Recorder
 
         return Recorder(self._folder, self._log, self._workspace)
 
     def _restorer(self) -> "Restorer":
-        from buddy.sessions.undo_restorer import Restorer
+        from buddy.sessions.undo.restorer import Restorer
 
         return Restorer(self._folder, self._log, self._recorder, self._workspace[0])
 

@@ -9,12 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from buddy.core.errors import BuddyError
-from buddy.host.snapshot import Snapshot
-from buddy.host.snapshot_scan import MB
-from buddy.host.snapshot_store import Store
-from buddy.host.snapshot_versions import Version
-from buddy.sessions.undo_history import History
-from buddy.sessions.undo_log import UndoFolder, UndoLog
+from buddy.host.snapshots.scan import MB
+from buddy.host.snapshots.snapshot import Snapshot
+from buddy.host.snapshots.store import Store
+from buddy.host.snapshots.versions import Version
+from buddy.sessions.undo.history import History
+from buddy.sessions.undo.log import UndoFolder, UndoLog
 
 CAP = 1024 * MB  # past this, the store is cut to half of it
 KEEP_SECONDS = 30 * 24 * 60 * 60

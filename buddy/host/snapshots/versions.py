@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from buddy.host.snapshot_store import Store
+from buddy.host.snapshots.store import Store
 
 # Any other kind names a reason why the path is not saved: "ignored", "large", "unreadable",
 # "special" (a pipe, socket or device), "repository", "moved" (from an unsaved path), "private".

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from buddy.host.files import write_whole
-from buddy.host.snapshot_store import Store
-from buddy.host.snapshot_versions import ABSENT, Change, Version
+from buddy.host.snapshots.store import Store
+from buddy.host.snapshots.versions import ABSENT, Change, Version
 
 
 def restore(changes: Sequence[Change], store: Store) -> None:

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from time import time_ns
 
-from buddy.host.snapshot import Listing, Snapshot
-from buddy.host.snapshot_git import SnapshotError
-from buddy.host.snapshot_ignore import IgnoreRules, stamp_of, stat_fields
-from buddy.host.snapshot_store import Store
-from buddy.host.snapshot_versions import ABSENT, Version, capture, identity
+from buddy.host.snapshots.git import SnapshotError
+from buddy.host.snapshots.ignore import IgnoreRules, stamp_of, stat_fields
+from buddy.host.snapshots.snapshot import Listing, Snapshot
+from buddy.host.snapshots.store import Store
+from buddy.host.snapshots.versions import ABSENT, Version, capture, identity
 
 MB = 1024 * 1024
 LARGEST_FILE = 10 * MB

@@ -6,11 +6,11 @@ import shutil
 from pathlib import Path
 
 from buddy.config.home import project_root
-from buddy.host.snapshot import Snapshot
-from buddy.host.snapshot_git import SnapshotError
-from buddy.host.snapshot_ignore import IgnoreRules, stamp_of
-from buddy.host.snapshot_scan import Scan, TooBigError
-from buddy.host.snapshot_store import Store, replace_file
+from buddy.host.snapshots.git import SnapshotError
+from buddy.host.snapshots.ignore import IgnoreRules, stamp_of
+from buddy.host.snapshots.scan import Scan, TooBigError
+from buddy.host.snapshots.snapshot import Snapshot
+from buddy.host.snapshots.store import Store, replace_file
 
 
 class Tree:

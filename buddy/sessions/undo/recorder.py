@@ -9,14 +9,14 @@ from pathlib import Path
 
 from buddy.core.access import Access, ReadPath, RunCommand, WritePath
 from buddy.core.errors import BuddyError
-from buddy.host.snapshot import Snapshot, differences
-from buddy.host.snapshot_store import Store
-from buddy.host.snapshot_tree import Tree
-from buddy.host.snapshot_versions import Change, Version, capture, written_paths
-from buddy.sessions.undo_history import History, as_rows
-from buddy.sessions.undo_log import UndoFolder, UndoLog
-from buddy.sessions.undo_prune import prune_if_due
-from buddy.sessions.undo_wording import COMMITS, missed_warnings, reason_of
+from buddy.host.snapshots.snapshot import Snapshot, differences
+from buddy.host.snapshots.store import Store
+from buddy.host.snapshots.tree import Tree
+from buddy.host.snapshots.versions import Change, Version, capture, written_paths
+from buddy.sessions.undo.history import History, as_rows
+from buddy.sessions.undo.log import UndoFolder, UndoLog
+from buddy.sessions.undo.prune import prune_if_due
+from buddy.sessions.undo.wording import COMMITS, missed_warnings, reason_of
 
 
 @dataclass(eq=False)

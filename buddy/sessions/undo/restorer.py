@@ -10,15 +10,15 @@ from buddy.core.display import Diff
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.text import counted
 from buddy.host.files import write_whole
-from buddy.host.snapshot_restore import restore
-from buddy.host.snapshot_store import Store
-from buddy.host.snapshot_versions import Version
-from buddy.sessions import undo_wording as wording
+from buddy.host.snapshots.restore import restore
+from buddy.host.snapshots.store import Store
+from buddy.host.snapshots.versions import Version
 from buddy.sessions.records import make_private_folder
-from buddy.sessions.undo_history import History, Step, as_rows
-from buddy.sessions.undo_log import BusyError, NothingToUndoError, UndoFolder, UndoLog
-from buddy.sessions.undo_plan import Plan
-from buddy.sessions.undo_recorder import Recorder
+from buddy.sessions.undo import wording
+from buddy.sessions.undo.history import History, Step, as_rows
+from buddy.sessions.undo.log import BusyError, NothingToUndoError, UndoFolder, UndoLog
+from buddy.sessions.undo.plan import Plan
+from buddy.sessions.undo.recorder import Recorder
 
 
 class Restorer:

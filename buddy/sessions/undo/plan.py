@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from buddy.host.snapshot_store import Store
-from buddy.host.snapshot_versions import ABSENT, Change, Version, capture
+from buddy.host.snapshots.store import Store
+from buddy.host.snapshots.versions import ABSENT, Change, Version, capture
 
 
 class Plan:

@@ -1,0 +1,1 @@
+"""Saving the state of files (start at `tree`), and putting it back (`restore`)."""
