@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from buddy.config.documents import MAX_CHARS, Shelf, Warn, down_to, shortened, skipped
+from buddy.config.checks import Warn
+from buddy.config.documents import MAX_CHARS, Shelf, shortened, skipped
+from buddy.config.home import down_to
 from buddy.core.conversation import Conversation
 from buddy.core.errors import UsageError
 from buddy.core.messages import UserMessage

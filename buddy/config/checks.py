@@ -106,8 +106,9 @@ def table(fields: Mapping[str, Check], *, required: Collection[str] = ()) -> Che
         prefix = f"{name}." if name else ""
         for key in any_table(value, name):
             if key not in fields:
-                hint = did_you_mean(key, fields) or f" Known here: {', '.join(fields)}."
-                if prefix.count(".") > 1 and isinstance(value[key], dict):
+                near = did_you_mean(key, fields)
+                hint = near or f" Known here: {', '.join(fields)}."
+                if not near and prefix.count(".") > 1 and isinstance(value[key], dict):
                     hint += ' In TOML, a name with a dot needs quotes: [models."gpt-5.5"].'
                 raise UsageError(f"{prefix}{key} is not a setting.{hint}")
         for key in required:

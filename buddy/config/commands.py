@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from buddy.config.documents import Shelf, Warn, is_markdown, shelves, shortened, skipped
+from buddy.config.checks import Warn
+from buddy.config.documents import Shelf, is_markdown, shelves, shortened, skipped
 from buddy.config.front_matter import parse_page
 from buddy.config.placeholders import fill
 from buddy.config.skills import find_skills

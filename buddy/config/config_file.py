@@ -83,7 +83,7 @@ FORMAT = {
     "provider": checks.text,
     **_CONNECTION,
     "local_model": checks.text,
-    "effort": checks.text,
+    "effort": lambda value, name: checks.text(value, name).lower(),  # providers add new levels
     "stream": checks.boolean,
     "timeout": checks.seconds,
     "context_window": checks.count,

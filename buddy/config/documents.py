@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from os.path import realpath
 from pathlib import Path
 
+from buddy.config.checks import Warn
+from buddy.config.home import down_to
 from buddy.core.errors import UsageError
-
-Warn = Callable[[str], None]
 
 MAX_BYTES = 1_000_000
 MAX_CHARS = 40_000
@@ -78,11 +78,6 @@ def shelves(
     return [
         Shelf(folder, None if folder in own else root) for folder in dict.fromkeys([*near, *own])
     ]
-
-
-def down_to(folder: Path, root: Path) -> list[Path]:
-    """The folders from `root` to `folder`, both included; none if it lies outside."""
-    return [step for step in [*reversed(folder.parents), folder] if step.is_relative_to(root)]
 
 
 def is_markdown(path: Path) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from buddy.config.home import down_to
 from buddy.config.storage import is_file, read_text
 
 GIT_SECONDS = 10
@@ -19,12 +20,10 @@ class EnvFile:
 
 def find_env_file(cwd: Path, root: Path, wanted: Collection[str]) -> EnvFile | None:
     """The nearest `.env`, up to the project's root, that sets a wanted variable."""
-    for folder in (cwd, *cwd.parents):
+    for folder in reversed(down_to(cwd, root)):
         path = folder / ".env"
         if is_file(path) and (values := _read(path, wanted)):
             return EnvFile(path, values)
-        if folder == root:
-            break
     return None
 
 
@@ -33,9 +32,13 @@ def _read(path: Path, wanted: Collection[str]) -> dict[str, str]:
     text = read_text(path, errors="replace")
     if not any(name in text.upper() for name in wanted):
         return {}
+    import logging
+
     from dotenv import dotenv_values
     from dotenv.variables import parse_variables
 
+    # It would print a line, naming no file, for each one that is meant for another reader.
+    logging.getLogger("dotenv").addHandler(logging.NullHandler())
     # The library's own `${VAR}` would let the file copy a key out of the real environment.
     raw = dotenv_values(stream=io.StringIO(text, newline=None), interpolate=False)
     values = {

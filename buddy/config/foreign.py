@@ -9,6 +9,7 @@ from typing import Any
 from buddy.config import checks
 from buddy.config.checks import Warn
 from buddy.config.config_file import MCP_SERVER, mcp_server
+from buddy.config.home import down_to
 from buddy.config.settings import McpServer
 from buddy.config.storage import is_file, parse_json, read_text
 from buddy.core.errors import UsageError
@@ -39,13 +40,11 @@ def server_fields(entry: dict[str, Any], name: str) -> Any:
     return mcp_server(known, name)
 
 
-def claude_rules(root: Path, warn: Warn) -> list[Rule]:
+def claude_rules(cwd: Path, root: Path, warn: Warn) -> list[Rule]:
     """Only deny and ask rules, which cannot loosen anything and so need no trust."""
-    paths = (
-        Path.home() / ".claude/settings.json",
-        root / ".claude/settings.json",
-        root / ".claude/settings.local.json",
-    )
+    paths = [Path.home() / ".claude/settings.json"]
+    for folder in down_to(cwd, root):
+        paths += [folder / ".claude/settings.json", folder / ".claude/settings.local.json"]
     rules = []
     for path in filter(is_file, dict.fromkeys(paths)):
         try:

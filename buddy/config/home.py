@@ -16,6 +16,11 @@ def project_root(cwd: Path) -> Path:
     return next((folder for folder in (cwd, *cwd.parents) if os.path.lexists(folder / ".git")), cwd)
 
 
+def down_to(folder: Path, root: Path) -> list[Path]:
+    """The folders from `root` to `folder`, both included; none if it lies outside."""
+    return [step for step in [*reversed(folder.parents), folder] if step.is_relative_to(root)]
+
+
 def full_path(typed: str, base: Path) -> Path:
     # `Path.expanduser` and `Path.resolve` raise on an unknown user and on a loop of links.
     return Path(os.path.realpath(base / os.path.expanduser(typed)))  # noqa: PTH111

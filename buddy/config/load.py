@@ -49,7 +49,11 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
         home=home,
         mode=values.get("permission_mode", Mode.DEFAULT),
         add_dirs=tuple(_added_dir(typed, cwd) for typed in flags.add_dirs),
-        rules=(*_stated_rules(flags, configs), *claude_rules(root, warn), *saved_rules(home, root)),
+        rules=(
+            *_stated_rules(flags, configs),
+            *claude_rules(cwd, root, warn),
+            *saved_rules(home, root),
+        ),
         sandbox=_sandbox(configs, root, flags),
         hooks=tuple(_hooks(configs)),
         mcp_servers=_mcp_servers(user, project, _flag_servers(flags, cwd)),
@@ -68,10 +72,6 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
         notices=tuple(notices),
         sources=_sources(flags, configs),
     )
-
-
-def load_mcp_servers(cwd: Path) -> tuple[McpServer, ...]:
-    return load_settings(Flags(), cwd, needs_model=False).mcp_servers
 
 
 def _project_in_effect(cwd: Path, user: ConfigFile, trust: bool, warn: Warn) -> Project:

@@ -121,9 +121,8 @@ def _embedded(sources: Sources) -> Endpoint:
 
 def _key(sources: Sources, target: Target, warn: Warn) -> Setting | None:
     provider, keys = target.provider, sources.keys_for(target)
-    only_env_file_names_it = target.layer.origin == ".env" and not target.is_providers_own
     for key in keys:
-        if key.origin == ".env" or not only_env_file_names_it:
+        if _may_send(key, target):
             return key
     if keys:
         warn(
@@ -136,6 +135,15 @@ def _key(sources: Sources, target: Target, warn: Warn) -> Setting | None:
             f" Export {provider.key_variables[0]}, or run `buddy setup`."
         )
     return None
+
+
+def _may_send(key: Setting, target: Target) -> bool:
+    """Where a `.env` points, the user's key follows only if that is the key's own provider."""
+    if target.layer.origin != ".env" or key.origin == ".env":
+        return True
+    provider = target.provider
+    is_its_key = key.source in provider.key_variables or key.raw == provider.api_key
+    return is_its_key and target.is_providers_own
 
 
 def _mention_env_file(sources: Sources, target: Target, warn: Warn) -> None:

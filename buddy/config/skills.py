@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from buddy.config.documents import Shelf, Warn, is_markdown, shelves, shortened, skipped
+from buddy.config.checks import Warn
+from buddy.config.documents import Shelf, is_markdown, shelves, shortened, skipped
 from buddy.config.front_matter import parse_page
 from buddy.config.placeholders import fill
 from buddy.core.errors import UsageError

@@ -32,6 +32,9 @@ class Sources:
     def __init__(self, first: Layer, configs: Sequence[ConfigFile], env_file: EnvFile | None):
         """A later file of `configs` outranks an earlier one."""
         self.providers = known_providers(configs)
+        for config in configs:  # unlike a variable, this cannot be meant for another program
+            if name := config.values.get("provider"):
+                one_of(self.providers)(name, f"provider in {config.path}")
         self.exported = Variables("environment", os.environ)
         self.dotenv = Variables(".env", {})
         if env_file:

@@ -13,7 +13,6 @@ import pytest
 
 from buddy.config.config_file import parse_config
 from buddy.config.edit import editing_user_config
-from buddy.config.load import load_mcp_servers
 from buddy.config.presets import PRESETS
 from buddy.config.project_record import record_path
 from buddy.config.saved_rules import remove_rule, save_rule
@@ -149,7 +148,7 @@ def test_mcp_servers_of_one_name_are_replaced_by_the_nearer_source(home, project
     flagged = ("more.json", servers(d={"command": "inline", "args": ["-v"], "env": None}))
     found = load_without_model(trust=True, mcp_configs=flagged).mcp_servers
     assert [s.command or s.url for s in found] == ["user", "project", "${URL}/mcp", "inline"]
-    assert [server.command for server in load_mcp_servers(project)] == ["user"] * 3
+    assert [server.command for server in load_without_model().mcp_servers] == ["user"] * 3
 
 
 def test_a_broken_mcp_entry_is_named_and_skipped_unless_a_flag_asked_for_it():
@@ -258,3 +257,10 @@ def test_the_docs_examples_are_valid_and_their_table_is_the_presets():
         assert all(fact in row for fact in (url, preset.model, preset.api, *preset.key_variables))
     write(".env", (REPOSITORY / ".env.example").read_text().replace("KEY=\n", "KEY=k\n", 1))
     assert load().endpoint.api_key == "k"
+
+
+def test_claude_rules_beside_the_working_folder_apply_too(project, monkeypatch):
+    (project / ".git").mkdir()
+    write("app/.claude/settings.json", '{"permissions": {"deny": ["WebFetch"]}}')
+    monkeypatch.chdir("app")
+    assert [rule.text for rule in load_without_model().rules] == ["WebFetch"]

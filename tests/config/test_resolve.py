@@ -1,5 +1,6 @@
 """Which endpoint is chosen and which key goes with it. Nothing here makes a request."""
 
+import logging
 import os
 
 import pytest
@@ -13,6 +14,7 @@ from support.settings import load, load_without_model, write
 A, B = "http://a.invalid/v1", "http://b.invalid/v1"
 URLS = {preset.name: preset.base_url for preset in PRESETS}
 OPENAI, DEEPSEEK, AZURE = URLS["openai"], URLS["deepseek"], URLS["azure"].replace("*", "mine")
+VLLM = URLS["vllm"]
 LONG_KEY = "sk-0123456789abcdef"
 
 
@@ -87,7 +89,16 @@ def test_each_source_outranks_the_next(given, monkeypatch):
         ({"env": "ZAI_API_KEY=z", "dotenv": f"BUDDY_PROVIDER=zai BUDDY_BASE_URL={A}"}, A, None),
         ({"env": "AZURE_API_KEY=z", "dotenv": f"OPENAI_BASE_URL={AZURE}"}, AZURE, None),
         ({"config": 'api_key = "c"', "dotenv": f"OPENAI_BASE_URL={A}"}, A, None),
+        ({"env": "OPENAI_API_KEY=o", "dotenv": f"OPENAI_BASE_URL={VLLM}"}, VLLM, None),
+        ({"env": "OPENAI_API_KEY=o", "dotenv": f"OPENAI_BASE_URL={DEEPSEEK}"}, DEEPSEEK, None),
+        ({"env": "BUDDY_API_KEY=b", "dotenv": "BUDDY_PROVIDER=deepseek"}, DEEPSEEK, None),
         ({"env": "DEEPSEEK_API_KEY=d", "dotenv": f"OPENAI_BASE_URL={DEEPSEEK}"}, DEEPSEEK, "d"),
+        ({"env": "OPENAI_API_KEY=o", "dotenv": f"OPENAI_BASE_URL={OPENAI}"}, OPENAI, "o"),
+        (
+            {"config": 'providers.deepseek.api_key = "c"', "dotenv": "BUDDY_PROVIDER=deepseek"},
+            DEEPSEEK,
+            "c",
+        ),
         (
             {
                 "env": "OPENAI_API_KEY=o",
@@ -161,7 +172,7 @@ def test_any_other_url_speaks_plain_chat_completions(given):
 def test_users_add_providers_and_state_prices(given):
     config = f"""
         provider = "work"
-        effort = "low"
+        effort = "Low"
         [providers.Work]
         base_url = "{A}"
         api_key_env = "WORK_TOKEN"
@@ -224,6 +235,7 @@ def test_every_variable_that_holds_the_key_is_hidden_unless_passed(given):
     ("sources", "message"),
     [
         ({"provider": "deepsek"}, "--provider cannot be 'deepsek'. Did you mean deepseek?"),
+        ({"config": 'provider = "olama"', "base_url": A}, "config.toml cannot be 'olama'. Did you"),
         ({"provider": "azure"}, "azure needs a URL. Give --base-url https://RESOURCE."),
         ({"env": "OPENAI_BASE_URL=localhost:1"}, "OPENAI_BASE_URL must be a URL"),
         ({"base_url": "http://a.invalid:port"}, "--base-url must be a URL"),
@@ -254,3 +266,9 @@ def test_the_library_reads_arguments_and_the_environment_but_no_file(given, monk
     monkeypatch.setenv("OPENAI_BASE_URL", B)
     endpoint = library_endpoint("m", None, "k")
     assert (endpoint.base_url, endpoint.model, endpoint.api_key) == (B, "m", "k")
+
+
+def test_lines_of_an_env_file_that_are_for_another_reader_pass_in_silence(monkeypatch, capsys):
+    monkeypatch.setattr(logging.root, "handlers", [])  # as outside pytest
+    write(".env", f"set -a\nOPENAI_BASE_URL={A}\n")
+    assert (load().endpoint.base_url, capsys.readouterr().err) == (A, "")

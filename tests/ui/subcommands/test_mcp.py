@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from buddy.config.load import load_mcp_servers
 from buddy.config.settings import McpServer
 from buddy.core.errors import UsageError
 from buddy.ui.subcommands import mcp
+from support.settings import load_without_model
 
 NPX = {"command": "npx", "args": ("-y", "pkg")}
 URL = "https://example.invalid/mcp"
@@ -52,7 +52,7 @@ def buddy_mcp(capsys):
 )
 def test_add_takes_the_shapes_that_people_type(buddy_mcp, project, line, fields):
     assert "Added x" in buddy_mcp(line)
-    [server] = load_mcp_servers(project)
+    [server] = load_without_model().mcp_servers
     assert replace(server, source="") == McpServer("x", **fields)
 
 
