@@ -99,7 +99,7 @@ def assemble(
         home=home,
         scratch=shell.scratch,
     )
-    notices += policy.notices
+    notices += policy.warnings([*ALL_NAMES, *toolkit.names])
     policy.readable_dirs += [skill.path.parent for skill in skills]
     instructions = Instructions(cwd, settings.root, home, policy.can_read) if home else None
     prompt = system_prompt(settings, instructions.at_start(notices.append) if instructions else "")

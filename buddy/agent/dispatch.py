@@ -7,7 +7,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from buddy.agent.gate import Proposal, RefusedError, permit, propose
+from buddy.agent.gate import Proposal, RefusedError, confirm, permit, propose
 from buddy.agent.runtime import Run
 from buddy.agent.sandboxing import prepare_sandbox
 from buddy.core.access import ReadPath, RunCommand, WritePath
@@ -95,7 +95,9 @@ class Dispatch:
             subject = sendable(proposal.tool.subject(proposal.arguments))
             emit(ToolStarted(call, subject))
             proposal, changes = await permit(proposal, self.run)
+            mode = self.run.runtime.policy.mode
             async with self.run.changing(proposal.accesses) if changes else nullcontext():
+                confirm(proposal, self.run.runtime, mode)
                 chunk = await self._invoke(proposal)
                 self.result, display = _result(call, chunk), chunk.display
                 await self._after(proposal)

@@ -1,7 +1,7 @@
 """What stands between a model's call and its running: validation, hooks, rules and the user."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from buddy.agent.runtime import Run, Runtime
@@ -59,10 +59,14 @@ class Proposal:
         )
 
     def refused(self, reason: str, advice: str, unanswered: Verdict | None = None) -> RefusedError:
-        rules = unanswered.allow_rules if unanswered else ()
-        denial = Denial(
-            self.tool.name, self.call.id, self.tool_input, reason, bool(unanswered), rules
-        )
+        denial = Denial(self.tool.name, self.call.id, self.tool_input, reason)
+        if unanswered:
+            denial = replace(
+                denial,
+                needed_approval=True,
+                allow_rules=tuple(filter(None, (*unanswered.allow_rules, unanswered.wide_rule))),
+                needs_a_person=unanswered.rule is not None,
+            )
         return RefusedError(f"Permission denied: {reason.rstrip('.')}. {advice}", denial)
 
 
@@ -81,9 +85,19 @@ async def permit(proposal: Proposal, run: Run) -> tuple[Proposal, bool]:
     verdict = proposal.verdict(run.runtime, strictest)
     if verdict.behavior is DENY:
         raise proposal.refused(verdict.reason, "Do not work around this.")
+    if hooks_opinion and hooks_opinion.behavior is ASK:  # the user's own guard, like an ask rule
+        reason = f"A hook asks for approval. {hooks_opinion.message}".strip()
+        rule = Rule(ASK, proposal.tool.name, "a hook")
+        verdict = Verdict(ASK, reason, changes=verdict.changes, rule=rule)
     if verdict.behavior is ASK:
         await _ask_user(proposal, verdict, run)
     return proposal, verdict.changes
+
+
+def confirm(proposal: Proposal, runtime: Runtime, permitted_in: Mode) -> None:
+    """The mode can be switched during a snapshot, and leaving `auto` takes the sandbox away."""
+    if runtime.policy.mode is not permitted_in and proposal.verdict(runtime).behavior is not ALLOW:
+        raise ToolError("Not run: the user switched the permission mode just now. Call it again.")
 
 
 async def _ask_hooks(proposal: Proposal, run: Run) -> tuple[Proposal, PermissionDecision | None]:

@@ -128,9 +128,11 @@ class Run:
         changed: Sequence[str] = ()
         try:
             if checkpoints:
-                request = conversation.last_request
+                request, jobs = conversation.last_request, set(self.runtime.shell.jobs.running)
                 async with checkpoints.around(request, accesses, self.warn) as changed:
                     yield
+                for job in set(self.runtime.shell.jobs.running) - jobs:
+                    self.warn(f"Undo does not cover what background job {job.id} changes.")
             else:
                 yield
                 changed = [str(a.path) for a in accesses if isinstance(a, WritePath)]

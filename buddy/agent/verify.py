@@ -10,7 +10,6 @@ from buddy.core.display import CommandOutput
 from buddy.core.errors import UsageError
 from buddy.core.events import Emit, ToolFinished, ToolProgress, ToolStarted
 from buddy.core.messages import TextBlock, ToolCall, ToolResult, failure
-from buddy.core.permission import Mode
 from buddy.core.text import sendable
 
 TIMEOUT = 30 * 60
@@ -22,7 +21,7 @@ async def check(command: str, run: Run) -> str | None:
     runtime, cwd = run.runtime, run.runtime.settings.cwd
     call = ToolCall(f"verify_{uuid.uuid4().hex}", NAME, json.dumps({"command": command}))
     await prepare_sandbox(run)
-    sandboxed = runtime.policy.mode is Mode.AUTO and runtime.policy.sandboxed
+    sandboxed = runtime.policy.confines_commands
     run.emit(ToolStarted(call, command))
     finished = ToolFinished(call, command, failure(call, "Interrupted."))
     try:

@@ -16,6 +16,7 @@ class Denial:
     reason: str
     needed_approval: bool = False  # it would have asked, and nobody could answer
     allow_rules: tuple[str, ...] = ()  # rules that would let it run
+    needs_a_person: bool = False  # an ask rule or a hook insists, so no rule or mode would
 
 
 @dataclass(frozen=True)

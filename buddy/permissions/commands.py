@@ -91,7 +91,7 @@ def _path_needs(policy: Policy, touch: Touch) -> Iterator[Need]:
         yield Need(kind, f"It would {verb} {Part(word.text).quoted}, which could be any file.")
         yield replace(need, kind=Kind.NOTHING)
     if word.sweep and touch.how != "lists":
-        is_free = policy.mode is Mode.BYPASS or (policy.mode is Mode.AUTO and policy.sandboxed)
+        is_free = policy.mode is Mode.BYPASS or policy.confines_commands
         if policy.path_restrictions or not is_free:
             reached = _reached(policy, word.sweep, target)
             yield from _for_rules_only(reached) if is_guess else reached

@@ -12,6 +12,8 @@ from buddy.permissions.suggest import suggest
 
 MOST_REASONS = 3
 
+Ruled = list[tuple[Need, Rule | None]]  # each need, with the rule that decides it
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -20,6 +22,7 @@ class Verdict:
     allow_rules: tuple[str, ...] = ()  # adding these makes the call run; empty if none would
     changes: bool = False  # the call may change files
     rule: Rule | None = None  # the rule that decided, if one did
+    wide_rule: str = ""  # would make it run where no narrow rule can; never offered in a dialog
 
 
 def decide(
@@ -54,9 +57,6 @@ def explain(policy: Policy, command: str) -> str:
     return " ".join(filter(None, [f"In {policy.mode} mode this {outcome}.", reason, hint]))
 
 
-Ruled = list[tuple[Need, Rule | None]]
-
-
 def _needs(policy: Policy, access: Access) -> Iterator[Need]:
     match access:
         case ReadPath(path) | WritePath(path):
@@ -89,9 +89,7 @@ def _forced_question(policy: Policy, ruled: Ruled) -> Verdict | None:
     for need, rule in ruled:
         if rule and rule.behavior is ASK:
             return _by_rule(policy, need, rule)
-    if any(
-        _has_sandbox(policy, need) and need.line and need.line.outside_sandbox for need, _ in ruled
-    ):
+    if policy.confines_commands and any(n.line and n.line.outside_sandbox for n, _ in ruled):
         return Verdict(ASK, "It would run outside the sandbox.")
     return None
 
@@ -114,18 +112,13 @@ def _weigh(
     if allowed_by:
         reason = f"The allow rule {allowed_by.text} from {allowed_by.source} covers it."
         return Verdict(RUN, reason, rule=allowed_by)
-    is_confined = any(_has_sandbox(policy, need) for need, _ in ruled)
+    is_confined = policy.confines_commands and any(need.line for need, _ in ruled)
     return Verdict(RUN, "The sandbox confines it." if is_confined else "")
-
-
-def _has_sandbox(policy: Policy, need: Need) -> bool:
-    is_bash = need.line is not None and need.line.shell == "bash"
-    return is_bash and policy.mode is Mode.AUTO and policy.sandboxed
 
 
 def _asks(policy: Policy, need: Need) -> bool:
     if need.line and policy.mode is Mode.AUTO:
-        return not _has_sandbox(policy, need) and need.kind.behavior(Mode.DEFAULT) is ASK
+        return not policy.sandboxed and need.kind.behavior(Mode.DEFAULT) is ASK
     return need.kind.behavior(policy.mode) is ASK
 
 
@@ -133,8 +126,10 @@ def _question(policy: Policy, tool_name: str, needs: list[Need]) -> Verdict:
     notable = [need.reason for need in needs if need.kind is not Kind.READ]
     reasons = list(dict.fromkeys(notable or ["In ask mode every call needs approval."]))
     rules = dict.fromkeys(suggest(policy, tool_name, need) for need in needs)
-    allow_rules = () if None in rules else tuple(filter(None, rules))
-    return Verdict(ASK, " ".join(reasons[:MOST_REASONS]), allow_rules)
+    reason = " ".join(reasons[:MOST_REASONS])
+    if None in rules:
+        return Verdict(ASK, reason, wide_rule=tool_name)
+    return Verdict(ASK, reason, tuple(filter(None, rules)))
 
 
 def _by_rule(policy: Policy, need: Need, rule: Rule) -> Verdict:

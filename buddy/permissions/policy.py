@@ -1,7 +1,7 @@
 """The mode, the workspace and the rules that one agent works under."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,16 +32,27 @@ class Policy:
         self.sandboxed = sandboxed  # whether a working sandbox exists
         self.scratch = scratch  # where long command output is kept
         self.readable_dirs: list[Path] = []  # skills' folders
-        self.notices: list[str] = []
+        self._skipped: list[str] = []
         self._matchers: list[Matcher] = []
         for rule in rules:
             try:
                 self.add(rule)
             except UsageError as error:
-                if not rule.source.endswith(".json"):
+                if not _is_borrowed(rule):
                     raise
-                # That is another program's file, whose syntax may have moved on.
-                self.notices.append(f"{error} It is skipped.")
+                self._skipped.append(f"{error} It is skipped.")
+
+    def warnings(self, tool_names: Collection[str]) -> list[str]:
+        """About the rules that do nothing, so that nobody relies on them."""
+        return self._skipped + [
+            f"The rule {matcher.rule.text} from {matcher.rule.source} {slip}"
+            for matcher in self._matchers
+            if not _is_borrowed(matcher.rule) and (slip := matcher.slip(tool_names, self.root))
+        ]
+
+    @property
+    def confines_commands(self) -> bool:
+        return self.mode is Mode.AUTO and self.sandboxed
 
     @property
     def rules(self) -> list[Rule]:
@@ -119,6 +130,11 @@ class Policy:
     def _is_lent(self, target: Target) -> bool:
         folders = filter(None, [self.scratch, *self.readable_dirs])
         return _is_under(target.real, *(folder.resolve() for folder in folders))
+
+
+def _is_borrowed(rule: Rule) -> bool:
+    """From another program's settings, whose syntax and tools may have moved on."""
+    return rule.source.endswith(".json")
 
 
 def _is_under(path: str, *folders: Path | None) -> bool:

@@ -1,7 +1,10 @@
 """Reading rules such as `Bash(git push *)`, and matching them against a call's needs."""
 
+import fnmatch
+import os
 import re
-from fnmatch import fnmatchcase
+import string
+from collections.abc import Collection
 from pathlib import Path
 
 from buddy.core.errors import UsageError
@@ -19,18 +22,30 @@ _NOT_NARROWED = ("agent", "skill", "slashcommand", "websearch")
 _OTHER_NAMES = {"task": "agent", "killbash": "killshell", "askuserquestion": "askuser"}
 
 _RULE = re.compile(r"([\w*.-]+)\s*(?:\((.*)\))?", re.DOTALL)
+_PLAINLY_A_RULE = re.compile(r"[A-Z]|mcp__|\w+\s*\(")
 
 
 def split_rules(text: str) -> list[str]:
-    """Split at the commas and blanks that stand outside parentheses."""
-    rules, depth = [""], 0
+    """Split at commas, and at blanks between what are plainly rules.
+
+    A command such as `git *` stays whole, to be refused: split, its `*` would name every tool.
+    """
+    rules = []
+    for item in _split_outside_parentheses(text, ","):
+        words = _split_outside_parentheses(item, string.whitespace)
+        rules += words if all(map(_PLAINLY_A_RULE.match, words)) else [item]
+    return rules
+
+
+def _split_outside_parentheses(text: str, separators: str) -> list[str]:
+    pieces, depth = [""], 0
     for token in re.findall(r"\\.|\s*\(|.", text, re.DOTALL):
         depth += (token.lstrip() == "(") - (token == ")")
-        if depth == 0 and (token == "," or token.isspace()):
-            rules.append("")
+        if depth == 0 and token in separators:
+            pieces.append("")
         else:
-            rules[-1] += token
-    return [rule for rule in rules if rule]
+            pieces[-1] += token
+    return [piece.strip() for piece in pieces if piece.strip()]
 
 
 def _canonical(tool_name: str) -> str:
@@ -45,7 +60,9 @@ class Matcher:
         self._pattern: CommandPattern | PathPattern | DomainPattern | None = None
         try:
             if not (found := _RULE.fullmatch(rule.text)):
-                raise UsageError("write Tool or Tool(pattern), such as Bash(npm test *).")
+                raise UsageError(
+                    "write Tool or Tool(pattern), such as Bash(npm test *), with commas between."
+                )
             self._tool, self._specifier = _canonical(found[1]), (found[2] or "").strip()
             if self._specifier == "*":
                 self._specifier = ""
@@ -70,6 +87,20 @@ class Matcher:
             hint = did_you_mean(name, takers) or f" Write just {name}."
             raise UsageError(f"only {', '.join(takers)} take a pattern.{hint}")
 
+    def slip(self, tool_names: Collection[str], root: Path) -> str:
+        """Why this valid rule is unlikely to match what its author meant; "" if it seems fine."""
+        if isinstance(self._pattern, PathPattern):
+            top = re.match(r"/([^/]+)/", self._specifier)
+            if top and os.path.isdir(top[0]) and not os.path.lexists(root / top[1]):
+                return "starts at the project's root. An absolute path starts with //."
+        # An allow rule that names nothing shows itself, as a question.
+        elif self.rule.behavior is not PermissionBehavior.ALLOW and not self._specifier:
+            known = [*map(_canonical, tool_names), *_READERS, *_WRITERS, *_NOT_NARROWED]
+            if not self._tool.startswith("mcp__") and not fnmatch.filter(known, self._tool):
+                hint = did_you_mean(self._tool, tool_names)
+                return f"names no tool.{hint or f' For a command, write Bash({self._tool} *).'}"
+        return ""
+
     def _names(self, tool_name: str, need: Need) -> bool:
         name = _canonical(tool_name)
         if self._tool.startswith("mcp__") and name.startswith(f"{self._tool}__"):
@@ -78,7 +109,7 @@ class Matcher:
             family = "edit" if need.target.is_written else "read"
             if self._tool == family:
                 return True
-        return fnmatchcase(name, self._tool)
+        return fnmatch.fnmatchcase(name, self._tool)
 
     def restricts(self, tool_name: str, need: Need) -> bool:
         return self._pattern.restricts(need) if self._pattern else self._names(tool_name, need)

@@ -128,6 +128,10 @@ class Toolkit:
                 raise UsageError(f"The tool name {tool.name} is registered {where}. Keep one.")
             places[tool.name] = place
 
+    @property
+    def names(self) -> list[str]:
+        return [tool.name for tool, _ in self._placed()]
+
     def without(self, names: Collection[str]) -> "Toolkit":
         kept = [tool for tool in self.tools if tool.name not in names]
         return Toolkit(kept, self.tool_groups, self.middleware)

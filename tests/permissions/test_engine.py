@@ -38,7 +38,7 @@ CALLS = {
     "write a namesake": (lambda j: j.write("../project2/f"), "ask ask ask deny ask ask run"),
     "fetch": (lambda j: j.call("WebFetch", ReachHost("a.test")), "ask ask ask ask ask ask run"),
     "task": (lambda j: j.call("TaskCreate", Bookkeeping()), "run run run run run run run"),
-    "powershell": (lambda j: j.powershell("Get-ChildItem"), "ask ask ask deny ask ask run"),
+    "powershell": (lambda j: j.powershell("Get-ChildItem"), "ask ask ask deny ask run run"),
     "reading tool": (lambda j: j.call("look", is_read_only=True), "ask run run run run run run"),
     "changing tool": (lambda j: j.call("ship"), "ask ask ask deny ask ask run"),
     "tool allows": (
@@ -151,6 +151,7 @@ def test_leaving_the_sandbox_always_asks(judge):
     verdict = session.bash("ls", outside_sandbox=True)
     assert (verdict.behavior, verdict.allow_rules) == ("ask", ())
     assert "sandbox" in verdict.reason
+    assert judge(Mode.AUTO).powershell("Get-ChildItem").behavior == "ask"
     assert judge(Mode.BYPASS, sandboxed=True).bash("make", outside_sandbox=True).behavior == "allow"
 
 

@@ -19,6 +19,8 @@ def test_rules_are_split_at_commas_and_blanks_outside_parentheses(judge):
     [
         ("Bash(ls", "Tool(pattern)"),
         ("Bash(ls)x", "Tool(pattern)"),
+        ("git *", "such as Bash(npm test *)"),
+        ("bash run.sh", "such as Bash(npm test *)"),
         ("Bassh(ls)", "Did you mean Bash?"),
         ("lookup(x)", "Write just lookup"),
         ("WebFetch(https://example.com/a)", "domain:example.com"),
@@ -33,6 +35,20 @@ def test_a_bad_rule_is_refused_with_its_source_and_the_fix(judge, text, advice):
     assert advice in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    ("rules", "advice"),
+    [
+        ({"deny": "Bsh"}, "names no tool. Did you mean Bash?"),
+        ({"ask": "sudo"}, "write Bash(sudo *)"),
+        ({"deny": "Read(/etc/**)"}, "An absolute path starts with //"),
+        ({"deny": "bash, Ba*, WebSearch, mcp__db, Read(/src/**), Edit(/new/**)"}, None),
+    ],
+)
+def test_a_rule_that_would_silently_protect_nothing_is_pointed_out(judge, rules, advice):
+    warnings = judge(**rules).policy.warnings(["Bash", "Read"])
+    assert [advice in warning for warning in warnings] == ([True] if advice else [])
+
+
 def test_a_bad_rule_in_claude_codes_file_is_named_and_skipped(project):
     rules = [
         Rule(PermissionBehavior.DENY, text, ".claude/settings.json")
@@ -40,7 +56,7 @@ def test_a_bad_rule_in_claude_codes_file_is_named_and_skipped(project):
     ]
     policy = Policy(project, project, rules=rules)
     assert policy.rules == rules[1:]
-    assert "Novel(thing) from .claude/settings.json" in policy.notices[0]
+    assert "Novel(thing) from .claude/settings.json" in policy.warnings(["Bash"])[0]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from pydantic import Field
 
 from buddy.core.access import Access, RunCommand
 from buddy.core.display import CommandOutput, Summary
-from buddy.core.permission import Mode
 from buddy.host.shell import Outcome
 from buddy.host.shell_launchers import Language
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
@@ -41,7 +40,7 @@ class Bash(ToolBase):
             run_in_background: For servers and watchers.
             outside_sandbox: Only after the sandbox blocked it. Asks the user.
         """
-        sandboxed = _is_sandboxed(ctx, outside_sandbox)
+        sandboxed = ctx.policy.confines_commands and not outside_sandbox
         if run_in_background:
             job, notes = await ctx.shell.start(command, sandboxed=sandboxed, language=self.language)
             started = f"Started job {job.id}. BashOutput reads its output; KillShell stops it."
@@ -71,7 +70,7 @@ class Bash(ToolBase):
 
     def accesses(self, args: Arguments, ctx: ToolContext) -> Sequence[Access]:
         outside = args.get("outside_sandbox", False)
-        folder = ctx.shell.folder(_is_sandboxed(ctx, outside))
+        folder = ctx.shell.folder(ctx.policy.confines_commands and not outside)
         return [RunCommand(args["command"], folder, self.language, outside)]
 
     def subject(self, args: Arguments) -> str:
@@ -87,10 +86,6 @@ def sandbox_advice(ctx: ToolContext, output: str, exit_status: int | None) -> st
         f"This ran in the sandbox, where {'; and '.join(walls)}. If that is what stopped it, run it"
         " again with outside_sandbox: true, which asks the user."
     )
-
-
-def _is_sandboxed(ctx: ToolContext, outside: bool) -> bool:
-    return ctx.policy.mode is Mode.AUTO and ctx.policy.sandboxed and not outside
 
 
 def _result(outcome: Outcome, timeout: int, advice: str) -> ToolChunk:

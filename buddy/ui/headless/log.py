@@ -103,5 +103,7 @@ def _refusal(denial: Denial) -> str:
     text = f"Refused {denial.tool_name}: {denial.reason.rstrip('.')}."
     if not denial.needed_approval:
         return text
+    if denial.needs_a_person:
+        return f"{text} No flag outranks that: approve it at the prompt, or change the setting."
     flags = " ".join(f"--allow {shlex.quote(rule)}" for rule in denial.allow_rules)
     return f"{text} To allow it, pass {flags and flags + ' or '}--permission-mode bypass."
