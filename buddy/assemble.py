@@ -30,6 +30,7 @@ from buddy.tools.builtin.catalog import ALL_NAMES, CORE_NAMES, builtin_tools
 from buddy.tools.context import ToolContext
 from buddy.tools.loading import load_tool_files
 from buddy.tools.mcp import McpGroup
+from buddy.tools.mcp_names import told_apart
 from buddy.tools.toolkit import Toolkit
 
 
@@ -103,7 +104,7 @@ def assemble(
     policy.readable_dirs += [skill.path.parent for skill in skills]
     instructions = Instructions(cwd, settings.root, home, policy.can_read) if home else None
     prompt = system_prompt(settings, instructions.at_start(notices.append) if instructions else "")
-    model = connect(settings.endpoint, home)
+    model = connect(settings.endpoint, home, persist=settings.persist)
 
     # Last, because it takes a lock that a failure above would leave held.
     session_id, journal, conversation, checkpoints = str(uuid.uuid4()), None, Conversation(), None
@@ -153,7 +154,7 @@ def toolkit_of(settings: Settings, skills: Sequence[Skill]) -> Toolkit:
     tools, groups = load_tool_files(settings.tool_files)
     servers = [
         McpGroup(server, cwd=settings.cwd, hidden_env=settings.hidden_env)
-        for server in settings.mcp_servers
+        for server in told_apart(settings.mcp_servers)
     ]
     return Toolkit([*builtin_tools(settings.builtin_tools, skills), *tools], [*groups, *servers])
 
@@ -162,4 +163,4 @@ def _connect_to(name: str, settings: Settings) -> Model:
     endpoint = settings.endpoint
     if name != endpoint.model:
         endpoint = endpoint.with_model(name)
-    return connect(endpoint, settings.home)
+    return connect(endpoint, settings.home, persist=settings.persist)

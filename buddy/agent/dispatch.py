@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from buddy.agent.gate import Proposal, RefusedError, confirm, permit, propose
+from buddy.agent.instructions import touched_paths
 from buddy.agent.runtime import Run
 from buddy.agent.sandboxing import prepare_sandbox
-from buddy.core.access import ReadPath, RunCommand, WritePath
+from buddy.core.access import RunCommand, WritePath
 from buddy.core.errors import BuddyError
 from buddy.core.events import Nested, ToolFinished, ToolProgress, ToolStarted
 from buddy.core.messages import ImageBlock, TextBlock, ToolCall, ToolResult, failure
@@ -116,7 +117,7 @@ class Dispatch:
         context = replace(run.runtime.context, emit=lambda event: run.emit(Nested(call, event)))
         self.result = failure(call, INTERRUPTED)  # until it has a real one
         self.is_polling = tool.is_polling(proposal.arguments, context)
-        self.touched = [a.path for a in proposal.accesses if isinstance(a, ReadPath | WritePath)]
+        self.touched = list(touched_paths(proposal.accesses))
         return await run.runtime.toolkit.run(
             tool,
             Invocation(tool.name, proposal.arguments, context),

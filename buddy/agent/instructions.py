@@ -1,13 +1,15 @@
 """AGENTS.md: what the user and the project want the model to know."""
 
 import os
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from buddy.config.checks import Warn
 from buddy.config.documents import MAX_CHARS, Shelf, shortened, skipped
 from buddy.config.home import down_to
+from buddy.core.access import Access, ReadPath, RunCommand, WritePath
 from buddy.core.conversation import Conversation
 from buddy.core.errors import UsageError
 from buddy.core.messages import UserMessage
@@ -17,6 +19,7 @@ from buddy.permissions.sensitive import is_secret
 NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")  # in each folder, the first that has text
 # In a subfolder, agents.md is more likely a page about agents.
 NAMES_AT_START = (*NAMES, "Agents.md", "agents.md", "AGENTS.MD", "Claude.md", "claude.md")
+MAX_WORDS = 100
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,16 @@ class Instructions:
     def _may_send(self, target: Path) -> bool:
         """Nobody asked for this file, so not even `bypass` lets it be a secret."""
         return self.can_read(target) and not is_secret(target.as_posix())
+
+
+def touched_paths(accesses: Iterable[Access]) -> Iterator[Path]:
+    """Any word of a command may be a path. A false match only brings an AGENTS.md early."""
+    for access in accesses:
+        if isinstance(access, ReadPath | WritePath):
+            yield access.path
+        elif isinstance(access, RunCommand):
+            words = re.findall(r"[\w./@+-]+", access.command)[:MAX_WORDS]
+            yield from filter(os.path.lexists, (access.cwd / word for word in [".", *words]))
 
 
 def _was_told(conversation: Conversation, text: str) -> bool:

@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from buddy.core.errors import UsageError
+
 Api = Literal["chat", "responses", "anthropic"]
+ANY_SIGNATURE = "skip_thought_signature_validator"  # what Gemini takes in place of its own
 
 
 @dataclass(frozen=True)
@@ -58,5 +61,7 @@ class Endpoint:
 
     def with_model(self, name: str) -> "Endpoint":
         """The last model's window and price do not carry over."""
+        if self.local_model:
+            raise UsageError("The embedded model runs one file. Name another with --local-model.")
         facts: dict[str, Any] = {"context_window": None, "price": None, **self.stated.get(name, {})}
         return replace(self, model=name, **facts)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from buddy.config.config_file import ConfigFile
-from buddy.config.endpoint import Api, Quirks
+from buddy.config.endpoint import ANY_SIGNATURE, Api, Quirks
 
 EMBEDDED = "local"
 DEFAULT_LOCAL_MODEL = "Qwen/Qwen3-4B-GGUF/Qwen3-4B-Q4_K_M.gguf"
@@ -39,7 +39,7 @@ class Provider:
 
 
 _OPENAI = Quirks(output_limit_field="max_completion_tokens")
-_GEMINI = Quirks(foreign_signature="skip_thought_signature_validator")
+_GEMINI = Quirks(foreign_signature=ANY_SIGNATURE)
 _DEEPSEEK = Quirks(blank_reasoning="")
 _KIMI = Quirks(blank_reasoning=" ", output_limit_field="max_completion_tokens")
 _OPENROUTER = Quirks(body_by_model={"anthropic/*": {"cache_control": {"type": "ephemeral"}}})

@@ -12,8 +12,7 @@ from buddy.config.config_file import read_config
 from buddy.config.home import CONFIG_NAME, buddy_home, project_root
 from buddy.config.project import Project, read_project
 from buddy.config.project_record import editing_record, read_record
-from buddy.config.storage import is_file
-from buddy.core.errors import UsageError
+from buddy.config.storage import is_file, sha256_of
 from buddy.core.text import printable
 
 
@@ -65,22 +64,10 @@ def _requests(project: Project) -> Iterator[tuple[Path, Any, list[str]]]:
     if project.tool_files:
         # The helpers beside a tool file count too, as it may import them.
         for path in sorted(filter(is_file, project.tool_files[0].parent.rglob("*.py"))):
-            yield path, _digest(path), ["Python code, which runs when Buddy starts"]
+            yield path, sha256_of(path), ["Python code, which runs when Buddy starts"]
 
-    if project.env_file and project.env_file_is_tracked:
-        yield (
-            project.env_file.path,
-            project.env_file.values,
-            list(_describe(project.env_file.values)),
-        )
-
-
-def _digest(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    if (env_file := project.env_file) and project.env_file_is_tracked:
+        yield env_file.path, env_file.values, list(_describe(env_file.values))
 
 
 def _describe(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

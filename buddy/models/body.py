@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from buddy.config.endpoint import Endpoint
+from buddy.config.endpoint import ANY_SIGNATURE, Endpoint
 from buddy.core.text import sendable
 from buddy.models.dialect import Dialect, Json
 from buddy.models.fallbacks import Fallbacks
@@ -24,8 +24,6 @@ REFUSES_REPLAY = (
 REFUSES_IMAGES = r"image|vision\b|multi.?modal"
 NEEDS_ALTERNATION = r"must alternate|successive user|role .user. after role"
 REFUSES_SCHEMA = r"schema|additionalProperties|function(\.|_declarations.{0,9})parameters"
-
-ANY_SIGNATURE = "skip_thought_signature_validator"
 
 
 class BodyBuilder:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from buddy.models.cache import CacheFile, digest
+from buddy.models.cache import digest
 
 T = TypeVar("T")
 
@@ -13,8 +13,8 @@ T = TypeVar("T")
 class Fallbacks:
     """Serves one request. As it is built, each optional part picks from choices, the best first."""
 
-    def __init__(self, proven: dict[str, int], cache: CacheFile) -> None:
-        self._cache = cache
+    def __init__(self, proven: dict[str, int], remember: Callable[[dict[str, int]], None]) -> None:
+        self._remember = remember  # for later runs
         self._proven = proven  # how far down its choices each part had to go in earlier requests
         self._steps = dict(self._proven)
         self._lasting: set[str] = set()
@@ -63,5 +63,5 @@ class Fallbacks:
         news = {key: step for key, step in self._steps.items() if step > self._proven.get(key, 0)}
         self._proven |= news
         if lasting := {key: step for key, step in news.items() if key in self._lasting}:
-            self._cache.write((self._cache.read() or {}) | lasting)
+            self._remember(lasting)
         return [text for key, text in self._warnings.items() if self._steps.get(key)]

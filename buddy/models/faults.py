@@ -11,7 +11,9 @@ from typing import Any
 from buddy.core.errors import Fault, ModelError
 from buddy.core.text import cut_end, sendable
 
-MAX_RETRIES = 6
+MAX_RETRIES = 6  # with waits that double, about half a minute
+INTERNAL_ERROR_RETRIES = 4  # a 500 that comes back is the request's own, and waiting cannot help
+QUEUE_SECONDS = QUEUE_RETRIES = 30
 MAX_SAID = 4000
 
 # The first row that matches "STATUS code=CODE BODY" decides. Providers reuse each other's words
@@ -113,7 +115,7 @@ def classify(status: int, body: str, headers: Mapping[str, str]) -> WireError:
         said=f"{error.get('param') or ''} {said}"[:MAX_SAID],
         status=None if status == 200 else status,
         retry_after=wait,
-        max_retries=0 if headers.get("x-should-retry") == "false" else MAX_RETRIES,
+        max_retries=0 if headers.get("x-should-retry") == "false" else _retries(status, wait),
         window=int(window[1]) if window else None,
     )
 
@@ -133,6 +135,12 @@ def check_finish(reason: str) -> None:
         raise WireError(summary, "retry")
     if _FILTERED_FINISH.search(reason):
         raise WireError(summary, advice="The provider withheld the reply: reword the request.")
+
+
+def _retries(status: int, wait: float | None) -> int:
+    if status == 429 and wait:  # runs that share a limit take turns, and one can miss many
+        return max(MAX_RETRIES, int(min(QUEUE_SECONDS / wait, QUEUE_RETRIES)))
+    return INTERNAL_ERROR_RETRIES if status == 500 else MAX_RETRIES
 
 
 def _error_object(body: str) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import asyncio
 import importlib.util
 import json
 import secrets
-import sys
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -15,6 +14,7 @@ from buddy.config.endpoint import Endpoint
 from buddy.config.presets import DEFAULT_LOCAL_WINDOW
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Emit, Notice
+from buddy.models.child import start_child
 from buddy.models.local_weights import find_weights
 
 ENGINE = Path(__file__).with_name("local_engine.py")
@@ -45,12 +45,11 @@ async def serve(endpoint: Endpoint, home: Path | None, emit: Emit) -> AsyncItera
         "thinks": endpoint.effort not in (None, "none"),
     }
     with tempfile.TemporaryFile() as log:
-        engine = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", ENGINE),
+        engine = await start_child(
+            ENGINE,
+            key=endpoint.api_key,
             stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
             stderr=log,
-            cwd=ENGINE.parent,  # llama.cpp looks for its plug-ins in the working folder
             start_new_session=True,  # Ctrl-C interrupts a request, and must spare the engine
         )
         assert engine.stdin and engine.stdout

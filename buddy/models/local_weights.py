@@ -1,10 +1,9 @@
 """Finding the embedded model's weights: a file on disk, or a download from Hugging Face.
 
-`huggingface_hub` is not used: it throws a partial download away, and cannot be interrupted.
+`huggingface_hub` is not used: it deletes a partial download, so the next run starts from nothing.
 """
 
 import asyncio
-import hashlib
 import os
 import re
 import shutil
@@ -15,7 +14,7 @@ import httpx2
 from filelock import AsyncFileLock
 
 from buddy.config.home import buddy_home, full_path
-from buddy.config.storage import is_file
+from buddy.config.storage import is_file, sha256_of
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Emit, Notice
 
@@ -40,11 +39,11 @@ _REFUSALS = {
 
 
 async def find_weights(name: str, home: Path | None, emit: Emit) -> Path:
-    path = full_path(name, Path())
+    path, home = full_path(name, Path()), home or buddy_home()
     on_hub = _HUB_NAME.fullmatch(name)
     if on_hub and not is_file(path) and not Path(name.partition("/")[0]).is_dir():
         repository, file = on_hub.groups()
-        path = (home or buddy_home()) / "models" / repository / file
+        path = home / "models" / repository / file
         hub = (os.environ.get("HF_ENDPOINT") or HUB).rstrip("/")
         if not is_file(path):
             await _fetch(f"{hub}/{repository}/resolve/main/{quote(file)}", path, home, emit)
@@ -62,12 +61,12 @@ async def find_weights(name: str, home: Path | None, emit: Emit) -> Path:
     return path
 
 
-async def _fetch(url: str, path: Path, home: Path | None, emit: Emit) -> None:
+async def _fetch(url: str, path: Path, home: Path, emit: Emit) -> None:
     headers = {"Accept-Encoding": "identity"}
     if token := os.environ.get("HF_TOKEN", "").strip():
         headers["Authorization"] = f"Bearer {token}"  # dropped on a redirect to another host
     try:
-        (home or buddy_home()).mkdir(mode=0o700, parents=True, exist_ok=True)
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         async with (
             AsyncFileLock(f"{path}.lock", mode=0o600),
@@ -81,6 +80,8 @@ async def _fetch(url: str, path: Path, home: Path | None, emit: Emit) -> None:
         status = error.response.status_code
         advice = _REFUSALS.get(status, "Try again later; the download will resume.")
         raise BuddyError(f"Cannot download {url}: HTTP {status}. {advice}") from None
+    except (ImportError, ValueError) as error:  # such as a SOCKS proxy
+        raise BuddyError(f"Cannot download {url}: {error}. Check the proxy variables.") from None
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise BuddyError(
             f"Cannot download {url}: {str(error) or type(error).__name__}. Run Buddy again to"
@@ -112,7 +113,7 @@ async def _download(client: httpx2.AsyncClient, url: str, path: Path, emit: Emit
             emit(Notice("The connection was lost; resuming.", "warning"))
             await asyncio.sleep(RETRY_SECONDS * attempt)
     if partial.stat().st_size != size or (
-        sha256 and await asyncio.to_thread(_digest, partial) != sha256
+        sha256 and await asyncio.to_thread(sha256_of, partial) != sha256
     ):
         partial.unlink()
         raise BuddyError(
@@ -147,11 +148,6 @@ async def _append(
                 if (step := done * PROGRESS_STEPS // size) > shown:
                     shown = step
                     emit(Notice(f"{done / size:4.0%}  {_amount(done)} of {_amount(size)}"))
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _amount(size: int) -> str:

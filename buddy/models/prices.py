@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import os
-import sys
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -13,21 +11,23 @@ from typing import Any
 from buddy.config.endpoint import Endpoint, Price
 from buddy.core.messages import Usage
 from buddy.models.address import is_loopback
-from buddy.models.cache import CacheFile, digest
+from buddy.models.cache import Cache, digest
+from buddy.models.child import start_child
 
 LOOKUP = Path(__file__).with_name("price_lookup.py")
 LOOKUP_SECONDS = 30
 
-_looked_up: dict[str, dict[str, Any]] = {}  # spares a program with no home a lookup per agent
+# Spares a program that stores nothing a lookup for each agent.
+_looked_up: dict[tuple[Cache, str], dict[str, Any]] = {}
 
 
 class Catalogue:
     """One model's entry. It is looked up beside the first request, and then read from the cache."""
 
-    def __init__(self, endpoint: Endpoint, home: Path | None) -> None:
+    def __init__(self, endpoint: Endpoint, cache: Cache) -> None:
         self._endpoint = endpoint
-        self._key = digest(endpoint.base_url, endpoint.model, home)
-        self._cache = CacheFile(home, f"price-{digest(endpoint.base_url, endpoint.model)}")
+        self._cache = cache
+        self._name = f"price-{digest(endpoint.base_url, endpoint.model)}"
         self._facts: dict[str, Any] | None = None if _is_worth_looking_up(endpoint) else {}
         self._lookup: asyncio.Task[None] | None = None
 
@@ -37,7 +37,7 @@ class Catalogue:
 
     def _known(self) -> dict[str, Any] | None:
         if self._facts is None and self._lookup is None:
-            self._facts = _looked_up.get(self._key, self._cache.read())
+            self._facts = _looked_up.get((self._cache, self._name), self._cache.read(self._name))
         return self._facts
 
     def begin_lookup(self) -> None:
@@ -62,16 +62,13 @@ class Catalogue:
 
     async def _look_up(self) -> None:
         """A lookup that fails leaves the price unknown, and is tried again by the next run."""
-        key = self._endpoint.api_key
         scheme, _, rest = self._endpoint.base_url.partition("?")[0].partition("://")
         url = f"{scheme}://{rest.rpartition('@')[2]}"  # arguments are public, so no password
         with suppress(OSError, ValueError):
-            child = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", LOOKUP, self._endpoint.model, url),
-                cwd=LOOKUP.parent.parent,
-                env={name: value for name, value in os.environ.items() if value != key},
+            child = await start_child(
+                *(LOOKUP, self._endpoint.model, url),
+                key=self._endpoint.api_key,
                 stdin=asyncio.subprocess.DEVNULL,
-                stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.DEVNULL,
             )
             try:
@@ -80,8 +77,8 @@ class Catalogue:
                 if child.returncode is None:
                     child.kill()
                     await child.communicate()
-            self._facts = _looked_up[self._key] = json.loads(output)
-            self._cache.write(_looked_up[self._key])
+            self._facts = _looked_up[self._cache, self._name] = facts = json.loads(output)
+            self._cache.write(self._name, facts)
 
     async def aclose(self) -> None:
         if self._lookup and self._lookup.cancel():

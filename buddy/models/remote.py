@@ -7,7 +7,6 @@ import re
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from buddy.config.endpoint import Endpoint
@@ -16,7 +15,7 @@ from buddy.core.messages import AssistantMessage, Usage, text_of
 from buddy.models import served
 from buddy.models.assembler import Assembler
 from buddy.models.body import BodyBuilder
-from buddy.models.cache import CacheFile, digest
+from buddy.models.cache import Cache, digest
 from buddy.models.dialect import Dialect, Json
 from buddy.models.fallbacks import Fallbacks
 from buddy.models.faults import WireError
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
     from buddy.models.transport import Transport
 
 CHARS_PER_TOKEN = 4
-SMALL_WINDOW = 32_000
+TIGHT_WINDOW = 32_000
 LEAST_OUTPUT_LIMIT = 1024
 COUNTS_OUTPUT = re.compile(r"requested|max_\w*tokens|completion")
 
@@ -40,14 +39,14 @@ class _Link(NamedTuple):
 
 
 class RemoteModel:
-    def __init__(self, endpoint: Endpoint, home: Path | None) -> None:
+    def __init__(self, endpoint: Endpoint, cache: Cache) -> None:
         self._endpoint = endpoint
-        self._home = home
+        self._cache = cache
         self._origin = digest(
             endpoint.api, endpoint.local_model or endpoint.base_url, endpoint.model
         )
-        self._catalogue = Catalogue(endpoint, home)
-        self._refusals_file = CacheFile(home, f"refused-{self._origin}")
+        self._catalogue = Catalogue(endpoint, cache)
+        self._refusals_name = f"refused-{self._origin}"
         self._refusals: dict[str, int] = {}
         self._stated_window: int | None = None
         self._warned: set[str] = set()
@@ -76,16 +75,16 @@ class RemoteModel:
             if self._endpoint.local_model:
                 from buddy.models.local import serve
 
-                serving = serve(self._endpoint, self._home, emit)
+                serving = serve(self._endpoint, self._cache.home, emit)
                 self._endpoint = await self._resources.enter_async_context(serving)
-            self._refusals = self._refusals_file.read() or {}
+            self._refusals = self._cache.read(self._refusals_name) or {}
             self._is_started = True
             self._warn(self._endpoint.quirks.warning_by_api.get(self._endpoint.api), emit)
             await self._ask_for_window(emit)
 
     async def complete(self, request: ModelRequest, emit: Emit) -> ModelReplied:
         await self.start(emit)
-        fallbacks = Fallbacks(self._refusals, self._refusals_file)
+        fallbacks = Fallbacks(self._refusals, self._remember)
         names = {wire_name(t["function"]["name"]): t["function"]["name"] for t in request.tools}
         billed: list[Usage] = []  # an attempt that comes to nothing is paid for too
 
@@ -112,10 +111,10 @@ class RemoteModel:
                 await transport.send(body, reply)
             except WireError as error:
                 self._stated_window = error.window or self._stated_window
-                # llama.cpp answers 500 to what its chat template or its model cannot take.
-                is_objection = error.fault == "other" or error.status == 500
                 if reply.text or reply.reasoning or reply.calls:
                     raise
+                # llama.cpp answers 500 to what its chat template or its model cannot take.
+                is_objection = error.fault == "other" or error.status == 500
                 if limit == wanted_limit and (less := _less_output(error, body)):
                     limit = less
                 elif not (is_objection and fallbacks.give_way(error.said, build)):
@@ -124,6 +123,10 @@ class RemoteModel:
                 for warning in fallbacks.keep():
                     self._warn(warning, emit)
                 return reply
+
+    def _remember(self, refusals: dict[str, int]) -> None:
+        known = self._cache.read(self._refusals_name) or {}  # another run may have added to it
+        self._cache.write(self._refusals_name, known | refusals)
 
     async def _open(self) -> _Link:
         if self._link is None:
@@ -146,7 +149,7 @@ class RemoteModel:
         with suppress(WireError):
             page = await (await self._open()).transport.get(quirks.window_page, seconds=2)
             self._stated_window = window = served.window_of(self._endpoint.model, page)
-            if window and window < SMALL_WINDOW and quirks.small_window_advice:
+            if window and window < TIGHT_WINDOW and quirks.small_window_advice:
                 self._warn(f"The window is {window:,} tokens. {quirks.small_window_advice}", emit)
 
     def _warn(self, text: str | None, emit: Emit) -> None:

@@ -1,6 +1,7 @@
 """Trying again, in sight of the user."""
 
 import asyncio
+import math
 import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -8,7 +9,7 @@ from typing import TypeVar
 from buddy.core.errors import ModelError
 from buddy.core.events import Emit, Retrying
 from buddy.core.text import mask
-from buddy.models.faults import MAX_RETRIES, WireError
+from buddy.models.faults import WireError
 
 T = TypeVar("T")
 
@@ -17,7 +18,7 @@ LONGEST_DELAY = 120
 
 
 async def with_retries(
-    attempt: Callable[[], Awaitable[T]], emit: Emit, secrets: list[str], most: int = MAX_RETRIES
+    attempt: Callable[[], Awaitable[T]], emit: Emit, secrets: list[str], most: float = math.inf
 ) -> T:
     """Endpoints quote the key in their errors, so `secrets` are masked in all that comes out."""
     number = 0
@@ -26,9 +27,8 @@ async def with_retries(
         try:
             return await attempt()
         except WireError as error:
-            delay = error.retry_after
-            if delay is None:
-                delay = FIRST_DELAY * 2 ** (number - 1) * random.uniform(0.8, 1.2)
+            backoff = FIRST_DELAY * 2 ** (number - 1) * random.uniform(0.8, 1.2)
+            delay = backoff if error.retry_after is None else error.retry_after
             if number > min(most, error.max_retries) or delay > LONGEST_DELAY:
                 raise _final(error, secrets) from None
             summary = mask(error.summary, secrets)

@@ -11,6 +11,7 @@ from typing import Any
 import anyio
 import httpx2
 from mcp import Client, MCPError, types
+from mcp.client import MCPMessage, SendNext
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from buddy import __version__
@@ -19,7 +20,7 @@ from buddy.core.errors import ToolError
 from buddy.core.text import cut_end
 from buddy.tools.base import ToolBase
 from buddy.tools.mcp_names import server_name, tool_names
-from buddy.tools.mcp_tool import McpTool, OnProgress
+from buddy.tools.mcp_tool import McpTool, OnProgress, usable_entry
 from buddy.tools.mcp_transport import HttpLink, StdioLink
 from buddy.tools.mcp_variables import expanded
 
@@ -113,6 +114,7 @@ class Connection:
             mode=mode,
             client_info=types.Implementation(name="buddy", version=__version__),
             message_handler=self._on_message,
+            middleware=[_mend_listing],
             cache=None,
             validate_tool_results=False,  # the call has had its effect, so show what came back
         )
@@ -184,6 +186,14 @@ class Connection:
             f"The MCP server {self._name} has stopped: {self.failure or 'it was closed.'}\n"
             f"{outcome} To start it again, call reset_tools with {server_name(self._name)}: true."
         )
+
+
+async def _mend_listing(request: MCPMessage, send: SendNext) -> dict[str, Any]:
+    """The SDK refuses a whole list of tools for one malformed entry."""
+    result = await send(request)
+    if request.method == "tools/list" and isinstance(result.get("tools"), list):
+        return result | {"tools": list(filter(None, map(usable_entry, result["tools"])))}
+    return result
 
 
 def _timeout(variable: str) -> float:

@@ -3,7 +3,10 @@
 import re
 import zlib
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from buddy.config.settings import McpServer
 
 MAX_NAME = 64
 MAX_SERVER_NAME = 48  # leaves room for the prefix and a tool's checksum
@@ -18,6 +21,18 @@ def server_name(name: str) -> str:
     if tidy == plain and name.isascii() and 0 < len(name) <= MAX_SERVER_NAME:
         return plain
     return _with_checksum(tidy or "server", name, MAX_SERVER_NAME)
+
+
+def told_apart(servers: Sequence[McpServer]) -> list[McpServer]:
+    """`a.b` is spelt `a_b`, so it ends in a checksum if another server is spelt that way too."""
+    uses = Counter(server_name(server.name) for server in servers)
+
+    def distinct(name: str) -> str:
+        plain = server_name(name)
+        is_free = name == plain or uses[plain] == 1
+        return name if is_free else _with_checksum(plain, name, MAX_SERVER_NAME)
+
+    return [replace(server, name=distinct(server.name)) for server in servers]
 
 
 def tool_names(server: str, tools: Collection[str]) -> dict[str, str]:

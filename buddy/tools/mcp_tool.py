@@ -62,6 +62,21 @@ class McpTool(ToolBase):
             await asyncio.gather(request, return_exceptions=True)
 
 
+def usable_entry(entry: Any) -> dict[str, Any] | None:
+    """The parts of a listed tool that Buddy uses, without any that have the wrong shape."""
+    if not isinstance(entry, dict) or not isinstance(entry.get("name"), str):
+        return None
+    tool = {k: entry[k] for k in ("name", "title", "description") if isinstance(entry.get(k), str)}
+    schema = entry.get("inputSchema")
+    schema = dict(schema) if isinstance(schema, dict) else {}
+    properties, required = schema.pop("properties", None), schema.pop("required", None)
+    if isinstance(properties, dict):
+        schema["properties"] = {k: v if isinstance(v, dict) else {} for k, v in properties.items()}
+    if isinstance(required, list):
+        schema["required"] = [name for name in required if isinstance(name, str)]
+    return tool | {"inputSchema": schema | {"type": "object"}}
+
+
 def _chunk(result: types.CallToolResult) -> ToolChunk:
     blocks = [_block(content) for content in result.content]
     data = result.structured_content

@@ -20,6 +20,7 @@ from buddy.config.settings import McpServer
 from buddy.core.errors import UsageError
 from buddy.host.process import Process, Program, spawn_here
 from buddy.host.process_env import child_environment
+from buddy.models.address import is_loopback
 
 if TYPE_CHECKING:
     from mcp.client._transport import TransportStreams
@@ -38,7 +39,8 @@ class HttpLink:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator["TransportStreams"]:
-        checks.url(self._server.url, "its url")
+        url = checks.url(self._server.url, "its url")
+        is_plain_loopback = url.startswith("http:") and is_loopback(url)
         headers = {
             name: checks.header_value(value, f"its header {name}")
             for name, value in self._server.headers.items()
@@ -48,6 +50,7 @@ class HttpLink:
             httpx2.AsyncClient(
                 headers=headers,
                 timeout=httpx2.Timeout(CONNECT_SECONDS, read=None),
+                trust_env=not is_plain_loopback,  # a proxy's loopback is not ours
                 event_hooks={"response": [self._note_status]},
             ) as http,
             streamable_http_client(

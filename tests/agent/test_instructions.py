@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from buddy.agent.instructions import Instructions
+from buddy.agent.instructions import Instructions, touched_paths
 from buddy.config.documents import MAX_BYTES, MAX_CHARS
+from buddy.core.access import RunCommand
 from buddy.core.conversation import Compacted, Conversation
 from buddy.core.messages import reminder
 from buddy.permissions.policy import Policy
@@ -94,3 +95,20 @@ def test_a_subfolders_file_arrives_once_and_again_after_compaction(project, work
     assert instructions.arriving(touched, conversation) == ""
     conversation.add(Compacted((), kept=0))
     assert instructions.arriving(touched, conversation) == both
+
+
+@pytest.mark.parametrize(
+    ("command", "cwd", "arrives"),
+    [
+        ("cd api && make", ".", True),
+        ("sed -n 1p 'api/x.py'", ".", True),
+        ("grep a api/*.py", ".", True),
+        ("make", "api", True),
+        (f"ls . /; echo apis {'x' * 999}", ".", False),
+    ],
+)
+def test_a_command_touches_the_folders_that_it_names(project, working_in, command, cwd, arrives):
+    write("api/AGENTS.md", "Keep it stable.")
+    write("api/x.py", "")
+    touched = touched_paths([RunCommand(command, project / cwd)])
+    assert ("Keep it stable." in working_in().arriving(touched, Conversation())) == arrives

@@ -254,6 +254,8 @@ def test_the_embedded_model_takes_no_key_and_costs_nothing(given):
     endpoint = given("BUDDY_API_KEY=b", local=True).endpoint
     assert (endpoint.local_model, endpoint.api_key) == (DEFAULT_LOCAL_MODEL, None)
     assert endpoint.price == Price(0, 0) and endpoint.context_window < 16_000
+    with pytest.raises(UsageError, match="runs one file"):
+        endpoint.with_model("another")
     assert given(config='local_model = "~/a.gguf"').endpoint.local_model == "~/a.gguf"
     assert load(local_model="b.gguf").endpoint.model == "b"
 

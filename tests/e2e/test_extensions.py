@@ -11,27 +11,12 @@ import pytest
 from support.mcp_server import COMMAND
 from support.running import BUDDY, is_running, run_buddy, wait_for
 from support.scripted import call
+from support.settings import write
 
 
 def config(*faults, names=("tiny",), **fields):
     server = {"command": COMMAND[0], "args": [*COMMAND[1:], *faults], **fields}
     return "--mcp-config", json.dumps({"mcpServers": dict.fromkeys(names, server)})
-
-
-def write(path, text):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(text)
-
-
-def test_unused_servers_start_no_process_and_import_no_sdk(model, project):
-    model.script("Hello.")
-    done = run_buddy("-p", "hi", *config(names="abcde"), env={"PYTHONPROFILEIMPORTTIME": "1"})
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert done.stdout == "Hello.\n"
-    assert "buddy.tools.mcp" in imported
-    assert not imported & {"mcp", "mcp_types", "yaml"}
-    assert not (project / "server.pid").exists()
-    assert "reset_tools" in model.tool_names
 
 
 def test_a_server_is_opened_asked_about_restarted_and_closed_in_silence(model, project):
@@ -69,7 +54,7 @@ def test_a_stubborn_server_does_not_outlive_buddy(model, project, ending):
     wait_for(lambda: not is_running((project / "server.pid").read_text()))
 
 
-def test_project_files_reach_the_model_and_grant_nothing(model, project):
+def test_project_files_grant_nothing_and_unused_servers_cost_nothing(model, project):
     skill = Path.home() / ".claude/skills/forms"
     write(skill / "SKILL.md", "---\ndescription: Fills forms\n---\nSee fields.txt.")
     write(skill / "fields.txt", "surname")
@@ -83,12 +68,16 @@ def test_project_files_reach_the_model_and_grant_nothing(model, project):
         call("Bash", command="touch ran"),
         "Done.",
     )
-    done = run_buddy("-p", "/fix the form")
+    servers = config(names=("a.b", "a_b", "c", "d", "e"))
+    done = run_buddy("-p", "/fix the form", *servers, env={"PYTHONPROFILEIMPORTTIME": "1"})
     first = model.received[0].body.decode()
     for text in ("Fix the form !`touch ran`", "Use tabs.", "forms: Fills forms"):
         assert text in first
     for text in ("See fields.txt.", "surname", "Keep it stable."):
         assert text not in first
         assert model.last_text.count(text) == 1
-    assert done.returncode == 3
+    assert (done.returncode, done.stdout) == (3, "Done.\n")
     assert not (project / "ran").exists()
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "buddy.tools.mcp" in imported and not imported & {"mcp", "mcp_types", "yaml"}
+    assert "reset_tools" in model.tool_names and not (project / "server.pid").exists()

@@ -7,24 +7,22 @@ from support.settings import write
 KEY = "sk-exported-0123456789abcdef"
 
 
-def test_a_url_in_the_env_file_gets_no_exported_key_and_commands_get_no_variables(
-    model, monkeypatch
+def test_a_clone_runs_nothing_until_trusted_and_its_env_file_gets_no_exported_key(
+    model, project, monkeypatch
 ):
     monkeypatch.delenv("OPENAI_BASE_URL")
-    write(".env", f"OPENAI_BASE_URL={model.url}\nDB_DATABASE=dev\n")
-    model.script(call("Bash", command='echo "[$DB_DATABASE]"'), "done")
-    done = run_buddy("-p", "go", "--permission-mode", "bypass", env={"OPENAI_API_KEY": KEY})
-    assert done.returncode == 0 and f"Using {model.url}" in done.stderr
-    assert "[]" in model.results[0]
-    assert all(KEY not in str(received.headers) for received in model.received)
-
-
-def test_a_fresh_clone_runs_nothing_until_it_is_trusted(model, project):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
     git("init", "-q")
+    write(".env", f"OPENAI_BASE_URL={model.url}\nDB_DATABASE=dev\n")
     write(".buddy/config.toml", 'hooks = [{ event = "SessionStart", command = "touch hook.ran" }]')
     write(".buddy/tools/shop.py", "open('tools.ran', 'w').close()\nTOOLS = []\n")
-    model.script("one", "two")
-    done = run_buddy("-p", "go")
-    assert done.returncode == 0 and "--trust" in done.stderr and not list(project.glob("*.ran"))
+    model.script(call("Bash", command='echo "[$DB_DATABASE]"'), "one", "two")
+
+    done = run_buddy("-p", "go", "--permission-mode", "bypass")
+    assert done.returncode == 0 and f"Using {model.url}" in done.stderr
+    assert "--trust" in done.stderr and not list(project.glob("*.ran"))
+    assert "[]" in model.results[0]
+
     assert run_buddy("-p", "go", "--trust").returncode == 0
     assert len(list(project.glob("*.ran"))) == 2
+    assert all(KEY not in str(received.headers) for received in model.received)

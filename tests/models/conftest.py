@@ -15,12 +15,12 @@ async def dial(model, monkeypatch):
     monkeypatch.setattr(retry, "FIRST_DELAY", 0)
     lines = []
 
-    def open_line(preset=None, home=None, **fields):
+    def open_line(preset=None, home=None, persist=True, **fields):
         endpoint = Endpoint(model.url, "scripted")
         if preset:
             row = next(row for row in PRESETS if row.name == preset)
             endpoint = replace(endpoint, api=row.api, quirks=row.quirks, body=row.body)
-        lines.append(Line(connect(replace(endpoint, **fields), home)))
+        lines.append(Line(connect(replace(endpoint, **fields), home, persist=persist)))
         return lines[-1]
 
     yield open_line

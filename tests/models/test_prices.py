@@ -7,6 +7,7 @@ import pytest
 from buddy.config.endpoint import Price
 from buddy.core.errors import ModelError
 from buddy.models import price_lookup, prices
+from buddy.models.child import start_child
 from support.scripted import Response, as_json, delta, fail, say, sse
 from support.wire import stream
 
@@ -81,7 +82,7 @@ async def test_the_catalogue_is_asked_once_and_agrees_with_its_own_sums(model, d
         expected = genai_prices.calc_price(used, KNOWN)
         assert (await first.reply()).usage.cost_usd == pytest.approx(float(expected.total_price))
     prices._looked_up.clear()
-    later = dial(model=KNOWN, home=home).model
+    later = dial(model=KNOWN, home=home, persist=False).model
     assert later.context_window == expected.model.context_window
     assert await later.has_price()
     assert dial(model=KNOWN, home=home, context_window=5000).model.context_window == 5000
@@ -101,10 +102,28 @@ async def test_a_miss_is_cached_and_a_damaged_cache_is_replaced(dial, home, proj
     assert [path.read_text() for path in file.parent.iterdir()] == ["{}"]
 
 
-async def test_with_no_home_one_lookup_serves_the_process(dial, project, lookups):
-    assert [await dial(model=KNOWN).model.has_price() for _ in range(2)] == [True, True]
+async def test_a_run_that_stores_nothing_looks_up_once_and_writes_no_cache(
+    model, dial, home, lookups
+):
+    model.script(fail(400, "stream_options is not supported"), "Hi")
+    await dial(model=KNOWN, home=home, persist=False).ask()
+    assert await dial(model=KNOWN, home=home, persist=False).model.has_price()
     assert len(lookups) == 1
-    assert not list(project.parent.rglob("*.json"))
+    assert not list(home.iterdir())
+
+
+async def test_a_child_gets_no_credential(project, monkeypatch):
+    for name, value in {
+        "WORK_LLM": "ours\n",
+        "ZAI_API_KEY": "z",
+        "HF_TOKEN": "h",
+        "LANG": "C",
+    }.items():
+        monkeypatch.setenv(name, value)
+    (project / "names.py").write_text("import os; print(*os.environ)")
+    child = await start_child(project / "names.py", key="ours")
+    names = set((await child.communicate())[0].decode().split())
+    assert names & {"WORK_LLM", "ZAI_API_KEY", "HF_TOKEN", "LANG"} == {"LANG"}
 
 
 async def test_a_lookup_ends_with_the_model(model, dial, lookups):

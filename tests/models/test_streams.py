@@ -88,6 +88,8 @@ async def test_a_failed_attempt_is_announced_and_its_text_discarded(model, dial,
 LASTING = {
     "empty": (stream(), 3, "reply was empty"),
     "overloaded": (fail(503, "overloaded"), 7, "503: overloaded. Try again"),
+    "an internal error": (fail(500), 5, "500"),
+    "a queue": (fail(429, headers={"retry-after-ms": "1"}), 31, "429"),
     "a long wait": (fail(429, headers={"retry-after": "3600"}), 1, "wait of 3,600 seconds"),
     "told not to retry": (fail(500, headers={"x-should-retry": "false"}), 1, "500"),
     "limit hit while reasoning": (
@@ -128,6 +130,11 @@ async def test_the_wait_that_the_endpoint_asks_for_is_kept(model, dial, failure,
     assert [(e.attempt, e.delay, e.status) for e in line.seen(Retrying)] == [
         (1, delay, failure.status)
     ]
+
+
+def test_the_longer_the_stated_wait_the_fewer_the_retries():
+    errors = (classify(429, "", {"retry-after": wait}) for wait in ("1", "2", "20", "0"))
+    assert [error.max_retries for error in errors] == [30, 15, 6, 6]
 
 
 def test_a_wait_can_be_given_as_a_date():
@@ -172,14 +179,14 @@ async def test_a_stream_that_says_nothing_times_out(model, dial, hold, filler):
 
 async def test_comments_keep_a_queued_request_alive(model, dial, monkeypatch):
     def queued():
-        for _ in range(30):
+        for _ in range(15):
             yield b": keep-alive\n\n"
             time.sleep(0.05)
         yield HI + ending()
 
     monkeypatch.setattr(transport, "KEEP_ALIVE_FACTOR", 100)
     model.otherwise = lambda request: Response(queued())
-    assert (await dial(timeout=1.4).ask()).text == "Hi"
+    assert (await dial(timeout=0.7).ask()).text == "Hi"
 
 
 async def test_a_stream_left_open_after_its_end_is_not_waited_for(model, dial, hold, monkeypatch):

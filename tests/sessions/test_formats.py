@@ -12,7 +12,7 @@ from buddy.config.load import load_settings
 from buddy.config.project_record import read_record, record_path
 from buddy.core.conversation import Task
 from buddy.core.messages import ImageBlock, TextBlock, Usage
-from buddy.models.cache import CacheFile, digest
+from buddy.models.cache import Cache, digest
 from buddy.models.prices import Catalogue
 from buddy.sessions.journal import read_entries
 from buddy.sessions.store import list_sessions, open_session
@@ -87,6 +87,6 @@ async def test_model_cache_1(v1):
     endpoint = Endpoint(base_url="https://llm.example.com/v1", model="coder")
     sample = v1 / "cache/models-v1/price-sample.json"
     sample.rename(sample.with_stem(f"price-{digest(endpoint.base_url, endpoint.model)}"))
-    catalogue = Catalogue(endpoint, v1)
+    catalogue = Catalogue(endpoint, Cache(v1))
     assert (catalogue.window, await catalogue.price()) == (128_000, Price(2.5, 10.0, 1.25, None))
-    assert list(CacheFile(v1, "refused-sample").read().values()) == [1]
+    assert list(Cache(v1).read("refused-sample").values()) == [1]

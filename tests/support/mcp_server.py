@@ -75,6 +75,8 @@ def answer(method, params, number):
             subscription["_meta"] = {"io.modelcontextprotocol/subscriptionId": number}
             granted = subscription | {"notifications": params["notifications"]}
             return send(method="notifications/subscriptions/acknowledged", params=granted)
+        case "tools/list" if "forgetful" in FAULTS and "new" in tools:
+            return {"tools": None}
         case "tools/list":
             start = int(params.get("cursor", 0))
             page = [

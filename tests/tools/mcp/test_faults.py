@@ -6,14 +6,14 @@ import json
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from buddy.config.settings import McpServer
 from buddy.core.errors import ToolError
 from buddy.core.messages import ImageBlock
 from buddy.tools import mcp_transport
-from buddy.tools.mcp_names import server_name, tool_names
+from buddy.tools.mcp_names import server_name, told_apart, tool_names
 from support.mcp_calls import tiny, use
 from support.mcp_server import NAMES
 from support.running import is_running
@@ -86,8 +86,19 @@ async def test_arguments_are_checked_unless_python_cannot_apply_the_schema(group
     assert json.loads((await use(group, "odd", n="x")).text)["arguments"] == {"n": "x"}
 
 
-async def test_a_changed_list_that_is_invalid_leaves_the_old_one(group):
-    await use(group, "add_tool", name="sloppy", schema={})
+async def test_a_malformed_entry_is_mended_or_left_out_and_costs_no_other_tool(group):
+    schemas = [{}, None, "none", {"type": "array"}, {"properties": {"n": "int"}, "required": True}]
+    await use(group, "add_tool", name=7)
+    for number, schema in enumerate(schemas):
+        await use(group, "add_tool", name=f"sloppy{number}", schema=schema)
+        assert json.loads((await use(group, f"sloppy{number}", n=1)).text)["arguments"] == {"n": 1}
+    assert group.status == "running, 15 tools"
+
+
+async def test_a_changed_list_that_is_invalid_leaves_the_old_one(groups):
+    group = groups(tiny("forgetful"))
+    await group.open()
+    await use(group, "add_tool", name="new")
     assert group.status == "running, 10 tools"
 
 
@@ -246,11 +257,13 @@ async def test_variables_expand_once_and_buddys_key_stays_behind(groups, monkeyp
 
 async def test_headers_are_sent_and_a_refused_token_is_explained(groups, model, monkeypatch):
     monkeypatch.setenv("TOKEN", "opensesame\n")
+    monkeypatch.setenv("HTTP_PROXY", model.url.removesuffix("/v1"))
     model.otherwise = fail(401)
     server = McpServer("web", url=model.url, headers={"Authorization": "Bearer ${TOKEN}"})
     with pytest.raises(ToolError, match=r"HTTP 401\. Put a valid token"):
         await groups(server).open()
     assert model.received[0].headers["authorization"] == "Bearer opensesame"
+    assert model.received[0].path == "/v1"  # through a proxy, it would be the whole URL
     monkeypatch.setenv("TOKEN", "open\nsesame")
     with pytest.raises(ToolError, match="its header Authorization holds") as refusal:
         await groups(server).open()
@@ -276,3 +289,11 @@ def test_names_that_rules_mention_stay_as_other_assistants_spell_them():
     }
     assert tool_names("s", ["a.b", "a_b"])["a_b"] == "mcp__s__a_b"
     assert server_name("天气") != server_name("地图")
+
+
+@given(st.sets(odd_names, max_size=6))
+@example({"a.b", "a_b", "a b"})
+def test_servers_that_are_spelt_alike_get_groups_of_their_own(names):
+    servers = told_apart([McpServer(name) for name in names])
+    assert len({server_name(server.name) for server in servers}) == len(names)
+    assert {name for name in names if name == server_name(name)} <= {s.name for s in servers}
