@@ -27,18 +27,31 @@ def measure() -> Iterator[Row]:
     yield Row("Snapshot files stored for read-only calls", "", "", len(stored), 0, "")
 
     checkpoints = Checkpoints(home, [root], "benchmark")
+    status = partial(seconds, lambda: run("git", "status", cwd=root))
     with asyncio.Runner() as runner:
         yield compare(
             "A warm snapshot, 50,000 files",
             lambda: runner.run(snapshot_after_a_change(checkpoints, root)),
             "`git status`",
-            lambda: seconds(lambda: run("git", "status", cwd=root)),
+            status,
             3,
         )
-    checkpoints.close()
+        yield compare(
+            "The first warm snapshot of a run",
+            lambda: runner.run(snapshot_before_a_call(Checkpoints(home, [root], "new"), root)),
+            "`git status`",
+            status,
+            3,
+        )
 
     long, short = (partial(resume, home, conversation(home, calls)) for calls in (5000, 500))
     yield compare("Resuming 5,000 calls", long, "500", short, 12)
+
+
+async def snapshot_before_a_call(checkpoints: Checkpoints, root: Path) -> float:
+    start = time.perf_counter()
+    async with checkpoints.around(1, [RunCommand("make", root)], print):
+        return time.perf_counter() - start
 
 
 async def snapshot_after_a_change(checkpoints: Checkpoints, root: Path) -> float:

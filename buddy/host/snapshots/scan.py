@@ -6,25 +6,27 @@ repositories, and times only to the second.
 
 import os
 import stat
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from array import array
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from time import time_ns
 
 from buddy.host.snapshots.git import SnapshotError
 from buddy.host.snapshots.ignore import IgnoreRules, stamp_of, stat_fields
-from buddy.host.snapshots.snapshot import Listing, Snapshot
+from buddy.host.snapshots.snapshot import Item, Listing, Snapshot
 from buddy.host.snapshots.store import Store
-from buddy.host.snapshots.versions import ABSENT, Version, capture, identity
+from buddy.host.snapshots.versions import ABSENT, TRACED_KINDS, Version, capture, identity
 
 MB = 1024 * 1024
 LARGEST_FILE = 10 * MB
 LARGEST_GROWN_FILE = 100 * MB  # one that was saved before the command made it large
 MOST_PATHS = 100_000
 MOST_NEW_BYTES = 500 * MB
+BATCH_PATHS = 1000  # git is asked about this many at once
 
-_UNREAD = "unread"
+_UNREAD = "pending"  # the version of a file that is still to be read
 
 
 class TooBigError(SnapshotError):
@@ -39,6 +41,7 @@ class _Folder:
     rules: int
     old: Listing
     names: list[str]
+    has_same_names: bool
 
 
 @dataclass
@@ -50,7 +53,7 @@ class Scan:
     previous: Snapshot
     store: Store
     rules_at: Callable[[str], IgnoreRules]  # for the top folder of a repository
-    private: str  # Buddy's home, which is never looked into
+    private: Collection[str]  # folders that are never looked into
     is_after: bool
 
     def run(self, ignore: IgnoreRules, rules: int) -> Snapshot:
@@ -59,30 +62,31 @@ class Scan:
         self._paths = self._new_bytes = 0
         root = self.previous.root
         snapshot = Snapshot(root, capture(root, self.store))
-        level = []
+        waiting: deque[tuple[str, int, IgnoreRules, int]] = deque()
         if snapshot.version.is_folder:
-            level = [self._enter(root, self._settled_stamp(os.lstat(root)), ignore, rules)]
-        while level:  # level by level, so that git is asked about many folders at once
-            ignored = self._ignored_among(level)
-            snapshot.listings |= {folder.path: self._list(folder, ignored) for folder in level}
-            level = [
-                self._enter(
-                    folder.path + os.sep + listing.names[index],
-                    listing.stamps[index],
-                    folder.ignore,
-                    folder.rules,
-                )
-                for folder in level
-                for listing in [snapshot.listings[folder.path]]
-                for index in listing.subfolders
-            ]
-        self._read_files(snapshot)  # last, so that a tree which is too big costs no reading
+            waiting.append((root, self._settled_stamp(os.lstat(root)), ignore, rules))
+        while waiting:
+            batch, enough = [], self._paths + BATCH_PATHS
+            while waiting and self._paths < enough:
+                batch.append(self._enter(*waiting.popleft()))
+            ignored = self._ignored_among(batch)
+            for folder in batch:
+                snapshot.listings[folder.path] = listing = self._list(folder, ignored)
+                for name, _, stamp in listing.items("folder"):
+                    waiting.append(
+                        (folder.path + os.sep + name, stamp, folder.ignore, folder.rules)
+                    )
+        for path, listing in snapshot.listings.items():
+            if not listing.id:  # last, so that a tree which is too big costs no reading
+                items = (self._read(path, item) for item in listing.items())
+                snapshot.listings[path] = _listing(items, listing.own_stamp, listing.rules)
         return self.previous if snapshot == self.previous else snapshot
 
     def _enter(self, path: str, stamp: int, ignore: IgnoreRules, rules: int) -> _Folder:
         old = self.previous.listings.get(path) or Listing()
+        has_same_names = stamp == old.own_stamp != 0
         try:
-            names = old.names if stamp and stamp == old.own_stamp else sorted(os.listdir(path))  # noqa: PTH208
+            names = old.names if has_same_names else sorted(os.listdir(path))  # noqa: PTH208
         except (FileNotFoundError, NotADirectoryError):  # it went while we looked
             names = []
         if ".git" in names:
@@ -93,19 +97,17 @@ class Scan:
         self._paths += len(names)
         if self._paths > MOST_PATHS:
             raise TooBigError(f"it holds over {MOST_PATHS:,} paths that no .gitignore lists")
-        return _Folder(path, stamp, ignore, rules, old, names)
+        return _Folder(path, stamp, ignore, rules, old, names, has_same_names)
 
-    def _unjudged(self, folder: _Folder) -> list[str]:
+    def _unjudged(self, folder: _Folder) -> Iterable[str]:
         """The names that the ignore rules must be asked about."""
         if folder.rules != folder.old.rules and not self.is_after:
             return folder.names
-        if folder.names is folder.old.names:
-            return []
-        return list(set(folder.names).difference(folder.old.names))
+        return () if folder.has_same_names else set(folder.names).difference(folder.old.names)
 
-    def _ignored_among(self, level: list[_Folder]) -> dict[str, bool]:
+    def _ignored_among(self, batch: list[_Folder]) -> dict[str, bool]:
         questions = defaultdict(list)
-        for folder in level:
+        for folder in batch:
             for name in self._unjudged(folder):
                 questions[folder.ignore].append(folder.path + os.sep + name)
         verdicts: dict[str, bool] = {}
@@ -116,23 +118,18 @@ class Scan:
     def _list(self, folder: _Folder, ignored: dict[str, bool]) -> Listing:
         old, prefix = folder.old, folder.path + os.sep
         rules = old.rules if self.is_after and old.id else folder.rules
-        if folder.names is old.names and rules == old.rules:
+        if folder.has_same_names and rules == old.rules:
             try:  # nearly all of a warm snapshot's time goes here, so the loop runs in C
-                statuses = map(os.lstat, map(prefix.__add__, old.names))
-                if list(map(hash, map(stat_fields, statuses))) == old.stamps:
+                statuses = map(os.lstat, map(prefix.__add__, folder.names))
+                if array("q", map(hash, map(stat_fields, statuses))) == old.stamps:
                     return old
             except OSError:
                 pass
-        listing = Listing(own_stamp=folder.stamp, rules=rules)
-        for name, version, stamp in self._entries(folder, ignored):
-            listing.names.append(name)
-            listing.versions.append(version)
-            listing.stamps.append(stamp)
-        return old if old.id and listing == old else listing
+        listing = _listing(self._items(folder, ignored), folder.stamp, rules)
+        return old if old.id and listing.as_row() == old.as_row() else listing
 
-    def _entries(self, folder: _Folder, ignored: dict[str, bool]) -> Iterator[tuple[str, str, int]]:
-        old = folder.old
-        known = dict(zip(old.names, zip(old.versions, old.stamps, strict=True), strict=True))
+    def _items(self, folder: _Folder, ignored: dict[str, bool]) -> Iterator[Item]:
+        known = {name: (version, stamp) for name, version, stamp in folder.old.items()}
         for name in folder.names:
             path = folder.path + os.sep + name
             try:
@@ -149,7 +146,7 @@ class Scan:
     def _judge(self, path: str, status: os.stat_result, is_ignored: bool, old_version: str) -> str:
         was_saved = self.is_after and old_version.startswith("file")
         is_folder = stat.S_ISDIR(status.st_mode)
-        if path == self.private:
+        if path in self.private:
             return str(Version("private"))
         if path.endswith(os.sep + ".git"):
             return str(Version("repository"))
@@ -174,23 +171,23 @@ class Scan:
 
     @cached_property
     def _unsaved(self) -> set[str]:
-        return {
-            Version.parse(text).content
-            for listing in self.previous.listings.values()
-            for text in listing.versions
-            if not text.startswith(("file", "folder", "link"))
-        }
+        return self.previous.contents(*TRACED_KINDS)
 
     def _settled_stamp(self, status: os.stat_result) -> int:
         """0 for a file so fresh that a second write could leave the very same times."""
         tick = 100_000_000 if status.st_ctime_ns % 10**9 else 2 * 10**9  # some keep whole seconds
         return 0 if status.st_ctime_ns > self._started - tick else hash(stat_fields(status))
 
-    def _read_files(self, snapshot: Snapshot) -> None:
-        for folder, listing in snapshot.listings.items():
-            for index, text in enumerate(() if listing.id else listing.versions):
-                if text == _UNREAD:
-                    version = capture(folder + os.sep + listing.names[index], self.store)
-                    if version.is_folder or version == ABSENT:  # it changed while we looked
-                        version, listing.stamps[index] = ABSENT, 0
-                    listing.versions[index] = str(version)
+    def _read(self, folder: str, item: Item) -> Item:
+        name, text, stamp = item
+        if text != _UNREAD:
+            return item
+        version = capture(folder + os.sep + name, self.store)
+        if version.is_folder or version == ABSENT:  # it changed while we looked
+            return name, str(ABSENT), 0
+        return name, str(version), stamp
+
+
+def _listing(items: Iterable[Item], own_stamp: int, rules: int) -> Listing:
+    names, versions, stamps = list(zip(*items, strict=True)) or [(), (), ()]
+    return Listing(names, versions, stamps, own_stamp, rules)

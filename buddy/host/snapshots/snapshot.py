@@ -2,39 +2,62 @@
 
 import json
 import os
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from buddy.host.snapshots.git import SnapshotError
 from buddy.host.snapshots.store import Store
-from buddy.host.snapshots.versions import ABSENT, Change, Version
+from buddy.host.snapshots.versions import ABSENT, BLOB_KINDS, Change, Version
 
 FORMAT, VERSION = "buddy-snapshot", 1
 
+Item = tuple[str, str, int]  # a name, its version as text, and its stamp
 
-@dataclass
+
 class Listing:
-    """One folder. Snapshots share it for as long as nothing in it changes."""
+    """One folder. Snapshots share it for as long as nothing in it changes.
 
-    names: list[str] = field(default_factory=list)
-    # Versions as text and stamps as hashes: as objects, a large tree would take too much memory.
-    versions: list[str] = field(default_factory=list)
-    stamps: list[int] = field(default_factory=list)  # 0 means "look again next time"
-    own_stamp: int = 0
-    rules: int = 0  # a stamp of the ignore rules that were applied
-    id: str = field(default="", compare=False)
+    A stamp is a number that changes whenever its subject does; 0 means "look again next time".
+    """
 
-    @cached_property
-    def subfolders(self) -> list[int]:
-        return [i for i, version in enumerate(self.versions) if version.startswith("folder")]
+    __slots__ = ("_names", "_versions", "id", "own_stamp", "rules", "stamps")
 
-    def by_name(self) -> dict[str, str]:
-        return dict(zip(self.names, self.versions, strict=True))
+    def __init__(
+        self,
+        names: Sequence[str] = (),
+        versions: Sequence[str] = (),
+        stamps: Sequence[int] = (),
+        own_stamp: int = 0,
+        rules: int = 0,
+    ) -> None:
+        # Packed, because an object for each file would take most of Buddy's memory.
+        self._names, self._versions = "/".join(names), "/".join(versions)
+        self.stamps = array("q", stamps)
+        self.own_stamp = own_stamp
+        self.rules = rules  # a stamp of the ignore rules that were applied
+        self.id = ""  # its blob, once it is saved
+
+    @property
+    def names(self) -> list[str]:
+        return self._names.split("/") if self._names else []
+
+    @property
+    def versions(self) -> list[str]:
+        return self._versions.split("/") if self._versions else []
+
+    def items(self, *kinds: str) -> list[Item]:
+        """All of them, or those of these kinds."""
+        if kinds and not any(map(self._versions.__contains__, kinds)):
+            return []
+        items = zip(self.names, self.versions, self.stamps, strict=True)
+        return [item for item in items if not kinds or item[1].startswith(kinds)]
+
+    def as_row(self) -> list[object]:
+        return [self.names, self.versions, self.stamps.tolist(), self.own_stamp, self.rules]
 
     def save(self, store: Store) -> str:
-        row = [self.names, self.versions, self.stamps, self.own_stamp, self.rules]
-        self.id = self.id or store.add(json.dumps(row, separators=(",", ":")).encode())
+        self.id = self.id or store.add(json.dumps(self.as_row(), separators=(",", ":")).encode())
         return self.id
 
 
@@ -55,18 +78,19 @@ class Snapshot:
         manifest = json.loads(store.read(snapshot_id))
         if manifest["version"] > VERSION:
             raise SnapshotError(f"it has format {FORMAT} version {manifest['version']}")
-        listings = {}
-        for path, blob in manifest["folders"].items():
-            listings[root + path] = listing = Listing(*json.loads(store.read(blob)))
-            listing.id = blob
+        folders, listings = manifest["folders"], {}
+        for path, row in zip(folders, store.read_each(list(folders.values())), strict=True):
+            listings[root + path] = listing = Listing(*json.loads(row.decode()))
+            listing.id = folders[path]
         return cls(root, Version.parse(manifest["own"]), listings, snapshot_id)
+
+    def contents(self, *kinds: str) -> set[str]:
+        items = (item for listing in self.listings.values() for item in listing.items(*kinds))
+        return {Version.parse(version).content for _, version, _ in items}
 
     def blobs(self) -> set[str]:
         """Everything in the store that it depends on."""
-        listings = self.listings.values()
-        versions = (Version.parse(text) for listing in listings for text in listing.versions)
-        contents = {version.content for version in versions if version.has_blob}
-        return {self.id, *(listing.id for listing in listings), *contents}
+        return {self.id, *(each.id for each in self.listings.values())} | self.contents(*BLOB_KINDS)
 
 
 def differences(before: Snapshot, after: Snapshot) -> Iterator[Change]:
@@ -82,7 +106,10 @@ def differences(before: Snapshot, after: Snapshot) -> Iterator[Change]:
         if folder in left_out or folder.rpartition(os.sep)[0] in left_out:
             left_out.add(folder)
             continue
-        old, new = (each.listings.get(folder, empty).by_name() for each in (before, after))
+        old, new = (
+            {name: version for name, version, _ in each.listings.get(folder, empty).items()}
+            for each in (before, after)
+        )
         for name in sorted({name for name, _ in old.items() ^ new.items()}):
             was, now = (
                 Version.parse(each[name]) if name in each else ABSENT for each in (old, new)

@@ -14,9 +14,10 @@ from buddy.host.snapshots.store import Store, replace_file
 
 
 class Tree:
-    def __init__(self, root: Path, store: Store, latest_folder: Path, private: Path) -> None:
+    def __init__(self, root: Path, store: Store, latest_folder: Path, buddy_home: Path) -> None:
         """`latest_folder` holds a file for each tree, naming its latest snapshot."""
-        self.root, self._store, self._private = root, store, private
+        self.root, self._store = root, store
+        self._private = {str(buddy_home), str(Path.home().resolve())}
         self._pointer = latest_folder / hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
         self._latest = Snapshot(str(root))
         self._rules: dict[tuple[str, bool], IgnoreRules] = {}
@@ -24,8 +25,9 @@ class Tree:
 
     def before(self) -> Snapshot:
         """Raises OSError, at once if the tree is known to be beyond what snapshots cover."""
-        if Path.home().resolve().is_relative_to(self.root) or self.root == self._private:
-            raise SnapshotError("it is a home folder, or holds one")
+        home = Path.home().resolve()
+        if str(self.root) in self._private or self.root in home.parents[-2:]:  # such as / and /home
+            raise SnapshotError("it is a home folder, or holds the home folders")
         if not shutil.which("git"):
             raise SnapshotError("git is not installed")
         if self._why_off:
@@ -58,7 +60,7 @@ class Tree:
 
     def _take(self, previous: Snapshot, *, is_after: bool) -> Snapshot:
         with self._store:
-            scan = Scan(previous, self._store, self._rules_at, str(self._private), is_after)
+            scan = Scan(previous, self._store, self._rules_at, self._private, is_after)
             snapshot = scan.run(*self._inherited_rules()) if self.root.exists() else None
             snapshot = snapshot or Snapshot(str(self.root))
             if is_new := not snapshot.id:

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from buddy.host.snapshots.store import Store
 
-# Any other kind names a reason why the path is not saved: "ignored", "large", "unreadable",
-# "special" (a pipe, socket or device), "repository", "moved" (from an unsaved path), "private".
-SAVED_KINDS = ("absent", "file", "link", "folder")
+BLOB_KINDS = ("file", "link")
+SAVED_KINDS = (*BLOB_KINDS, "folder", "absent")
+# Any other kind says why the path is not saved: one of these, whose content is its `identity`, or
+# "special" (a pipe, socket or device), "repository" (a .git) or "private" (a home folder).
+TRACED_KINDS = ("ignored", "large", "unreadable", "moved")
 
 _NEVER_WAIT_OR_FOLLOW = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 
@@ -40,7 +42,7 @@ class Version:
 
     @property
     def has_blob(self) -> bool:
-        return self.kind in ("file", "link")
+        return self.kind in BLOB_KINDS
 
 
 ABSENT = Version("absent")
