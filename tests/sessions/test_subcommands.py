@@ -12,7 +12,7 @@ from buddy.host.snapshots.store import Store, blob_id
 from buddy.sessions.store import open_session
 from buddy.ui.arguments import subcommand_parser
 from support.running import needs
-from support.trees import Work
+from support.trees import Work, sh, tree
 
 LONG = "```\n" + "x" * 1000
 
@@ -71,9 +71,13 @@ async def test_delete_takes_the_undo_history_too_but_never_an_open_one(buddy, se
     assert blob_id(b"private") not in Store(home / "undo/store.git").blob_sizes()
 
 
-async def test_undo_redo_and_diff_work_while_the_conversation_is_open(buddy, session, home):
+async def test_undo_redo_and_diff_work_on_an_open_conversation(buddy, session, home, monkeypatch):
     await Work(home, Path.cwd(), session=session.id).write("a", "new line\n")
-    assert "+ new line" in buddy("diff")
+    assert "\n+new line\n" in buddy("diff")
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.stdout.isatty", lambda: True)
+        patch.setenv("TERM", "dumb")
+        assert "1 + new line" in buddy("diff")
     Path("a").write_text("mine")
     with pytest.raises(BuddyError, match="a has changed since"):
         buddy("undo")
@@ -83,10 +87,22 @@ async def test_undo_redo_and_diff_work_while_the_conversation_is_open(buddy, ses
     assert Path("a").read_text() == "mine"
 
 
+@needs("git")
+async def test_a_piped_diff_is_a_patch_that_git_applies(buddy, session, home, project):
+    sh(r"printf 'a\r\nb' >crlf; echo 1 | tee gone 'two words' ln run; touch empty; cp -R . ../copy")
+    await Work(home, project, session=session.id).bash(
+        r"printf 'a\r\nc' >crlf; rm gone empty; echo 错 >>two*; ln -sf crlf ln; chmod +x run;"
+        "mkdir d; seq 3 >d/new"
+    )
+    (project.parent / "patch").write_bytes(buddy("diff").encode())
+    sh("git apply ../patch", cwd="../copy")
+    assert tree("../copy") == tree(project)
+
+
 async def test_diff_masks_the_key(buddy, session, home, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", key := "sk-0123456789abcdefghij")
-    await Work(home, Path.cwd(), session=session.id).write("a", key)
-    assert "[key hidden by Buddy]" in buddy("diff", "--request", "1")
+    await Work(home, Path.cwd(), session=session.id).write("a", key + "\x1b")
+    assert "[key hidden by Buddy]\\x1b" in buddy("diff", "--request", "1")
 
 
 def test_undo_with_no_conversation_says_so_and_stores_nothing(buddy, home):

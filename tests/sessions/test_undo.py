@@ -303,9 +303,11 @@ async def test_git_settings_and_variables_have_no_effect(work, project, monkeypa
     assert tree(project) == before
 
 
-async def test_buddys_home_inside_the_workspace_is_left_out(project):
+async def test_a_home_inside_the_workspace_is_left_out(project, monkeypatch):
+    sh("mkdir user")
+    monkeypatch.setenv("HOME", str(project / "user"))
     work = Work(project / "state", project)
-    assert await work.bash("touch a state/x") == [str(project / "a")]
+    assert await work.bash("touch a state/x user/x") == [str(project / "a")]
     work.undo()
     assert Path("state/x").exists()
     assert work.warnings == []
@@ -399,7 +401,7 @@ async def test_diffs_put_every_kind_of_change_into_text(work):
     assert work.checkpoints.diffs() == [
         Diff("a", "1\n", "3\n"),
         Diff("bin", None, "(binary, 1 byte, f76dd238)\n"),
-        Diff("gone", "1\n", ""),
+        Diff("gone (deleted)", "1\n", ""),
         Diff("ln", None, "(link to a)\n"),
         Diff("run", "(mode 644)\n1\n", "(mode 755)\n1\n"),
     ]

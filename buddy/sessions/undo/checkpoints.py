@@ -68,7 +68,15 @@ class Checkpoints:
 
     def diffs(self, request: int | None = None) -> list[Diff]:
         """What that request changed; by default, the one that undo would take back."""
-        return self._restorer().diffs(request)
+        from buddy.sessions.undo.diffs import as_diffs
+
+        return self._restorer().show(request, as_diffs)
+
+    def patch(self, request: int | None = None) -> str:
+        """The same as `diffs`, in the format of `git diff`."""
+        from buddy.sessions.undo.diffs import as_patch
+
+        return "".join(self._restorer().show(request, as_patch))
 
     def news(self) -> str:
         """For the model: what was undone or redone, by any process, since it was last told."""

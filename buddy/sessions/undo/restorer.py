@@ -2,23 +2,26 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
-from buddy.core.display import Diff
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.text import counted
 from buddy.host.files import write_whole
 from buddy.host.snapshots.restore import restore
 from buddy.host.snapshots.store import Store
-from buddy.host.snapshots.versions import Version
+from buddy.host.snapshots.versions import Change, Version
 from buddy.sessions.records import make_private_folder
 from buddy.sessions.undo import wording
 from buddy.sessions.undo.history import History, Step, as_rows
 from buddy.sessions.undo.log import BusyError, NothingToUndoError, UndoFolder, UndoLog
 from buddy.sessions.undo.plan import Plan
 from buddy.sessions.undo.recorder import Recorder
+
+T = TypeVar("T")
+View = Callable[[Iterable[Change], Store, Path], Iterator[T]]
 
 
 class Restorer:
@@ -56,15 +59,16 @@ class Restorer:
             lines = self._restore("redo", undo.requests, Step(undo.changes), history, force)
         return [f"Redid {wording.requests_named(undo.requests)}.", *lines]
 
-    def diffs(self, request: int | None) -> list[Diff]:
+    def show(self, request: int | None, view: View[T]) -> list[T]:
         with suppress(BusyError), self._history():
             pass  # that records a call which was killed; one that still runs shows when it ends
         history = History.of(self._log)
         if request is None:
             request = history.undoable[-1] if history.undoable else 0
-        changes = history.done.get(request, Step()).net_changes
-        with _explained("Cannot show the changes"):
-            return list(wording.as_diffs(changes, self._store, self._cwd)) if changes else []
+        if not (changes := history.done.get(request, Step()).net_changes):
+            return []
+        with _explained("Cannot show the changes"), self._store:
+            return list(view(changes, self._store, self._cwd))
 
     def news(self) -> str:
         try:

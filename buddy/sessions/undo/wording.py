@@ -1,14 +1,12 @@
 """How undo describes what it did, and what it cannot do."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from buddy.core.display import Diff
-from buddy.core.text import counted, printable, sendable
+from buddy.core.text import printable
 from buddy.host.snapshots.scan import LARGEST_FILE, MB
-from buddy.host.snapshots.store import Store
-from buddy.host.snapshots.versions import ABSENT, Change, Version
+from buddy.host.snapshots.versions import ABSENT, Change
 from buddy.sessions.undo.history import Restoring
 from buddy.sessions.undo.plan import Plan
 
@@ -86,24 +84,3 @@ def news_of(restoring: Restoring, cwd: Path) -> str:
         f"The user {verb} the file changes of {requests_named(restoring.requests)}. These are as "
         f"they were {when} that work: {paths}. Read them again before you rely on them."
     )
-
-
-def as_diffs(changes: Iterable[Change], store: Store, cwd: Path) -> Iterator[Diff]:
-    """Whatever is not a change to text is put into words, so that one view shows it all."""
-    with store:
-        for path, before, after in changes:
-            old, new = _as_text(before, store), _as_text(after, store)
-            if before.kind == after.kind and before.mode != after.mode:
-                old, new = f"(mode {before.mode:o})\n{old}", f"(mode {after.mode:o})\n{new}"
-            if before != after and (before.has_blob or after.has_blob or (old and new)):
-                yield Diff(short(path, cwd), None if before == ABSENT else old, new)
-
-
-def _as_text(version: Version, store: Store) -> str:
-    if not version.has_blob:
-        return "(folder)\n" * version.is_folder
-    data = store.read(version.content)
-    if b"\0" in data:
-        return f"(binary, {counted(len(data), 'byte')}, {version.content[:8]})\n"
-    text = sendable(data.decode("utf-8", "surrogateescape"))
-    return f"(link to {text})\n" if version.kind == "link" else text

@@ -5,9 +5,8 @@ import sys
 from pathlib import Path
 
 from buddy.config.home import buddy_home
-from buddy.core.display import Diff
 from buddy.core.errors import BuddyError
-from buddy.core.text import printable
+from buddy.core.text import mask, printable
 from buddy.sessions.store import LATEST, find_journal, list_sessions
 from buddy.sessions.undo import Checkpoints, NothingToUndoError
 
@@ -31,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     session_id = find_journal(home, cwd, LATEST if args.session is None else args.session).stem
     checkpoints = Checkpoints(home, [cwd], session_id)
     if args.subcommand == "diff":
-        _show(checkpoints.diffs(args.request), cwd)
+        _show(checkpoints, args.request, cwd)
         return 0
     try:
         restore = checkpoints.undo if args.subcommand == "undo" else checkpoints.redo
@@ -42,14 +41,20 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _show(diffs: list[Diff], cwd: Path) -> None:
+def _show(checkpoints: Checkpoints, request: int | None, cwd: Path) -> None:
     from buddy.config.flags import Flags
     from buddy.config.load import load_settings
-    from buddy.ui.render.console import make_console
-    from buddy.ui.render.diff import diff_view
 
-    console = make_console(sys.stdout, load_settings(Flags(), cwd, needs_model=False).secrets)
-    for diff in diffs:
-        console.print(diff_view(diff))
-    if not diffs:
+    secrets = load_settings(Flags(), cwd, needs_model=False).secrets
+    if not sys.stdout.isatty() and (patch := checkpoints.patch(request)):
+        # A CRLF stays, for the patch would not apply without it.
+        print(*map(printable, mask(patch, secrets).split("\r\n")), sep="\r\n", end="")
+    elif diffs := checkpoints.diffs(request):
+        from buddy.ui.render.console import make_console
+        from buddy.ui.render.diff import diff_view
+
+        console = make_console(sys.stdout, secrets)
+        for diff in diffs:
+            console.print(diff_view(diff))
+    else:
         print("There are no changes to show.", file=sys.stderr)
