@@ -130,7 +130,7 @@ def test_steering_and_interrupting_in_each_state(model, project, gate):
         t.send("use tabs")
         t.wait_for("queued: use tabs")
         t.send("/cost")
-        t.wait_for("Last request")
+        t.wait_for("0 tokens in")
         steered.set()
         t.wait_for("Steered.")
         t.wait_until_idle()
@@ -194,12 +194,12 @@ def test_approving_refusing_and_typing_through_a_question(model, project, gate):
         assert not (project / "a.py").exists()
         t.choose("Allow Write", "y" + ENTER)
 
-        t.choose("Allow Bash touch", UP + ENTER)
+        t.choose("Allow Bash touch", DOWN * 3 + UP + DOWN + ENTER)
         assert "touch last" in t.text
         t.send("too long")
         t.wait_for_question("Allow Bash mkdir")
         assert "always allow" in t.visible
-        t.press("3")
+        t.press("5")
         t.choose("Which colour?", "2")
         t.choose("Which shape?", "square" + ENTER)
         t.wait_for("All done.")
@@ -212,8 +212,9 @@ def test_approving_refusing_and_typing_through_a_question(model, project, gate):
         assert "yes and 1 more" in model.last_text
 
         t.ask("/clear", "This is a new conversation")
-        t.send("/permissions")
-        t.choose("Remove a rule?", "2")
+        t.ask("/permissions", "saved for")
+        t.send("/permissions remove")
+        t.choose("Remove which rule?", "1")
         t.wait_for("Removed: allow Bash(mkdir")
         t.ask("/permissions mkdir one", "In default mode this asks.")
 
@@ -235,6 +236,18 @@ def test_modes_and_approving_a_plan(model, project):
         t.wait_for("Changed 1 file: b")
         t.wait_for("acceptEdits mode")
         assert (project / "b").exists()
+
+        # Keys that arrive together, as a script sends them.
+        t.wait_until_idle()
+        model.script(call("Bash", command="tail -f /dev/null"), "Went on.")
+        t.send("wait for ever")
+        t.wait_for("s Bash tail")
+        t.press(ESCAPE, "continue\n")
+        t.wait_for("Went on.")
+        assert last_said(model) == "continue"
+        t.wait_until_idle()
+        t.press("/rewind\nexit\n")
+        assert t.exit_status() == 0
 
 
 @pytest.mark.parametrize("ending_signal", [signal.SIGTERM, signal.SIGHUP])
@@ -280,11 +293,13 @@ def test_a_dumb_terminal_gets_no_escapes_and_can_approve(model, project):
     model.script(call("Write", file_path="a.txt", content="hi\n"), "**Wrote** it.")
     with Terminal(env={"TERM": "dumb"}) as t:
         t.wait_for("Buddy 0")
-        t.send("write it")
+        t.press(SHIFT_TAB * 4, "write it\n")  # before the agent has loaded
         t.wait_for("[Enter for 1]")
         assert "1 + hi" in t.text
-        t.send("1")
+        t.press("y\n")
         t.wait_for("Wrote it.")
+        t.send("/mode")
+        t.wait_for("The mode is ask")
         t.send("/exit")
         assert t.exit_status() == 0
         assert b"\x1b" not in t.raw

@@ -57,7 +57,8 @@ def test_switching_models_and_conversations(model, project):
     model.pages["/v1/models"] = as_json({"data": [{"id": "scripted"}, {"id": "other-one"}]})
     commands = project / ".claude" / "commands"
     commands.mkdir(parents=True)
-    (commands / "greet.md").write_text("---\ndescription: Say hello\n---\nGreet $ARGUMENTS warmly.")
+    (commands / "greet.md").write_text("---\ndescription: Say hello\n---\nGreet $ARGUMENTS. @.env")
+    (project / ".env").write_text("PASSWORD=hunter2")
     with Terminal("talk about apples") as t:
         t.wait_for("Heard.")
         t.wait_until_idle()
@@ -71,11 +72,12 @@ def test_switching_models_and_conversations(model, project):
         t.ask("/clear", "This is a new conversation")
         t.ask("/greet Ada", "Heard.")
         assert model.requests[-1]["model"] == "other-one"
-        assert "Greet Ada warmly." in model.last_text
+        assert "Greet Ada." in model.last_text
+        assert "hunter2" not in model.last_text, "a command's text grants no permission"
         assert "apples" not in model.last_text
         t.send("/resume")
         t.choose("talk about apples", ESCAPE)
-        t.wait_for("Interrupted.")
+        t.wait_until_idle()
         t.ask("/resume nothing", "There is no conversation")
         t.send("/exit")
         assert t.exit_status() == 0
@@ -83,9 +85,10 @@ def test_switching_models_and_conversations(model, project):
     with Terminal("-r") as t:
         t.choose("Resume which conversation?", "apples" + ENTER)
         t.wait_for("Resumed after 1 request")
-        t.ask("more " * 150, "Heard.")
+        model.script("Plenty of words. " * 100 + "Heard.")
+        t.ask("more", "Heard.")
         assert "apples" in model.last_text
-        t.ask("/compact fruit", "ompact")
+        t.ask("/compact fruit", "Compacted")
 
 
 def test_a_projects_tool_needs_trust_and_cannot_wreck_the_screen(model, project):

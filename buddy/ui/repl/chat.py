@@ -16,8 +16,9 @@ from buddy.core.permission import Mode
 from buddy.core.text import did_you_mean
 from buddy.host.threads import in_thread
 from buddy.ui.repl.commands.command import SlashCommand, split_command
+from buddy.ui.repl.dialog import DismissedError
 from buddy.ui.repl.greeting import greet, say_goodbye
-from buddy.ui.repl.host import Frame
+from buddy.ui.repl.host import Frame, Starting
 from buddy.ui.repl.requests import compose, run_own_command, send_request
 from buddy.ui.repl.screen import Screen
 from buddy.ui.repl.status import status_line
@@ -30,13 +31,14 @@ Job = Coroutine[Any, Any, None]
 
 class Chat:
     def __init__(
-        self, screen: Screen, commands: Mapping[str, SlashCommand], typed_early: list[str]
+        self, screen: Screen, commands: Mapping[str, SlashCommand], starting: Starting
     ) -> None:
         self.screen, self.view, self.commands = screen, View(screen), commands
         self.prompts: dict[str, Command] = {}  # the project's and the user's own commands
-        self.inbox = typed_early  # shared, so that it outlasts a first-run setup
+        self.inbox = starting.requests  # shared, so that it outlasts a first-run setup
         self.is_replying = False
         self.chosen_model: str | None = None  # with /model
+        self._starting = starting
         self._has_mail = asyncio.Event()
         self._agent: Agent | None = None
         self._job: asyncio.Task[None] | None = None
@@ -56,6 +58,9 @@ class Chat:
         previous, self._agent = self._agent, agent
         if previous:
             await asyncio.shield(previous.aclose())
+        else:
+            for _ in range(self._starting.mode_steps):
+                self.cycle_mode()
         self.prompts = await in_thread(
             find_commands, settings.cwd, settings.root, settings.home, agent.runtime.notices.append
         )
@@ -70,6 +75,7 @@ class Chat:
             say_goodbye(self.view, self._agent)
 
     async def serve(self) -> None:
+        self.view.sent_ahead = self.inbox
         while True:
             while self.inbox:
                 await self.attempt(self._handle(self.inbox.pop(0)))
@@ -89,11 +95,12 @@ class Chat:
             self.screen.redraw()
         if task.cancelled():
             self.view.printer.note("Interrupted.")
-            self._give_back_queued()
 
     async def _reporting(self, job: Job) -> None:
         try:
             await job
+        except DismissedError:
+            pass
         except Exception as error:
             expected = isinstance(error, BuddyError | OSError)
             self.view.printer.fail(str(error) if expected else f"Unexpected error: {error!r}")
@@ -116,22 +123,25 @@ class Chat:
         self.view.transcript.catch_up()
         self.view.printer.echo(text)
         name, arguments = split_command(text)
-        arguments = self.screen.draft.expand(arguments)
         if text.startswith("!"):
             await run_own_command(self, self.screen.draft.expand(text[1:]).strip())
         elif name is None:
             await send_request(self, await compose(self, text))
         elif command := self.commands.get(name.lower()):
-            await command.run(self, arguments)
+            await command.run(self, self.screen.draft.expand(arguments))
         elif prompt := self.prompts.get(name):
-            await send_request(self, await compose(self, prompt.expand(arguments)))
+            await send_request(self, await compose(self, arguments, prompt.expand))
         else:
             near = did_you_mean(f"/{name}", (f"/{n}" for n in (*self.commands, *self.prompts)))
             raise UsageError(f"There is no command /{name}.{near} /help lists them.")
 
+    @property
+    def _can_steer(self) -> bool:
+        return self.is_replying and self._job is not None and not self._job.cancelling()
+
     async def _steer(self, text: str) -> None:
         message = await compose(self, text)
-        if self.is_replying:
+        if self._can_steer:
             self.agent.steer(message)
         else:
             self._post(text)
@@ -161,21 +171,25 @@ class Chat:
     def submit(self, text: str) -> None:
         name, _ = split_command(text)
         command = self.commands.get((name or "").lower())
-        if self._agent and self.is_busy and command and command.is_instant:
+        was_asking = self.screen.dialogs.dismiss()
+        if self._agent and self.is_busy and command and command.is_instant and not was_asking:
             self.screen.app.create_background_task(self._reporting(self._handle(text)))
-        elif self.is_replying and name is None and not text.startswith("!"):
+        elif self._can_steer and name is None and not text.startswith("!"):
             self.screen.app.create_background_task(self._reporting(self._steer(text)))
         else:
             self._post(text)
 
     def interrupt(self) -> None:
-        if self._job and not self._job.cancelling():  # a second cancel would cut the cleanup short
-            self._job.cancel()
+        # A second cancel would cut the cleanup short.
+        if self._job and not self._job.cancelling() and self._job.cancel():
+            self._give_back_queued()
 
     def cycle_mode(self) -> None:
         if self._agent:
             following = dict(pairwise(MODE_CYCLE))
             self.agent.set_mode(following.get(self.runtime.policy.mode, Mode.DEFAULT))
+        else:
+            self._starting.cycle_mode()
 
     def show_last_result(self) -> None:
         if event := self.view.transcript.last_result:

@@ -1,22 +1,33 @@
 """Questions at the prompt: what one holds, and when it may take the keyboard."""
 
 import asyncio
+import re
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from prompt_toolkit.document import Document
 
 from buddy.ui.repl.draft import Draft
 
-QUIET = 0.4  # seconds without typing before a question that nobody expected takes any key
+# In seconds:
+QUIET = 0.4  # without a key, before a question that nobody expected appears
+LONE_LETTER = 0.7  # after which `y` or `n` is an answer, and not the start of a sentence
+TRAILING_ENTER = 0.2  # within which an Enter belongs to the number before it
+
 MOST_LINES = 3  # of a question or an option; a longer one is also printed whole
+_EARLY_ANSWER = re.compile(r"(?:yes|no|[yn1-9])*", re.IGNORECASE)
 
 
 def wrap(text: str, width: int) -> list[str]:
     """Leaving room for an option's pointer and number."""
     return [line for part in text.split("\n") for line in textwrap.wrap(part, max(width - 6, 10))]
+
+
+class DismissedError(Exception):
+    """The user passed over an optional question."""
 
 
 class Choice(NamedTuple):
@@ -28,11 +39,18 @@ class Choice(NamedTuple):
 class Dialog:
     question: str
     options: Sequence[str]
+    reason: str = ""
     default: int = 0
-    has_write_in: bool = False  # the last option takes a line of text
+    no: int | None = None  # the option that `n` takes; `y` then takes the first
+    write_in: int | None = None  # the option that takes a line of text
+    is_optional: bool = False  # Esc, or sending anything else, dismisses it
     is_picker: bool = False  # the user asked for it, and typing filters it
-    words: Mapping[str, int] = field(default_factory=dict)  # such as "yes", sent with Enter
-    takes_any_words: bool = False  # as the write-in; otherwise they are a message for the model
+
+    def option_for(self, typed: str) -> int | None:
+        names = {str(option + 1): option for option in range(len(self.options))}
+        if self.no is not None:
+            names |= {"y": 0, "yes": 0, "n": self.no, "no": self.no}
+        return names.get(typed.strip().lower())
 
 
 class Dialogs:
@@ -43,11 +61,13 @@ class Dialogs:
 
     def __init__(self, draft: Draft, redraw: Callable[[], None]) -> None:
         self.open: Dialog | None = None
+        self.last_key_at = time.monotonic()
         self._draft, self._buffer, self._redraw = draft, draft.buffer, redraw
         self._turn = asyncio.Lock()
         self._answer: asyncio.Future[Choice] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._selected = 0
+        self._numbered_at = float("-inf")
         self._set_aside: Document | None = None
         self._is_ready = False
         self._was_ready = False  # over an empty draft, so what is typed now may be an answer
@@ -56,6 +76,8 @@ class Dialogs:
     async def ask(self, dialog: Dialog, introduce: Callable[[], None] = lambda: None) -> Choice:
         """`introduce` prints what the question is about, once its turn has come."""
         async with self._turn:
+            if not dialog.is_picker:
+                await self._drop_early_answer()
             introduce()
             self._answer = asyncio.get_running_loop().create_future()
             self.open, self._selected, self._was_ready = dialog, dialog.default, False
@@ -68,12 +90,16 @@ class Dialogs:
                 self._close()
 
     @property
-    def has_keys(self) -> bool:
-        return self.open is not None and self._is_ready
+    def is_due(self) -> bool:
+        return self._turn.locked()
 
     @property
     def is_visible(self) -> bool:
         return bool(self.open and (self._is_ready or self._was_ready or self._buffer.text))
+
+    @property
+    def has_keys(self) -> bool:
+        return self.open is not None and self._is_ready
 
     @property
     def has_input(self) -> bool:
@@ -96,8 +122,20 @@ class Dialogs:
 
     @property
     def current(self) -> int | None:
+        """The option that Enter would take."""
+        if not self.has_keys:
+            return self._drafted_option
         matches = self.matches
         return self._selected if self._selected in matches else next(iter(matches), None)
+
+    @property
+    def _drafted_option(self) -> int | None:
+        """What the draft answers, if it was begun with the question in view."""
+        text = self._buffer.text.strip()
+        if not (self.open and self._was_ready and text) or self._draft.is_command:
+            return None
+        named = self.open.option_for(text)
+        return self.open.write_in if named is None else named
 
     @property
     def prompt(self) -> str:
@@ -105,56 +143,21 @@ class Dialogs:
 
     @property
     def hint(self) -> str:
-        if not self.has_keys:
-            return "Enter sends this · Tab to choose"
+        assert self.open
         if self.is_writing:
             return "Enter sends this · Esc goes back"
-        numbers = f"1-{len(self.matches)} or " if self.is_numbered else ""
-        return f"{numbers}↑ ↓ Enter · Esc stops"
+        if self.current is None:
+            return "Enter sends this" + ("" if self.has_input else " · Tab to choose")
+        if not self.has_keys:
+            return "Enter answers · Esc stops"
+        keys = ["y/n"] if self.open.no is not None else []
+        keys += [f"1-{len(self.matches)}"] if self.is_numbered else []
+        return " · ".join([*keys, "↑ ↓ Enter", "Esc stops"])
 
-    def take_keys(self) -> None:
-        self._is_ready = True
-        self._was_ready = self._was_ready or not self._buffer.text
-        self._redraw()
-
-    def move(self, step: int) -> None:
-        if (current := self.current) is not None:
-            matches = self.matches
-            self._selected = matches[(matches.index(current) + step) % len(matches)]
-
-    def choose(self, option: int | None) -> None:
-        if not self.open or option is None or option >= len(self.open.options):
-            return
-        self._selected = option
-        if self.is_writing:
-            self._settle(Choice(option, self._draft.expand(self._buffer.text).strip()))
-        elif self.open.has_write_in and option == len(self.open.options) - 1:
-            self._borrow_input()
-        else:
-            self._settle(Choice(option))
-
-    def answer_with_draft(self) -> bool:
-        """Take the draft as the answer, if it is one and was begun with the question in view."""
-        text = self._buffer.text.strip()
-        if not (dialog := self.open) or not self._was_ready or not text:
-            return False
-        numbers = {str(option + 1): option for option in range(len(dialog.options))}
-        if (option := {**numbers, **dialog.words}.get(text.lower())) is not None:
-            self._buffer.reset()
-            self.choose(option)
-        elif dialog.takes_any_words:
-            self._settle(Choice(len(dialog.options) - 1, self._draft.expand(self._draft.take())))
-        return option is not None or dialog.takes_any_words
-
-    def return_input(self) -> None:
-        if self._set_aside is not None:
-            self._buffer.reset(self._set_aside)
-            self._set_aside = None
-
-    def _borrow_input(self) -> None:
-        self._set_aside = self._buffer.document
-        self._buffer.reset()
-        self.take_keys()
+    def after_frame(self) -> None:
+        """Only now does the wait begin, so that keys typed during a slow frame are read first."""
+        if self.open and not (self._is_ready or self._timer or self._buffer.text):
+            self._timer = asyncio.get_running_loop().call_later(self._until_quiet, self.take_keys)
 
     def wait_for_quiet(self) -> None:
         if self.has_input:
@@ -162,13 +165,89 @@ class Dialogs:
         self._is_ready = False
         if self._timer:
             self._timer.cancel()
-        if self.open and not self._buffer.text:
-            self._timer = asyncio.get_running_loop().call_later(QUIET, self.take_keys)
+            self._timer = None
+        if self.open and self.open.no is not None and self._buffer.text.lower() in ("y", "n"):
+            self._timer = asyncio.get_running_loop().call_later(LONE_LETTER, self.confirm)
         self._redraw()
+
+    def take_keys(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._is_ready = True
+        self._was_ready = self._was_ready or not self._buffer.text
+        self._redraw()
+
+    def move(self, step: int) -> None:
+        if (current := self.current) is not None:
+            matches = self.matches
+            position = matches.index(current) + step
+            self._selected = matches[position] if position in range(len(matches)) else current
+
+    def press_number(self, option: int) -> None:
+        self._numbered_at = time.monotonic()
+        self._choose(option)
+
+    def confirm(self) -> bool:
+        """Answer as Enter does. False if what was typed is a message, and no answer."""
+        if not self._buffer.text and time.monotonic() - self._numbered_at < TRAILING_ENTER:
+            return True
+        if not self.open or (option := self.current) is None:
+            return False
+        if self.has_keys:
+            self._choose(option)
+        elif self.open.option_for(self._buffer.text) is None:
+            self._settle(Choice(option, self._draft.expand(self._draft.take())))
+        else:
+            self._buffer.reset()
+            self._choose(option)
+        return True
+
+    def dismiss(self) -> bool:
+        """Close an optional question. False if there is none."""
+        if not (self.open and self.open.is_optional):
+            return False
+        if self._answer and not self._answer.done():
+            self._answer.set_exception(DismissedError())
+        self._close()
+        return True
+
+    def return_input(self) -> None:
+        if self._set_aside is not None:
+            self._buffer.reset(self._set_aside)
+            self._set_aside = None
+
+    @property
+    def _until_quiet(self) -> float:
+        return max(self.last_key_at + QUIET - time.monotonic(), 0)
+
+    async def _drop_early_answer(self) -> None:
+        """Left in the draft, it would garble the real one. A message is no reason to wait."""
+        while _EARLY_ANSWER.fullmatch(self._buffer.text):
+            if not (wait := self._until_quiet):
+                self._buffer.reset()
+                return
+            await asyncio.sleep(wait)
+
+    def _choose(self, option: int) -> None:
+        if not self.open or option >= len(self.open.options):
+            return
+        self._selected = option
+        if self.is_writing:
+            self._settle(Choice(option, self._draft.expand(self._buffer.text).strip()))
+        elif option == self.open.write_in:
+            self._borrow_input()
+        else:
+            self._settle(Choice(option))
+
+    def _borrow_input(self) -> None:
+        self._set_aside = self._buffer.document
+        self._buffer.reset()
+        self.take_keys()
 
     def _settle(self, choice: Choice) -> None:
         if self._answer and not self._answer.done():
             self._answer.set_result(choice)
+        self.last_key_at = time.monotonic()  # a lone letter settles later than its key
         self._close()  # at once, for the next key may already be waiting
 
     def _close(self) -> None:

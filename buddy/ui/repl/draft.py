@@ -1,5 +1,6 @@
 """The message that is being typed."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.lexers import Lexer
 
 from buddy.core.text import SHORTEST_MASKED_KEY, counted, mask, sendable
+from buddy.ui.repl.commands.command import split_command
 from buddy.ui.repl.completion import PromptCompleter
 from buddy.ui.repl.history import PromptHistory
 
@@ -42,6 +44,12 @@ class Draft(Lexer):
 
     def lex_document(self, document: Document) -> Callable[[int], StyleAndTextTuples]:
         return lambda row: [("", self.conceal(document.lines[row]))]
+
+    @property
+    def is_command(self) -> bool:
+        name, _ = split_command(self.buffer.text.strip())
+        known = map(str.lower, self.completer.commands)
+        return self.buffer.text.startswith("!") or (name is not None and name.lower() in known)
 
     def erase_back(self) -> None:
         """A placeholder goes whole, since part of one would silently drop the paste."""
@@ -84,9 +92,13 @@ class Draft(Lexer):
 
     @property
     def would_complete(self) -> bool:
-        """Whether the suggestion is more than what has been typed already."""
-        choice, typed = self.suggestion, self.buffer.document.text_before_cursor
-        return choice is not None and not typed.endswith(choice.text.rstrip())
+        """Whether Enter takes the suggestion. What is whole as it was typed stays so."""
+        state, choice = self.buffer.complete_state, self.suggestion
+        if not state or not choice:
+            return False
+        typed = self.buffer.document.text_before_cursor[choice.start_position :]
+        is_path = typed.startswith("@") and os.path.lexists(typed[1:])
+        return typed != choice.text.rstrip() and not (is_path and state.complete_index is None)
 
     def move_suggestion(self, step: int) -> None:
         if state := self.buffer.complete_state:

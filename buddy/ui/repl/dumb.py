@@ -33,7 +33,9 @@ class DumbPainter:
             return ""
         self._asked = dialog = dialogs.open
         options = (f"  {number}. {text}" for number, text in enumerate(dialog.options, 1))
-        return self._safe("\n".join([dialog.question, *options, ""]))
+        return (
+            self._safe("\n".join(filter(None, [dialog.question, dialog.reason, *options]))) + "\n"
+        )
 
     def _input_line(self) -> str:
         screen, dialogs = self._screen, self._screen.dialogs

@@ -39,7 +39,10 @@ class Starting:
     def __init__(self, first_request: str | None) -> None:
         self.requests = [first_request] if first_request else []
         self.strays: list[str] = []
-        self._banner = printable(f"Buddy {__version__} in {Path.cwd()} · /help\n")
+        self.mode_steps = 0
+        cwd, home = Path.cwd(), Path.home()
+        folder = "~" / cwd.relative_to(home) if cwd.is_relative_to(home) else cwd
+        self._banner = printable(f"Buddy {__version__} in {folder} · /help\n")
 
     @property
     def is_busy(self) -> bool:
@@ -56,7 +59,7 @@ class Starting:
         self.requests.clear()
 
     def cycle_mode(self) -> None:
-        """There is no mode yet."""
+        self.mode_steps += 1
 
     def show_last_result(self) -> None:
         """There is no result yet."""

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 LEAVING_HINT = "Ctrl-C again, or Ctrl-D, leaves"
 SHIFT_ENTER = ("\x1b[13;2u", "\x1b[27;2;13~")  # from terminals that tell it from Enter
+SHIFT_ENTER_KEY = Keys.ControlF24  # prompt_toolkit has no name for it, so it borrows an unused one
 
 
 def build_keys(screen: "Screen") -> KeyBindings:
@@ -21,6 +22,7 @@ def build_keys(screen: "Screen") -> KeyBindings:
     editing = ~is_searching
     in_menu = editing & Condition(lambda: bool(draft.suggestion) and not dialogs.has_input)
     choosing = editing & Condition(lambda: dialogs.has_keys)
+    is_empty = Condition(lambda: not buffer.text)
     moving = choosing & Condition(lambda: not dialogs.is_writing)
     numbered = choosing & Condition(lambda: dialogs.is_numbered)
 
@@ -28,11 +30,12 @@ def build_keys(screen: "Screen") -> KeyBindings:
     table: list[tuple[str, Filter, Callable[[], object]]] = [
         ("enter", editing, partial(_enter, screen)),
         ("escape enter", editing, partial(buffer.newline, copy_margin=False)),
+        (SHIFT_ENTER_KEY, editing, partial(buffer.newline, copy_margin=False)),
         ("backspace", editing, draft.erase_back),
         ("escape", editing, partial(_escape, screen)),
         ("c-c", editing, partial(_control_c, screen)),
         ("<sigint>", editing, partial(_control_c, screen)),
-        ("c-d", editing & Condition(lambda: not buffer.text), screen.leave),
+        ("c-d", editing & is_empty, screen.leave),
         ("c-g", editing, screen.edit_draft),
         ("c-x c-e", editing, screen.edit_draft),
         ("c-o", editing, lambda: screen.host.show_last_result()),
@@ -43,16 +46,17 @@ def build_keys(screen: "Screen") -> KeyBindings:
         ("tab", in_menu, draft.accept_suggestion),
         ("up", in_menu, partial(draft.move_suggestion, -1)),
         ("down", in_menu, partial(draft.move_suggestion, 1)),
-        ("enter", choosing, lambda: dialogs.choose(dialogs.current)),
         ("up", moving, partial(dialogs.move, -1)),
         ("down", moving, partial(dialogs.move, 1)),
-        *((str(index + 1), numbered, partial(dialogs.choose, index)) for index in range(9)),
+        *((str(index + 1), numbered, partial(dialogs.press_number, index)) for index in range(9)),
     ]
     bindings = KeyBindings()
     for keys, applies, action in table:
-        bindings.add(*keys.split(), filter=applies)(partial(_press, action))
+        # With nothing to edit, Esc and a letter are never an Alt combination.
+        eager = is_empty if keys == "escape" else False
+        bindings.add(*keys.split(), filter=applies, eager=eager)(partial(_press, action))
     bindings.add(Keys.BracketedPaste, filter=editing)(lambda event: draft.paste(event.data))
-    ANSI_SEQUENCES.update(dict.fromkeys(SHIFT_ENTER, (Keys.Escape, Keys.ControlM)))
+    ANSI_SEQUENCES.update(dict.fromkeys(SHIFT_ENTER, SHIFT_ENTER_KEY))
     return bindings
 
 
@@ -61,18 +65,18 @@ def _press(action: Callable[[], object], event: KeyPressEvent) -> None:
 
 
 def _enter(screen: "Screen") -> None:
-    draft, buffer = screen.draft, screen.draft.buffer
-    if buffer.document.text_before_cursor.endswith("\\"):
+    draft, dialogs, buffer = screen.draft, screen.dialogs, screen.draft.buffer
+    if not dialogs.has_keys and buffer.document.text_before_cursor.endswith("\\"):
         buffer.delete_before_cursor()
         buffer.newline(copy_margin=False)
         return
-    if draft.would_complete:
+    if not dialogs.has_keys and draft.would_complete:
         draft.accept_suggestion()
         if not buffer.text.startswith("/"):
             return
-    if not screen.dialogs.answer_with_draft() and (text := draft.take()):
+    if not dialogs.confirm() and (text := draft.take()):
         screen.host.submit(text)
-    screen.dialogs.wait_for_quiet()
+    dialogs.wait_for_quiet()
 
 
 def _escape(screen: "Screen") -> None:
@@ -80,14 +84,17 @@ def _escape(screen: "Screen") -> None:
         screen.dialogs.return_input()
     elif screen.draft.suggestion:
         screen.draft.buffer.complete_state = None
-    else:
+    elif not screen.dialogs.dismiss():
         screen.host.interrupt()
 
 
 def _control_c(screen: "Screen") -> None:
-    if screen.host.is_busy:
-        screen.host.interrupt()
-    elif screen.hint == LEAVING_HINT:
+    if screen.hint == LEAVING_HINT:
         screen.leave()
-    elif not screen.draft.take():  # which keeps it in the history
+    elif screen.dialogs.dismiss():
+        screen.show_hint(LEAVING_HINT)
+    elif screen.host.is_busy:
+        screen.host.interrupt()
+    else:
+        screen.draft.take()  # which keeps it in the history
         screen.show_hint(LEAVING_HINT)

@@ -89,9 +89,10 @@ def _fit(line: str, width: int) -> str:
 
 
 def _dialog_rows(screen: "Screen") -> Iterator[Row]:
-    dialog, has_keys = screen.dialogs.open, screen.dialogs.has_keys
+    dialog = screen.dialogs.open
     assert dialog
     (height, width), matches, current = screen.size, screen.dialogs.matches, screen.dialogs.current
+    is_active = current is not None or screen.dialogs.has_keys
 
     def wrapped(lead: str, text: str) -> list[str]:
         text = screen.draft.conceal(printable(text))
@@ -102,15 +103,16 @@ def _dialog_rows(screen: "Screen") -> Iterator[Row]:
             lines[MOST_LINES - 1 :] = ["… (in full above)"]
         return [(" " * len(lead) if row else lead) + line for row, line in enumerate(lines)]
 
-    for line in wrapped("", dialog.question):
-        yield "bold" if has_keys else "dim", line
+    yield from (("bold" if is_active else "dim", line) for line in wrapped("", dialog.question))
+    if dialog.reason:
+        yield from (("dim", line) for line in wrapped("", dialog.reason))
     is_numbered = screen.dialogs.is_numbered
     position = 0 if current is None else matches.index(current)
     for index in _around(position, len(matches), max(min(height - 6, 9), 2)):
         option = matches[index]
-        is_current = has_keys and option == current
+        is_current = option == current
         lead = ("❯ " if is_current else "  ") + (f"{option + 1}. " if is_numbered else "")
-        style = f"{CHOSEN} {IN_VIEW}" if is_current else "" if has_keys else "dim"
+        style = f"{CHOSEN} {IN_VIEW}" if is_current else "" if is_active else "dim"
         yield from ((style, line) for line in wrapped(lead, dialog.options[option]))
     if not matches:
         yield "dim", "  nothing matches"

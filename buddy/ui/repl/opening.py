@@ -6,7 +6,7 @@ from pathlib import Path
 
 from buddy.config.flags import Flags
 from buddy.config.load import load_settings
-from buddy.config.trust import grant_trust, pending_trust
+from buddy.config.trust import Offer, grant_trust, pending_trust
 from buddy.host.threads import in_thread
 from buddy.ui.render.rows import Hanging, literal
 from buddy.ui.repl.chat import Chat
@@ -20,11 +20,11 @@ async def open_and_chat(
     flags: Flags, pick_session: bool, screen: Screen, starting: Starting
 ) -> None:
     """Runs until it is cancelled."""
-    screen.host = chat = Chat(screen, BUILT_IN, starting.requests)
+    screen.host = chat = Chat(screen, BUILT_IN, starting)
     for line in starting.strays:
         chat.show_stray(line)
-    if not flags.trust:
-        await chat.attempt(_ask_for_trust(chat))
+    if not flags.trust and (offer := await in_thread(pending_trust, Path.cwd())):
+        await chat.attempt(_ask_for_trust(chat, offer))
     settings = await in_thread(load_settings, flags, Path.cwd())
     chat.view.keep_secret(settings.secrets)
     try:
@@ -43,15 +43,12 @@ def _import_sdk(api: str) -> None:
         importlib.import_module(f"buddy.models.{api}")
 
 
-async def _ask_for_trust(chat: Chat) -> None:
-    if not (offer := await in_thread(pending_trust, Path.cwd())):
-        return
+async def _ask_for_trust(chat: Chat, offer: Offer) -> None:
     printer = chat.view.printer
     printer.block(literal(f"{offer.root} has settings that run code or widen permissions:"))
     for item in offer.items:
         printer.print(Hanging("  • ", literal(item)))
     options = ["Yes, until they change", "No, go on without them"]
-    words = {"y": 0, "yes": 0, "n": 1, "no": 1}
-    choice = await chat.view.ask(Dialog("Trust this project?", options, default=1, words=words))
+    choice = await chat.view.ask(Dialog("Trust this project?", options, default=1, no=1))
     if choice.option == 0:
         grant_trust(offer)

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,7 +31,8 @@ PLAN_CHOICES = {
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"|(\S+))')
 
 
-async def compose(chat: "Chat", text: str) -> UserMessage:
+async def compose(chat: "Chat", text: str, template: Callable[[str], str] = str) -> UserMessage:
+    """Naming a file approves reading it, so only the user's own `text` can attach one."""
     pastes = chat.screen.draft.pastes_in(text).items()
     attachments: list[Block] = [TextBlock(f"{label}\n{pasted}") for label, pasted in pastes]
     for typed in dict.fromkeys(quoted or bare for quoted, bare in _MENTION.findall(text)):
@@ -43,7 +44,7 @@ async def compose(chat: "Chat", text: str) -> UserMessage:
             attachments += await attach_file(chat.runtime, path or names[1])
         except ToolError as error:
             chat.view.printer.warn(f"@{typed} is not attached: {error}")
-    return UserMessage(text, tuple(attachments))
+    return UserMessage(template(text), tuple(attachments))
 
 
 async def send_request(chat: "Chat", message: UserMessage) -> None:
@@ -52,7 +53,7 @@ async def send_request(chat: "Chat", message: UserMessage) -> None:
         message = chat.runtime.steering.popleft()
         chat.view.printer.echo(message.text)
         await _reply(chat, message)
-    if chat.runtime.policy.mode is Mode.PLAN and not chat.inbox:
+    if chat.runtime.policy.mode is Mode.PLAN:
         await _offer_to_go_ahead(chat)
 
 
@@ -82,15 +83,11 @@ def _changes(runtime: Runtime, paths: Sequence[str]) -> str:
 
 
 async def _offer_to_go_ahead(chat: "Chat") -> None:
-    options = [*PLAN_CHOICES, "No, keep planning"]
-    no = len(PLAN_CHOICES)
-    words = {"y": 0, "yes": 0, "n": no, "no": no}
-    dialog = Dialog("Go ahead with this plan?", options, words=words, takes_any_words=True)
-    option, feedback = await chat.view.ask(dialog)
-    if option != no:
+    options, no = [*PLAN_CHOICES, "No, keep planning"], len(PLAN_CHOICES)
+    dialog = Dialog("Go ahead with this plan?", options, no=no, is_optional=True)
+    if (option := (await chat.view.ask(dialog)).option) != no:
         chat.agent.set_mode(PLAN_CHOICES[options[option]])
-    if reply := feedback if option == no else GO_AHEAD:
-        chat.inbox.insert(0, reply)
+        chat.inbox.insert(0, GO_AHEAD)
 
 
 async def run_own_command(chat: "Chat", command: str) -> None:

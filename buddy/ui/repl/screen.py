@@ -48,7 +48,7 @@ class Screen:
         if isinstance(self._output, Vt100_Output):
             self._output.enable_cpr = False  # with it, the live part would fill the window
         self._drawn_at = self.size
-        self._last_key_at = time.monotonic()
+        self._hint_ends: asyncio.TimerHandle | None = None
         self._next_tick: asyncio.TimerHandle | None = None
         self.app = _Application(
             build_layout(self),
@@ -60,6 +60,7 @@ class Screen:
             after_render=self._end_frame,
         )
         self.app.ttimeoutlen = ESCAPE_WAIT
+        draft.buffer.on_text_changed += lambda _: self.show_hint("")
         self.app.key_processor.after_key_press += self._note_key
 
     @property
@@ -70,7 +71,7 @@ class Screen:
         self.app.invalidate()
 
     def ring_if_away(self) -> None:
-        if time.monotonic() - self._last_key_at > AWAY_AFTER:
+        if time.monotonic() - self.dialogs.last_key_at > AWAY_AFTER:
             self._output.bell()
 
     def leave(self, status: int = 0) -> None:
@@ -80,8 +81,10 @@ class Screen:
     def show_hint(self, hint: str) -> None:
         self.hint = hint
         self.redraw()
+        if self._hint_ends:
+            self._hint_ends.cancel()
         if hint:
-            asyncio.get_running_loop().call_later(HINT_TIME, self.show_hint, "")
+            self._hint_ends = asyncio.get_running_loop().call_later(HINT_TIME, self.show_hint, "")
 
     def edit_draft(self) -> None:
         async def edit() -> None:
@@ -93,9 +96,9 @@ class Screen:
         self.app.create_background_task(edit())
 
     def _note_key(self, keys: KeyProcessor) -> None:
-        self._last_key_at = time.monotonic()
+        self.dialogs.last_key_at = time.monotonic()
         is_escape = any(press.key == Keys.Escape for press in keys.key_buffer)
-        self.app.timeoutlen = ESCAPE_WAIT if is_escape else 2
+        self.app.timeoutlen = 0 if is_escape else 2
 
     def _begin_frame(self, app: Application[int]) -> None:
         self.shown, size = self.host.frame(), self.size
@@ -117,6 +120,7 @@ class Screen:
     def _end_frame(self, app: Application[int]) -> None:
         if not self._dumb:
             self._writer.end_frame()
+        self.dialogs.after_frame()
 
     def _rows_gained(self, width: int) -> int:
         """How much taller the live part above the caret became when the window narrowed."""

@@ -141,7 +141,7 @@ class Transcript:
             self._printer.block(call_line(event))
         was_shown = self._previewed is not None and self._previewed[2] == event.display
         if was_shown and isinstance(event.display, Diff):
-            self._printer.print(Hanging("  └ ", literal("Saved", "green"), "dim"))
+            self._printer.print(Hanging("  └ ", literal("Approved and saved", "green"), "dim"))
         else:
             self._printer.print(result_view(event))
         self._previewed = None
@@ -163,4 +163,5 @@ def _folded(looks: list[ToolFinished]) -> RenderableType:
     counts = [(reads, "read", "reads"), (len(looks) - reads, "search", "searches")]
     heading = ", ".join(counted(*count) for count in counts if count[0])
     subjects = ", ".join(dict.fromkeys(" ".join(look.subject.split()) for look in looks))
-    return Hanging("● ", clip(Text.assemble((heading, "bold"), clipped(f" {subjects}"))), "green")
+    detail = clipped(f" · {subjects}")
+    return Hanging("● ", clip(Text.assemble((heading, "bold"), detail)), "green")

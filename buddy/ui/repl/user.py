@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rich.console import Group, RenderableType
 
@@ -13,6 +14,9 @@ from buddy.ui.render.rows import literal
 from buddy.ui.repl.dialog import Dialog
 from buddy.ui.repl.view import View
 
+NO, NO_WITH_NOTE = "No", "No, with a note for the model"
+RULE_MEANINGS = {"Edit(/**)": "edits to the project's files"}
+
 
 class PromptUser:
     def __init__(self, view: View) -> None:
@@ -20,24 +24,25 @@ class PromptUser:
 
     async def approve(self, request: ApprovalRequest) -> Approval:
         view, rules = self._view, ", ".join(request.allow_rules)
-        answers = {"Yes": Approval(True)}
-        if rules:
-            answers[f"Yes, and allow {rules} in this conversation"] = Approval(
-                True, remember="conversation"
-            )
-            answers[f"Yes, and always allow {rules} in this project"] = Approval(
-                True, remember="project"
-            )
-        answers["No"] = Approval(False)
-        no = len(answers) - 1
+        kind = RULE_MEANINGS.get(rules, rules)
+        offered = {
+            "Yes": Approval(True),
+            f"Yes, and allow {kind} in this conversation": Approval(True, remember="conversation"),
+            NO: Approval(False),
+            NO_WITH_NOTE: Approval(False),
+            # Last, since it lasts: in other agents, 3 is the key for "no".
+            f"Yes, and always allow {rules} in this project": Approval(True, remember="project"),
+        }
+        options = [text for text, answer in offered.items() if rules or not answer.remember]
         # Concealed first, as a key that is cut short would no longer be recognised.
         title = call_title(request.tool_name, view.screen.draft.conceal(request.subject))
         title.truncate(60, overflow="ellipsis")
         dialog = Dialog(
-            f"Allow {title.plain}?\n{request.reason}",
-            [*answers, "No, with a note for the model"],
-            has_write_in=True,
-            words={"y": 0, "yes": 0, "n": no, "no": no},
+            f"Allow {title.plain}?",
+            options,
+            request.reason,
+            no=options.index(NO),
+            write_in=options.index(NO_WITH_NOTE),
         )
 
         def introduce() -> None:
@@ -48,11 +53,11 @@ class PromptUser:
 
         option, note = await view.ask(dialog, introduce)
         view.activity.restart_clock(request.tool_name, request.subject)
-        return [*answers.values(), Approval(False, note)][option]
+        return replace(offered[options[option]], note=note)
 
     async def answer(self, question: Question) -> str:
         options = [*question.options, "Something else"]
-        dialog = Dialog(question.text, options, has_write_in=True, takes_any_words=True)
+        dialog = Dialog(question.text, options, write_in=len(question.options))
         option, text = await self._view.ask(dialog)
         return [*question.options, text][option]
 
@@ -70,9 +75,6 @@ def _details(request: ApprovalRequest, width: int) -> Iterator[RenderableType]:
         yield Group(*map(literal, commands))
     elif not commands and not (is_title_whole and request.accesses):
         for name, value in request.tool_input.items():
-            shown = (
-                value
-                if isinstance(value, str)
-                else json.dumps(value, ensure_ascii=False, default=str)
-            )
+            is_text = isinstance(value, str)
+            shown = value if is_text else json.dumps(value, ensure_ascii=False, default=str)
             yield literal(f"{name}: {shown}")

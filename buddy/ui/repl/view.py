@@ -11,7 +11,7 @@ from buddy.core.text import printable
 from buddy.ui.render.calls import checklist_view
 from buddy.ui.render.rows import clipped
 from buddy.ui.repl.activity import Activity
-from buddy.ui.repl.dialog import MOST_LINES, Choice, Dialog, wrap
+from buddy.ui.repl.dialog import MOST_LINES, Choice, Dialog, DismissedError, wrap
 from buddy.ui.repl.host import Frame
 from buddy.ui.repl.printer import Printer
 from buddy.ui.repl.screen import Screen
@@ -26,6 +26,7 @@ class View:
         self.printer = Printer(lambda: screen.size, is_dumb=screen.is_dumb)
         self.transcript = Transcript(self.printer)
         self.activity = Activity()
+        self.sent_ahead: Sequence[str] = ()  # which no optional question holds up
 
     def keep_secret(self, secrets: tuple[str, ...]) -> None:
         self.printer.console.secrets = secrets
@@ -38,17 +39,23 @@ class View:
 
     async def ask(self, dialog: Dialog, introduce: Callable[[], None] = lambda: None) -> Choice:
         def begin() -> None:
-            self.transcript.settle()
+            if dialog.is_optional and self.sent_ahead:
+                self.printer.note(f"{dialog.question} Skipped, since you have sent more.")
+                raise DismissedError
             introduce()
-            for text in () if dialog.is_picker else (dialog.question, *dialog.options):
+            for text in (
+                () if dialog.is_picker else (dialog.question, dialog.reason, *dialog.options)
+            ):
                 if len(wrap(printable(text), self.screen.size.columns)) > MOST_LINES:
                     self.printer.note(text)
             self.screen.ring_if_away()
 
+        self.transcript.settle()
         return await self.screen.dialogs.ask(dialog, begin)
 
     async def pick(self, question: str, options: Sequence[str], default: int = 0) -> int:
-        return (await self.ask(Dialog(question, options, default, is_picker=True))).option
+        picker = Dialog(question, options, default=default, is_optional=True, is_picker=True)
+        return (await self.ask(picker)).option
 
     def frame(
         self, *, is_busy: bool, tasks: Sequence[Task], queued: Iterable[str], status: Text | None
@@ -58,7 +65,7 @@ class View:
         views: list[RenderableType] = []
         if not self.screen.is_dumb:
             self._safely(lambda: views.extend(self.transcript.live_views()))
-            if is_busy and not self.screen.dialogs.open:
+            if is_busy and not self.screen.dialogs.is_due:
                 views += [Text(), *self.activity.call_views(), self.activity.headline()]
                 views += [checklist_view(_around_current(tasks))] if tasks else []
             views += [clipped(f"queued: {' '.join(text.split())}", "cyan") for text in queued]

@@ -3,16 +3,19 @@ import subprocess
 import sys
 
 import pytest
+from prompt_toolkit.buffer import CompletionState
+from prompt_toolkit.completion import Completion
+from prompt_toolkit.document import Document
 
 from buddy.ui.repl import dialog
 from buddy.ui.repl.commands.command import split_command
 from buddy.ui.repl.completion import best_matches
-from buddy.ui.repl.dialog import Choice, Dialog, Dialogs
+from buddy.ui.repl.dialog import Choice, Dialog, Dialogs, DismissedError
 from buddy.ui.repl.draft import Draft
 from buddy.ui.repl.history import FILE_NAME, PromptHistory
 
 KEY = "sk-0123456789abcdefghij"
-YES_OR_NO = Dialog("Sure?", ["Yes", "No", "Other"], has_write_in=True, words={"y": 0})
+YES_OR_NO = Dialog("Sure?", ["Yes", "No", "Other"], no=1, write_in=2)
 
 
 @pytest.fixture
@@ -23,7 +26,9 @@ def draft(project, home):
 @pytest.fixture
 def dialogs(draft, monkeypatch):
     monkeypatch.setattr(dialog, "QUIET", 0)
-    return Dialogs(draft, redraw=lambda: None)
+    monkeypatch.setattr(dialog, "LONE_LETTER", 0)
+    dialogs = Dialogs(draft, redraw=lambda: dialogs.after_frame())
+    return dialogs
 
 
 async def settled():
@@ -68,29 +73,79 @@ def test_a_request_that_begins_with_a_path_is_no_command():
 
 
 async def test_a_draft_begun_before_a_question_never_answers_it(draft, dialogs):
-    draft.buffer.text = "y"
+    draft.buffer.text = "yes, and"
     task = await asking(dialogs)
+    draft.buffer.text = "y"
+    await settled()
     assert not dialogs.has_keys
-    assert not dialogs.answer_with_draft()
+    assert not dialogs.confirm()
     dialogs.take_keys()
-    dialogs.choose(1)
+    dialogs.press_number(1)
     assert await task == Choice(1)
     assert draft.buffer.text == "y"
 
 
-async def test_a_word_typed_at_a_question_answers_it(draft, dialogs):
+@pytest.mark.parametrize("early", ["y", "1", "yes", "yyy"])
+async def test_an_answer_typed_too_early_is_dropped(draft, dialogs, early):
+    draft.buffer.text = early
     task = await asking(dialogs)
-    draft.buffer.text = "you should stop"
-    assert not dialogs.answer_with_draft()
-    draft.buffer.text = "Y"
-    assert dialogs.answer_with_draft()
-    assert await task == Choice(0)
+    assert (task.done(), dialogs.has_keys, draft.buffer.text) == (False, True, "")
+    draft.buffer.insert_text("n")
+    assert await task == Choice(1), "a lone letter needs no Enter"
+
+
+@pytest.mark.parametrize(
+    ("typed", "choice"), [("Yes", Choice(0)), ("you should stop", Choice(2, "you should stop"))]
+)
+async def test_words_typed_at_a_question_answer_it_but_commands_do_not(
+    draft, dialogs, typed, choice
+):
+    draft.completer.commands = {"exit": ""}
+    task = await asking(dialogs)
+    for command in ("/exit", "!ls"):
+        draft.buffer.text = command
+        assert not dialogs.confirm()
+    draft.buffer.text = typed
+    await settled()
+    assert dialogs.confirm()
+    assert await task == choice
+
+
+async def test_the_enter_after_a_number_answers_nothing_more(draft, dialogs, monkeypatch):
+    monkeypatch.setattr(dialog, "TRAILING_ENTER", 60)
+    task = await asking(dialogs)
+    dialogs.press_number(2)
+    dialogs.confirm()
+    draft.buffer.text = "use tabs"
+    dialogs.confirm()
+    assert await task == Choice(2, "use tabs")
+
+
+async def test_only_an_optional_question_can_be_dismissed(dialogs):
+    needed = await asking(dialogs)
+    optional = await asking(dialogs, Dialog("Next?", ["A"], is_optional=True))
+    assert not dialogs.dismiss()
+    dialogs.confirm()
+    assert await needed == Choice(0)
+    await settled()
+    assert dialogs.dismiss()
+    with pytest.raises(DismissedError):
+        await optional
+
+
+async def test_enter_keeps_a_path_that_exists_as_it_was_typed(draft, project):
+    (project / ".env").touch()
+    for typed, is_completed in [("@.env", False), ("@.en", True)]:
+        draft.buffer.document = Document(typed)
+        suggestions = [Completion("@.env.example ", -len(typed))]
+        draft.buffer.complete_state = CompletionState(draft.buffer.document, suggestions)
+        assert draft.would_complete == is_completed
 
 
 async def test_a_write_in_gives_the_draft_back_even_when_interrupted(draft, dialogs):
     draft.buffer.text = "half a thought"
     task = await asking(dialogs)
-    dialogs.choose(2)
+    dialogs.press_number(2)
     assert draft.buffer.text == ""
     task.cancel()
     await settled()
@@ -99,11 +154,11 @@ async def test_a_write_in_gives_the_draft_back_even_when_interrupted(draft, dial
 
 async def test_questions_asked_together_take_turns(dialogs):
     first, second = await asking(dialogs), await asking(dialogs, Dialog("Next?", ["A", "B"]))
-    dialogs.choose(0)
-    dialogs.choose(0)  # a double press, before the next question has appeared
+    dialogs.press_number(0)
+    dialogs.press_number(0)  # a double press, before the next question has appeared
     await settled()
     assert (await first, second.done(), dialogs.open.question) == (Choice(0), False, "Next?")
-    dialogs.choose(1)
+    dialogs.press_number(1)
     assert await second == Choice(1)
 
 

@@ -71,7 +71,7 @@ def test_a_retry_voids_what_was_streamed(view):
 def test_a_run_of_reads_folds_but_a_failed_one_stands_alone(view):
     assert not frame(view, *ran("Read", "a.py"), *ran("Read", "b.py"), *ran("Grep", "x")).finished
     shown = plain(frame(view, *ran("Read", "gone.py", is_error=True)).finished)
-    assert shown.startswith("\n● 2 reads, 1 search a.py, b.py, x\n\n● Read gone.py\n  └ text")
+    assert shown.startswith("\n● 2 reads, 1 search · a.py, b.py, x\n\n● Read gone.py\n  └ text")
 
 
 def test_running_calls_each_have_a_line_and_are_not_shown_as_done(view):

@@ -17,5 +17,7 @@ class SlashCommand(NamedTuple):
 
 def split_command(text: str) -> tuple[str | None, str]:
     """The name and the arguments. A request may begin with a path, as in `/etc/hosts is…`."""
+    if text.lower() in ("exit", "quit"):
+        return text, ""
     found = re.fullmatch(r"/([^\s/]*)(?:\s+(.*))?", text, re.DOTALL)
     return (found[1], found[2] or "") if found else (None, "")

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from buddy.core.errors import UsageError
+from buddy.core.errors import BuddyError, UsageError
 from buddy.core.permission import THIS_CONVERSATION
 from buddy.host.threads import in_thread
 from buddy.sessions.store import list_sessions
@@ -51,8 +51,15 @@ async def model(chat: Chat, name: str) -> None:
     current = chat.runtime.model
     if not name:
         chat.view.activity.doing = "Listing models"
-        names = sorted({*await current.list_models(), current.name})
-        name = names[await chat.view.pick("Which model?", names, names.index(current.name))]
+        try:
+            names = sorted({*await current.list_models(), current.name})
+        except BuddyError as error:
+            raise UsageError(
+                f"The model is {current.name}, and /model NAME switches. "
+                f"The others could not be listed: {error}"
+            ) from error
+        labels = [f"{each} (in use)" if each == current.name else each for each in names]
+        name = names[await chat.view.pick("Which model?", labels, names.index(current.name))]
     await chat.agent.switch_model(name)
     chat.chosen_model = name
     chat.view.printer.note(f"The model is now {name}.")

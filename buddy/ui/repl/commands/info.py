@@ -52,9 +52,16 @@ async def mcp(chat: Chat, arguments: str) -> None:
 
 
 async def context(chat: Chat, arguments: str) -> None:
-    used, window = tokens_in_use(chat.runtime), chat.runtime.model.context_window
-    parts = breakdown(chat.runtime).items()
-    chat.view.printer.block(columns((part, f"about {size:,}") for part, size in parts))
+    runtime = chat.runtime
+    await runtime.model.start(chat.view.on_event)  # which learns the window
+    used, window, parts = tokens_in_use(runtime), runtime.model.context_window, breakdown(runtime)
+    # The total is the provider's count, and only the shares are estimates.
+    shares = {part: size / (sum(parts.values()) or 1) for part, size in parts.items()}
+    rows = (
+        (part, f"{round(share * used):>{len(f'{used:,}')},}", f"{share:4.0%}")
+        for part, share in shares.items()
+    )
+    chat.view.printer.block(columns(rows))
     chat.view.printer.note(
         f"{used:,} of {window:,} tokens are in use ({used / window:.0%}). /compact frees some."
         if window
@@ -63,11 +70,15 @@ async def context(chat: Chat, arguments: str) -> None:
 
 
 async def cost(chat: Chat, arguments: str) -> None:
-    conversation = chat.runtime.conversation
+    conversation, printer = chat.runtime.conversation, chat.view.printer
     by_model = conversation.usage_by_model
-    spent = {"Last request": chat.agent.last_reply.usage, "Conversation": conversation.usage}
+    last = chat.agent.last_reply.usage
+    spent = {"Last request": last} if last.input_tokens else {}
+    spent["Conversation"] = conversation.usage
     spent |= {f"  {name}": usage for name, usage in by_model.items() if len(by_model) > 1}
-    chat.view.printer.block(columns((name, _spending(usage)) for name, usage in spent.items()))
+    printer.block(columns((name, _spending(usage)) for name, usage in spent.items()))
+    if conversation.usage.cost_usd is None:
+        printer.note('A price is unknown. Set it as `price` under [models."NAME"] in config.toml.')
 
 
 def _spending(usage: Usage) -> str:

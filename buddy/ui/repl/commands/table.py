@@ -12,7 +12,7 @@ _ROWS = (
     Row("redo [--force]", "Bring back what was undone", files.redo),
     Row("rewind [--force]", "Return to before an earlier request", files.rewind),
     Row("verify [COMMAND|off]", "Run a check now and after each change", files.verify),
-    Row("permissions [COMMAND]", "List or remove rules, or explain one", permissions.rules),
+    Row("permissions [remove|COMMAND]", "List, remove or explain rules", permissions.rules),
     Row("compact [FOCUS]", "Summarise the conversation to free context", conversation.compact),
     Row("context", "Show what fills the context", info.context, is_instant=True),
     Row("cost", "Show tokens and money spent", info.cost, is_instant=True),
@@ -21,6 +21,6 @@ _ROWS = (
     Row("resume [ID]", "Open an earlier conversation", conversation.resume),
     Row("clear", "Start a new conversation", conversation.clear),
     Row("exit", "Leave", conversation.leave, is_instant=True),
-    Row("quit", "Leave", conversation.leave, is_instant=True),
+    Row("quit", "The same as /exit", conversation.leave, is_instant=True),
 )
 BUILT_IN = {row.usage.split()[0]: row for row in _ROWS}
