@@ -29,6 +29,10 @@ class _Screen(pyte.Screen):
     def row(self, y):
         return "".join(self.buffer[y][x].data for x in range(self.columns)).rstrip()
 
+    def select_graphic_rendition(self, *codes, **options):
+        """pyte has no "dim", so it is kept as "blink", which Buddy never uses."""
+        super().select_graphic_rendition(*(5 if code == 2 else code for code in codes), **options)
+
     def index(self):
         if self.cursor.y == self.lines - 1:
             self.scrollback.append(self.row(0))

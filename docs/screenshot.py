@@ -1,0 +1,118 @@
+"""Draws screenshot.svg from a run of the installed `buddy` against the scripted model.
+
+Run it with the test environment's Python: `.venv/bin/python docs/screenshot.py`.
+"""
+
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from rich.console import CONSOLE_SVG_FORMAT, Console
+from rich.segment import Segment, Segments
+from rich.style import Style
+from rich.terminal_theme import TerminalTheme
+from rich.text import Text
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+from support.scripted import ScriptedModel, call, calls
+from support.terminal import Terminal
+
+PICTURE = Path(__file__).resolve().with_suffix(".svg")
+COLUMNS, ROWS = 88, 40
+FILES = {
+    "shop/cart.py": """\
+def total(items, discount=0):
+    subtotal = sum(item.price for item in items)
+    return round(subtotal * (1 - discount), 2)
+""",
+    "shop/test_cart.py": """\
+from types import SimpleNamespace as Item
+
+from cart import total
+
+
+def test_discount():
+    assert total([Item(price=20, quantity=1)], discount=0.1) == 18
+
+
+def test_two_of_a_kind():
+    assert total([Item(price=4.5, quantity=2)]) == 9
+""",
+    ".buddy/config.toml": """\
+permissions.allow = ["Bash(pytest *)"]
+models.scripted = { context_window = 32000, price = { input = 3, output = 15 } }
+""",
+}
+SCRIPT = (
+    calls(("Grep", {"pattern": "def total"}), ("Read", {"file_path": "cart.py"})),
+    call(
+        "Edit",
+        file_path="cart.py",
+        old_string="item.price for",
+        new_string="item.price * item.quantity for",
+    ),
+    call("Bash", command="pytest -q"),
+    "`total()` counted each item **once**, whatever its quantity. It now multiplies the\n"
+    "price by the quantity, and both tests pass.",
+)
+# Black, red, green, yellow, blue, magenta, cyan and white; the bright ones are the same.
+PALETTE = [
+    (40, 44, 52),
+    (240, 113, 120),
+    (152, 205, 121),
+    (229, 192, 123),
+    (97, 175, 239),
+    (198, 120, 221),
+    (86, 192, 204),
+    (220, 223, 228),
+]
+THEME = TerminalTheme((24, 26, 31), PALETTE[-1], PALETTE)
+WITH_LOCAL_FONTS = re.sub(r"@font-face \{\{.*?\}\}|<!--.*?-->", "", CONSOLE_SVG_FORMAT, flags=re.S)
+WITH_LOCAL_FONTS = WITH_LOCAL_FONTS.replace("Fira Code", "Menlo, Consolas, DejaVu Sans Mono")
+
+
+def run_the_job(home):
+    for name, text in FILES.items():
+        (home / name).parent.mkdir(exist_ok=True)
+        (home / name).write_text(text)
+    os.chdir(home / "shop")
+    model = ScriptedModel()
+    model.script(*SCRIPT)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    os.environ.clear()  # so that none of your own keys or settings take part
+    os.environ.update(
+        PATH=path,
+        HOME=str(home),
+        BUDDY_HOME=str(home / ".buddy"),
+        OPENAI_BASE_URL=model.url,
+        OPENAI_MODEL="scripted",
+        PYTHONDONTWRITEBYTECODE="1",
+        PYTEST_ADDOPTS="-p no:cacheprovider",
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
+    )
+    with Terminal(columns=COLUMNS, rows=ROWS) as terminal:
+        terminal.wait_until_idle()
+        terminal.send("Two of the same item cost as much as one. Fix it and run the tests.")
+        terminal.choose("Allow Edit", "1")
+        terminal.wait_for("/undo takes back")
+        terminal.wait_until_idle()
+        height = len(terminal.visible.splitlines())
+        return [[terminal.screen.buffer[y][x] for x in range(COLUMNS)] for y in range(height)]
+
+
+def style_of(cell):
+    # pyte calls yellow brown, and the test terminal keeps "dim" in the place of "blink".
+    colour = cell.fg.removeprefix("bright").replace("brown", "yellow")
+    return Style(color=colour, bold=cell.bold, dim=cell.blink, reverse=cell.reverse)
+
+
+with tempfile.TemporaryDirectory() as folder:
+    rows = run_the_job(Path(folder).resolve())
+console = Console(record=True, width=COLUMNS)
+for row in rows:
+    line = Text.assemble(*((cell.data, style_of(cell)) for cell in row))
+    console.print(Segments(Segment.simplify(line.render(console, "\n"))))
+svg = console.export_svg(title="buddy", theme=THEME, code_format=WITH_LOCAL_FONTS, unique_id="t")
+PICTURE.write_text(svg, encoding="utf-8")
