@@ -18,7 +18,7 @@ from buddy.core.messages import ImageBlock, TextBlock, ToolCall, ToolResult, fai
 from buddy.core.permission import PermissionBehavior
 from buddy.core.text import cut_middle, sendable
 from buddy.tools.base import Invocation, ToolChunk
-from buddy.tools.builtin.read_record import refresh
+from buddy.tools.files.read_record import refresh
 
 MAX_TOGETHER = 10
 INTERRUPTED = "Interrupted by the user while it ran; its effect is unknown."
@@ -41,8 +41,7 @@ async def run_calls(calls: Sequence[ToolCall], run: Run) -> None:
             for dispatch in batch:
                 conversation.add(waiting.pop(0).result)
                 touched += dispatch.touched
-                if not dispatch.is_polling:
-                    run.repetition.note(dispatch.call, dispatch.result)
+                run.repetition.note(dispatch.call, dispatch.result, dispatch.is_polling)
     finally:
         for dispatch in waiting:
             conversation.add(dispatch.result)
@@ -130,8 +129,6 @@ class Dispatch:
             return
         response = {"output": result.text, "success": not result.is_error}
         outcome = await run.hook("PostToolUse", **proposal.for_hooks, tool_response=response)
-        if outcome.stop is not None:
-            run.stopped_by_hook = outcome.stop
         for access in proposal.accesses:
             if isinstance(access, WritePath) and not result.is_error:
                 refresh(run.runtime.context, access.path)  # the hook may be a formatter

@@ -15,7 +15,7 @@ from buddy.core.errors import ToolError
 from buddy.core.messages import Block, ImageBlock, TextBlock, text_of
 from buddy.core.text import cut_end
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
-from buddy.tools.builtin.read_media import MAX_IMAGE_BYTES, image_type
+from buddy.tools.files.media import MAX_IMAGE_BYTES, image_type
 from buddy.tools.schema import Declaration
 
 MAX_DESCRIPTION_CHARS = 4_000

@@ -7,17 +7,17 @@ from itertools import islice
 from buddy.core.errors import ToolError
 from buddy.core.text import counted
 from buddy.tools.base import Arguments, ToolChunk
-from buddy.tools.builtin.change import Change, ChangeTool, Original
-from buddy.tools.builtin.edit_miss import explain_miss
-from buddy.tools.builtin.file_text import (
+from buddy.tools.context import ToolContext
+from buddy.tools.files.change import Change, ChangeTool, Original
+from buddy.tools.files.edit_miss import explain_miss
+from buddy.tools.files.paths import locate
+from buddy.tools.files.read_record import carried_over
+from buddy.tools.files.text import (
     LINE_END,
     count_line_ends,
     usual_line_end,
     with_line_ends_of,
 )
-from buddy.tools.builtin.paths import locate
-from buddy.tools.builtin.read_record import carried_over
-from buddy.tools.context import ToolContext
 
 MAX_REPLACEMENTS = 100_000
 _MAX_LINES_NAMED = 20

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from buddy.core.access import ReadPath
 from buddy.core.text import counted
-from buddy.host.search import Search
-from buddy.host.search_glob import NameFilter
+from buddy.host.search import NameFilter, Search
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
-from buddy.tools.builtin.listing import Listing, require_searchable
-from buddy.tools.builtin.paths import explaining, locate
 from buddy.tools.context import ToolContext
+from buddy.tools.files.listing import Listing, require_searchable
+from buddy.tools.files.paths import explaining, locate
 
 MAX_FILES = 200
 

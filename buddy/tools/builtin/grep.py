@@ -11,13 +11,11 @@ from pydantic import Field
 from buddy.core.access import ReadPath
 from buddy.core.errors import ToolError
 from buddy.core.text import counted
-from buddy.host.search import Search
-from buddy.host.search_glob import NameFilter
-from buddy.host.search_lines import Query
+from buddy.host.search import NameFilter, Query, Search
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
-from buddy.tools.builtin.listing import Listing, require_searchable
-from buddy.tools.builtin.paths import explaining, locate, require_regular
 from buddy.tools.context import ToolContext
+from buddy.tools.files.listing import Listing, require_searchable
+from buddy.tools.files.paths import explaining, locate, require_regular
 
 OutputMode = Literal["files_with_matches", "content", "count"]
 

@@ -17,17 +17,17 @@ from buddy.core.errors import ToolError
 from buddy.core.text import MAX_RESULT_CHARS, counted, sendable
 from buddy.host.threads import in_thread
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
-from buddy.tools.builtin.file_text import BOM, ENCODING_ADVICE, UNDECODABLE, exact_encoding
-from buddy.tools.builtin.paths import explaining, locate, require_regular
-from buddy.tools.builtin.read_media import read_media
-from buddy.tools.builtin.read_record import (
+from buddy.tools.context import ToolContext
+from buddy.tools.files.media import read_media
+from buddy.tools.files.paths import explaining, locate, require_regular
+from buddy.tools.files.read_record import (
     END,
     MAX_EDITABLE_BYTES,
     digest_of_file,
     merged,
     remember,
 )
-from buddy.tools.context import ToolContext
+from buddy.tools.files.text import BOM, ENCODING_ADVICE, UNDECODABLE, exact_encoding
 
 MAX_LINE_CHARS = 2_000
 # Well under the cap on results: if a page were cut on its way, unseen lines would count as seen.

@@ -3,11 +3,11 @@
 from buddy.core.errors import ToolError
 from buddy.core.text import counted
 from buddy.tools.base import Arguments, ToolChunk
-from buddy.tools.builtin.change import Change, ChangeTool, Original
-from buddy.tools.builtin.file_text import count_line_ends, usual_line_end, with_line_ends_of
-from buddy.tools.builtin.paths import explaining, locate
-from buddy.tools.builtin.read_record import WHOLE, first_unseen
 from buddy.tools.context import ToolContext
+from buddy.tools.files.change import Change, ChangeTool, Original
+from buddy.tools.files.paths import explaining, locate
+from buddy.tools.files.read_record import WHOLE, first_unseen
+from buddy.tools.files.text import count_line_ends, usual_line_end, with_line_ends_of
 
 
 class Write(ChangeTool):

@@ -12,9 +12,9 @@ from buddy.core.text import MASK, sendable
 from buddy.host.files import is_read_only, write_whole
 from buddy.host.threads import in_thread
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
-from buddy.tools.builtin.file_text import BOM, ENCODING_ADVICE, UNDECODABLE, survives
-from buddy.tools.builtin.paths import explaining, locate, require_regular
-from buddy.tools.builtin.read_record import (
+from buddy.tools.context import ToolContext
+from buddy.tools.files.paths import explaining, locate, require_regular
+from buddy.tools.files.read_record import (
     MAX_EDITABLE_BYTES,
     WHOLE,
     Ranges,
@@ -22,7 +22,7 @@ from buddy.tools.builtin.read_record import (
     digest_of_file,
     record_of,
 )
-from buddy.tools.context import ToolContext
+from buddy.tools.files.text import BOM, ENCODING_ADVICE, UNDECODABLE, survives
 
 _CHANGED = "{} has changed since you read it. Read it again first."
 

@@ -1,4 +1,4 @@
-"""Finding files and lines: with `rg` where it is installed, else in Python, to the same effect."""
+"""One search of one folder, run as a process so that it can be stopped."""
 
 import asyncio
 import contextlib
@@ -14,10 +14,10 @@ from typing import IO, TypeVar
 
 from buddy.core.errors import ToolError
 from buddy.host.scripts import bare_environment, script_command
-from buddy.host.search_glob import NameFilter
-from buddy.host.search_lines import Line, Output, Query, parse_lines
-from buddy.host.search_rg import Ripgrep
-from buddy.host.search_walk import walk
+from buddy.host.search.lines import Line, Output, Query, parse_lines
+from buddy.host.search.names import NameFilter
+from buddy.host.search.ripgrep import Ripgrep
+from buddy.host.search.walk import walk
 from buddy.host.threads import in_thread
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import takewhile
 
 from buddy.core.text import MASK, cut_end, sendable
-from buddy.tools.builtin.file_text import ENCODING_ADVICE, LINE_END, UNDECODABLE
+from buddy.tools.files.text import ENCODING_ADVICE, LINE_END, UNDECODABLE
 
 _MAX_LINES_SHOWN = 20
 _MAX_LINES_COMPARED = 20_000  # by likeness, which is slow

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from buddy.host.search_glob import PLAIN_NAME, NameFilter
-from buddy.host.search_lines import Output, Query
-from buddy.host.search_walk import repository_of
+from buddy.host.search.lines import Output, Query
+from buddy.host.search.names import PLAIN_NAME, NameFilter
+from buddy.host.search.walk import repository_of
 
 _MAX_FOLDERS_EXCLUDED = 200  # at each level, to keep the command short
 _ALWAYS = [
