@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from buddy.core.permission import Mode
+from buddy.permissions.policy import Policy
 
 COLUMNS = [
     (Mode.ASK, True),
@@ -45,12 +46,15 @@ def test_each_command_gets_the_stated_decision_in_each_mode(judge, group):
 
 
 @pytest.mark.parametrize("mode", [Mode.ASK, Mode.DEFAULT])
-def test_the_offered_rules_make_each_command_run_and_nothing_destructive(judge, mode):
+def test_the_offered_rules_make_each_command_run_and_nothing_destructive(judge, project, mode):
+    session, offered = judge(), set()
     for command in (command for _, commands in TABLE.values() for command in commands):
-        session = judge(mode)
+        session.policy = Policy(project, project, mode)
         verdict = session.bash(command)
         session.remember(verdict)
         if verdict.allow_rules:
             assert session.bash(command).behavior == "allow", (command, verdict.allow_rules)
-        for other in ("rm -rf src", "python3 -c pass", "git push --force", "cat ~/.aws/config"):
-            assert session.bash(other).behavior == "ask", (command, verdict.allow_rules)
+        offered.update(verdict.allow_rules)
+    session = judge(mode, allow=",".join(offered))
+    for other in ("rm -rf src", "python3 -c pass", "git push --force", "cat ~/.aws/config"):
+        assert session.bash(other).behavior == "ask", session.bash(other).rule

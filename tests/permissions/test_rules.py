@@ -87,6 +87,8 @@ def test_a_bad_rule_in_claude_codes_file_is_named_and_skipped(project):
         ("Bash(make *), Edit", "make > build.log", False),
         ("Bash(make *), Edit(*.log)", "make > build.log", True),
         ("Bash(git commit *)", "git commit -m \"$(cat <<'EOF'\nIt's (a) fix\nEOF\n)\"", True),
+        ("Bash(python *)", "python - <<'EOF'\nprint('$x')\nEOF", True),
+        ("Bash(python *)", "python - 2>&1 <<'EOF' && rm x\nprint(1)\nEOF", False),
         ("Bash(cat *)", "cat /etc/hosts", True),
         ("Bash(cat *)", "cat .env", False),
         ("Bash(sort *)", "sort --debug .env", False),

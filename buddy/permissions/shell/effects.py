@@ -11,6 +11,7 @@ from buddy.permissions.sensitive import is_secret_variable
 from buddy.permissions.shell import git, options
 from buddy.permissions.shell.find import filled, read_find
 from buddy.permissions.shell.guesses import guess
+from buddy.permissions.shell.listings import listed_by
 from buddy.permissions.shell.program import Program
 from buddy.permissions.shell.programs import FILE_MOVERS, PROGRAMS
 from buddy.permissions.shell.terms import (
@@ -38,6 +39,9 @@ _HARMLESS_PREFIX = re.compile(
 )
 # Upper-case variables steer the shell and its programs, and so do the proxy's.
 _OWN_VARIABLE = re.compile(r"(?!\w*(proxy|config))[a-z][a-z\d_]*\+?=")
+_ONE_WORD = r'"[^"@\\]*"'
+# In these forms a value is only ever text, whatever it holds.
+_COMPARES_TEXT = re.compile(rf"(test|\[+) (-[nz]|{_ONE_WORD} [!=]?=) ({_ONE_WORD}|\w+)( \]+)?")
 _SYSTEM_FOLDER = re.compile(r"^(/usr)?/bin/")
 _SHOWS_SECRETS = Effect(Kind.SECRET_READ, "may show secrets from the environment")
 
@@ -143,12 +147,10 @@ def _git(call: Call, words: Sequence[Word]) -> Effect:
         for touch in effect.touches
         if (path := git.path_in_revision(touch.word.text))
     ]
-    is_listing = [word.text for word in words] in (["ls-files"], ["ls-files", "-z"])
     return replace(
         effect,
         touches=(Touch("lists", Word("."), cwd), *effect.touches, *in_revisions),
         disguises=(" ".join(["git", *(word.text for word in before.operands)]),),
-        prints=(Word(".", sweep=Sweep(skips_ignored=True, links="opens")),) if is_listing else (),
     )
 
 
@@ -162,15 +164,13 @@ def _find(call: Call, words: Sequence[Word]) -> Effect:
             *(touch for effect in effects for touch in effect.touches),
         ),
         disguises=tuple(text for effect in effects for text in effect.spellings),
-        prints=find.found if find.prints_paths else (),
     )
 
 
 def _xargs(call: Call, words: Sequence[Word]) -> Effect:
     arguments = options.parse(words, "-rt -ILnP= --null --no-run-if-empty", flags_first=True)
     require_known(words)
-    given = effect_of(call.piped_from).prints if call.piped_from else ()
-    given = given or (Word("the input of xargs", is_known=False),)
+    given = listed_by(call.piped_from, effect_of) or (Word("the input of xargs", is_known=False),)
     command = arguments.operands or [Word("echo")]
     marks = arguments.values("-I")
     effect = _reads_only(call, filled(command, marks[-1], given) if marks else (*command, *given))
@@ -190,6 +190,8 @@ def _printenv(call: Call, words: Sequence[Word]) -> Effect:
 
 
 def _test(call: Call, words: Sequence[Word]) -> Effect:
+    if _COMPARES_TEXT.fullmatch(call.text):
+        return Effect(Kind.READ)
     require_known(words)
     for word in words:
         # These evaluate a variable's subscript, and with it any command inside.

@@ -20,7 +20,8 @@ _COMMITS = """-EFgim -n= --abbrev --abbrev-commit --after= --all --ancestry-path
     --branches --cherry-pick --committer= --count --date= --date-order --decorate --first-parent
     --follow --format --full-history --graph --grep= --invert-grep --left-right --max-count=
     --max-parents --merges --no-decorate --no-merges --no-walk --not --oneline --parents --pretty
-    --regexp-ignore-case --remotes --reverse --since= --skip= --tags --topo-order --until="""
+    --regexp-ignore-case --remotes --reverse --since= --skip= --source --tags --topo-order
+    --until="""
 _REFS = "--color --contains --format= --merged --no-color --no-merged --points-at --sort="
 _LISTING = "-l --list --contains --merged --no-merged --points-at"
 _GETTING = "--get --get-all --get-regexp"
@@ -76,6 +77,9 @@ GIT = {
     ),
     "ls-tree": Program("-dlrtz --full-tree --long --name-only", "lists"),
     "check-ignore": Program("-nqv --verbose", "lists"),
+    "symbolic-ref": Program("-q --quiet --short", "text", accepts=at_most(1)),
+    "name-rev": Program("--name-only --tags", "text"),
+    "cherry": Program("-v", "text"),
     "rev-parse": Program("*", "text"),
     "merge-base": Program("--all --fork-point --is-ancestor", "text"),
     "describe": Program(

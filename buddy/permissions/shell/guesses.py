@@ -1,5 +1,6 @@
 """What a command that is not understood may run and touch, for deny and ask rules to match."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from pathlib import Path
 from buddy.core.text import cut_end
 from buddy.permissions.modes import Kind
 from buddy.permissions.shell.programs import PROGRAMS
-from buddy.permissions.shell.terms import Call, Effect, Step, Touch, Word
+from buddy.permissions.shell.terms import Call, Effect, How, Step, Touch, Word
 from buddy.permissions.sweep import Sweep
 
 _RUNS_ANOTHER = re.compile(
@@ -84,9 +85,9 @@ def _touches(name: str, plain: str, words: Sequence[Word], cwd: Path | None) -> 
         for text in {word.text, re.split(r"[=@:]", word.text)[-1]}:
             if text and not text.startswith("-") and "\n" not in text:
                 path, whole = replace(word, text=text), replace(word, text=text, sweep=sweep)
-                yield Touch(
-                    "reads" if shows_files else "names", path if is_changing else whole, cwd
-                )
+                is_absent = cwd and word.is_known and not os.path.lexists(cwd / text)  # a script
+                how: How = "reads" if shows_files and not is_absent else "names"
+                yield Touch(how, path if is_changing else whole, cwd)
                 if is_changing or (name in _CHANGES_LAST_OPERAND and index == len(words)):
                     yield Touch("alters", whole if is_changing else path, cwd)
 

@@ -27,8 +27,9 @@ _SED_SCRIPT = re.compile(
         ))*[\s;]*""",
     re.VERBOSE,
 )
+# Nothing that runs or opens anything, and after a `print` no sign that could redirect it.
 _AWK_SCRIPT = re.compile(
-    r"(?s)(?!.*(system|getline|ARGV|ENVIRON|SYMTAB|@|\\\n|(?<!\|)\|(?!\|)))(?!(?>.*?print).*>).*"
+    r"(?s)(?!.*(system|getline|ARGV|ENVIRON|SYMTAB|@|\\\n))(?!(?>.*?print).*(>|(?<!\|)\|(?!\|))).*"
 )
 _JQ_SCRIPT = re.compile(r"(?s)(?!.*(?<![.\w])(env|ENV|import|include)\b).*")
 
@@ -49,13 +50,15 @@ _AWK = Program("-Fv=", flags_first=True, script_flags=(), script=_AWK_SCRIPT)
 
 # A name of several words is a subcommand.
 _ROWS = {
-    "cat tac rev nl od hexdump strings column fold fmt expand cmp comm": _PRINTS_FILES,
+    "cat tac rev nl od hexdump strings column fold fmt expand cmp comm join": _PRINTS_FILES,
     "cksum md5sum sha1sum sha256sum sha512sum shasum": _PRINTS_FILES,
-    "echo true false : pwd sleep seq tr basename dirname exit expr": _PRINTS_TEXT,
-    "which type whoami id groups uname arch nproc uptime free df locale": _PRINTS_TEXT,
+    "echo true false : pwd sleep seq tr basename dirname exit expr yes": _PRINTS_TEXT,
+    "which type whoami id groups uname arch nproc uptime free df locale getconf": _PRINTS_TEXT,
     "readlink realpath": _LISTS,
     "ls": replace(_LISTS, looks_here=True),
-    "du": Program("-achkmsx -d= --apparent-size --exclude= --max-depth=", "lists", looks_here=True),
+    "du": Program(
+        "-abchkmsx -d= --apparent-size --exclude= --max-depth=", "lists", looks_here=True
+    ),
     "head tail": replace(_PRINTS_FILES, flags="* -nc="),
     "cut": replace(_PRINTS_FILES, flags="* -bcdf= --delimiter= --fields= --output-delimiter="),
     "paste": replace(_PRINTS_FILES, flags="* -d="),
@@ -94,7 +97,8 @@ _ROWS = {
     ),
     "file": Program("-bhiIL --brief --mime --mime-type --mime-encoding", "lists"),
     "tree": Program(
-        "-aCdDfFhinpst -ILP= --charset= --dirsfirst --du --gitignore --noreport --prune",
+        """-aCdDfFhinpst -ILP= --charset= --dirsfirst --du --filelimit= --gitignore --noreport
+        --prune""",
         "lists",
         looks_here=True,
         accepts=at_most(1),  # it reads `-Lo 2 file` as `-L 2 -o file`

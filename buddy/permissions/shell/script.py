@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from tree_sitter import Node
@@ -62,7 +61,7 @@ class _Walk:
         """The call whose output a pipe carries."""
         is_single = statement.node and statement.node.type == "command" and len(scopes) == 1
         if is_single and isinstance(last := self.steps[-1], Call):
-            return replace(last, piped_from=None)
+            return last
         return _ANY_SOURCE
 
     def _statement(

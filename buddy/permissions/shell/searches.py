@@ -27,9 +27,7 @@ def _grep_sweep(arguments: Arguments) -> Sweep | None:
     )
 
 
-def _rg_sweep(arguments: Arguments) -> Sweep | None:
-    if arguments.has("--files"):
-        return None
+def _rg_sweep(arguments: Arguments) -> Sweep:
     globs = [glob for text in arguments.values("-g", "--glob") for glob in _without_braces(text)]
     # Where a glob cannot be matched exactly, err toward reaching more.
     choices = tuple(
@@ -75,7 +73,8 @@ RG = Program(
     f"""{_COMMON} -.acFHiIlLnNopPqsSuUvwx -dgMrtT= --glob= --type= --type-not= --color= --replace=
     --max-columns= --max-depth= --max-filesize= --sort= --case-sensitive --column --count-matches
     --files --follow --heading --hidden --json --multiline --multiline-dotall --no-heading
-    --no-ignore --no-line-number --pcre2 --smart-case --stats --trim --version --vimgrep""",
+    --no-ignore --no-line-number --pcre2 --smart-case --stats --trim --type-list --version
+    --vimgrep""",
     looks_here=True,
     script_flags=("-e", "-f", "--regexp", "--file", "--files"),
     sweep=_rg_sweep,

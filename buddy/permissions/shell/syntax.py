@@ -52,6 +52,8 @@ def parse(script: str) -> tuple[Node, str | None]:
     """The tree, and the first piece of text for which it cannot be trusted."""
     source = script.encode()
     root = Parser(_language()).parse(source).root_node
+    if (mended := _with_lost_dashes_quoted(source, root)) != source:
+        source, root = mended, Parser(_language()).parse(mended).root_node
     if root.has_error or _MISREAD_ANYWHERE.search(source):
         return root, script
     pending = [root]
@@ -61,6 +63,16 @@ def parse(script: str) -> tuple[Node, str | None]:
             return root, text_of(node)
         pending += node.children if node.type != "heredoc_body" else []
     return root, None
+
+
+def _with_lost_dashes_quoted(source: bytes, root: Node) -> bytes:
+    """The tree leaves out a lone `-` before a redirect, as in `python - <<EOF`."""
+
+    def mend(dash: re.Match[bytes]) -> bytes:
+        holder = root.descendant_for_byte_range(*dash.span())
+        return b"'-'" if holder and holder.type in ("redirected_statement", *REDIRECTS) else b"-"
+
+    return re.sub(rb"(?<= )-(?= +\d*[<>])", mend, source)
 
 
 def _is_read_as_bash_does(node: Node, source: bytes) -> bool:

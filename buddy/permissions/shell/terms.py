@@ -44,11 +44,13 @@ class Call:
         return self.piped_from is not None or not all(word.is_known for word in self.words)
 
 
+# `names` and `alters` are guesses, about a program not understood: only rules heed them.
+How = Literal["lists", "reads", "writes", "names", "alters"]
+
+
 @dataclass(frozen=True)
 class Touch:
-    """`names` and `alters` are guesses, about a program not understood: only rules heed them."""
-
-    how: Literal["lists", "reads", "writes", "names", "alters"]
+    how: How
     word: Word
     cwd: Path | None
 
@@ -61,7 +63,6 @@ class Effect:
     spellings: tuple[str, ...] = ()  # see `Part`
     disguises: tuple[str, ...] = ()
     scripts: tuple[str, ...] = ()  # handed to another shell
-    prints: tuple[Word, ...] = ()  # the paths that are its whole output, for `xargs`
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,11 @@ MOST_ENTRIES = 20_000
 
 # Other forms, such as `${a[$b]}` and `${!a}`, can run commands.
 _INERT_EXPANSION = re.compile(
-    r"\$[\w?#$!@*]\w*|\$\{#?\w+(?:(?::?[-+]|##?|%%?|//?)[\w ./*-]*)?\}|\$\(\([\d +*/%()-]*\)\)"
+    r"\$[\w?#$!@*]\w*|\$\{#?\w+(?:\[\d+\]|(?::?[-+]|##?|%%?|//?)[\w ./*-]*)?\}"
+    r"|\$\(\([\d +*/%()-]*\)\)"
 )
 _QUOTED_TEXT = re.compile(r"(?:\\.|\$(?![\w({\[?#$!@*-])|[^\\$`\"])*", re.DOTALL)
+_NOTHING_TO_EXPAND = re.compile(r"[\w.,/:-]+")
 _LITERALS = (
     "word", "extglob_pattern", "variable_name", "test_operator", "export", "unset",
     "$", "=", "==", "!=", "!", "[", "]", "[[", "]]",
@@ -48,6 +50,8 @@ def written(group: Sequence[Node]) -> str:
 
 
 def expand(group: Sequence[Node], scope: Scope) -> list[Word]:
+    if _NOTHING_TO_EXPAND.fullmatch(text := written(group)):  # as in most words
+        return [Word(text)]
     try:
         if group[0].type == "variable_assignment":
             name, sign, *value = group[0].children
