@@ -47,6 +47,19 @@ def last_said(model):
     return str(model.requests[-1]["messages"][-1]["content"])
 
 
+def assert_a_signal_ends_it_cleanly(t, model, project, number):
+    """At the end of a test, since a launch is slow."""
+    model.script(call("Bash", command=SLEEPER))
+    t.ask("/mode bypass", "The mode is bypass")
+    t.send("run it")
+    t.wait_for("sleep2ing")
+    os.kill(t.child.pid, number)
+    assert t.exit_status() == 128 + number
+    assert termios.tcgetattr(t.child.child_fd)[3] & termios.ICANON
+    assert "Traceback" not in t.text
+    assert not is_running(int((project / "pid").read_text()))
+
+
 def test_typing_pasting_completing_and_recalling(model, project, home, tmp_path):
     (project / "notes.txt").write_text("the secret word is plum\n")
     editor = tmp_path / "editor"
@@ -77,6 +90,7 @@ def test_typing_pasting_completing_and_recalling(model, project, home, tmp_path)
         t.wait_for("> read @notes.txt  and edited")
         t.ask("", "Noted.")
         assert "plum" in last_said(model)
+        assert "attached notes.txt" in t.text
 
         t.press("/co")
         t.wait_for("Show tokens and money spent")
@@ -97,11 +111,11 @@ def test_typing_pasting_completing_and_recalling(model, project, home, tmp_path)
     assert KEY not in (home / "history-v1.jsonl").read_text()
 
 
-def test_a_tall_reply_is_printed_once_through_resizes(model, gate):
+def test_a_tall_reply_is_printed_once_through_resizes(model, project, gate):
     lines = [f"line {n:03} " + "错" * (n % 3 * 40) for n in range(100)]
     rest = Response([delta(content=" ends.\n\n```\ncopy me\n```"), ending()])
     model.script(held(gate, delta(content="\n".join(lines) + "\nThe tail"), then=rest))
-    with Terminal("say a lot", columns=119, env={"NO_COLOR": "1"}) as t:
+    with Terminal("--no-session-persistence", "say a lot", columns=119, env={"NO_COLOR": "1"}) as t:
         t.wait_for("The tail")
         for columns in (40, 200, 60, 119, 41, 100):
             t.resize(columns)
@@ -115,9 +129,9 @@ def test_a_tall_reply_is_printed_once_through_resizes(model, gate):
         for once in ("Buddy 0", "The tail ends.", "default mode", *(n[:8] for n in lines)):
             assert t.text.count(once) == 1, once
         assert b"\ncopy me\r\n" in t.raw
-        assert not {cell.fg for row in t.screen.buffer.values() for cell in row.values()} - {
-            "default"
-        }
+        assert {cell.fg for row in t.screen.buffer.values() for cell in row.values()} == {"default"}
+        assert_a_signal_ends_it_cleanly(t, model, project, signal.SIGHUP)
+    assert not list(project.parent.rglob("history*"))
 
 
 def test_steering_and_interrupting_in_each_state(model, project, gate):
@@ -217,6 +231,7 @@ def test_approving_refusing_and_typing_through_a_question(model, project, gate):
         t.choose("Remove which rule?", "1")
         t.wait_for("Removed: allow Bash(mkdir")
         t.ask("/permissions mkdir one", "In default mode this asks.")
+        assert_a_signal_ends_it_cleanly(t, model, project, signal.SIGTERM)
 
 
 def test_modes_and_approving_a_plan(model, project):
@@ -248,19 +263,6 @@ def test_modes_and_approving_a_plan(model, project):
         t.wait_until_idle()
         t.press("/rewind\nexit\n")
         assert t.exit_status() == 0
-
-
-@pytest.mark.parametrize("ending_signal", [signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_ends_the_children_and_restores_the_terminal(model, project, ending_signal):
-    model.script(call("Bash", command=SLEEPER))
-    with Terminal("--allow", "Bash", "--no-session-persistence", "run it") as t:
-        t.wait_for("sleep2ing")
-        os.kill(t.child.pid, ending_signal)
-        assert t.exit_status() == 128 + ending_signal
-        assert termios.tcgetattr(t.child.child_fd)[3] & termios.ICANON
-        assert "Traceback" not in t.text
-    assert not is_running(int((project / "pid").read_text()))
-    assert not list(project.parent.rglob("history*"))
 
 
 def test_closing_the_window_ends_buddy_and_its_children(model, project):

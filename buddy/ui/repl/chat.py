@@ -7,7 +7,6 @@ from typing import Any
 
 from buddy.agent.agent import Agent
 from buddy.agent.runtime import Runtime
-from buddy.agent.window import tokens_in_use
 from buddy.assemble import assemble
 from buddy.config.commands import Command, find_commands
 from buddy.config.settings import Settings
@@ -164,7 +163,7 @@ class Chat:
             is_busy=self.is_busy,
             tasks=list(runtime.conversation.tasks.values()),
             queued=self._queued(),
-            status=status_line(runtime, tokens_in_use(runtime), self.screen.size.columns),
+            status=status_line(runtime, self.screen.size.columns),
         )
         return frame._replace(is_changing=self.is_busy or runtime.shell.running_jobs > 0)
 

@@ -33,17 +33,20 @@ _MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"|(\S+))')
 
 async def compose(chat: "Chat", text: str, template: Callable[[str], str] = str) -> UserMessage:
     """Naming a file approves reading it, so only the user's own `text` can attach one."""
+    printer, locate = chat.view.printer, chat.runtime.context.locate
     pastes = chat.screen.draft.pastes_in(text).items()
     attachments: list[Block] = [TextBlock(f"{label}\n{pasted}") for label, pasted in pastes]
     for typed in dict.fromkeys(quoted or bare for quoted, bare in _MENTION.findall(text)):
         names = (typed, typed.rstrip(".,;:!?)'，。；：！？）"))
-        path = next((n for n in names if os.path.lexists(chat.runtime.context.locate(n))), None)
-        if path is None and not re.search(r"[./]\w", typed):
-            continue  # a decorator or a person's handle
-        try:
-            attachments += await attach_file(chat.runtime, path or names[1])
-        except ToolError as error:
-            chat.view.printer.warn(f"@{typed} is not attached: {error}")
+        path = next((name for name in names if os.path.lexists(locate(name))), None)
+        if path is None and re.search(r"[./]\w", typed):  # so not a decorator or a handle
+            printer.warn(f"@{names[1]} is not attached: there is no such file.")
+        elif path is not None and not locate(path).is_dir():  # the model can list a folder
+            try:
+                attachments += await attach_file(chat.runtime, path)
+                printer.aside(f"  attached {path}")
+            except ToolError as error:
+                printer.warn(f"@{path} is not attached: {error}")
     return UserMessage(template(text), tuple(attachments))
 
 

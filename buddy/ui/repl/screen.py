@@ -13,7 +13,7 @@ from prompt_toolkit.output import DummyOutput, create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.utils import is_dumb_terminal
 
-from buddy.ui.repl.dialog import Dialogs
+from buddy.ui.repl.dialogs import Dialogs
 from buddy.ui.repl.draft import Draft
 from buddy.ui.repl.dumb import DumbPainter
 from buddy.ui.repl.host import Frame, Host

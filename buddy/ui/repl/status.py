@@ -3,6 +3,7 @@
 from rich.text import Text
 
 from buddy.agent.runtime import Runtime
+from buddy.agent.window import tokens_in_use
 from buddy.core.permission import Mode
 from buddy.core.text import counted
 from buddy.ui.render.rows import literal
@@ -13,31 +14,30 @@ MODE_STYLES = {
     Mode.ACCEPT_EDITS: "magenta",
     Mode.PLAN: "cyan",
 }
-SHORTEST_MODEL_NAME = 10
+SHORT_NAME = 12
 
 
 def money(usd: float | None) -> str:
     return "unknown" if usd is None else f"${usd:.2f}" if usd >= 0.1 else f"${usd:.4f}"
 
 
-def status_line(runtime: Runtime, tokens: int, width: int) -> Text:
-    """In a narrow window the words go first, then the start of the model's name."""
-    mode, window, jobs = (
-        runtime.policy.mode,
-        runtime.model.context_window,
-        runtime.shell.running_jobs,
-    )
-    usage = runtime.conversation.usage
+def status_line(runtime: Runtime, width: int) -> Text:
+    """In a narrow window the words go first, then the start of the model's name, then the cost."""
+    mode, name, window = runtime.policy.mode, runtime.model.name, runtime.model.context_window
+    tokens, usd = tokens_in_use(runtime), runtime.conversation.usage.cost_usd
     share = f"{tokens / window:.0%}" if window else f"{tokens / 1000:.1f}k"
-    extras = [money(usage.cost_usd)] if usage.cost_usd else []
-    extras += [counted(jobs, "job")] if jobs else []
-    unknown = ["cost unknown"] if usage.cost_usd is None else []
-    head, name = f"  {mode} mode", runtime.model.name
-    tail = " · ".join(["", f"{share} context", *unknown, *extras])
-    if len(f"{head} · {name}{tail}") >= width:
-        head, tail = f"  {mode}", " · ".join(["", share, *extras])
-    room = max(width - len(f"{head} · {tail}") - 1, SHORTEST_MODEL_NAME)
-    name = name if len(name) <= room else f"…{name[1 - room :]}"
-    line = Text.assemble((head, MODE_STYLES.get(mode, "")), literal(f" · {name}{tail}", "dim"))
+    cost = money(usd) if usd else ""
+    jobs = counted(count, "job") if (count := runtime.shell.running_jobs) else ""
+    short_name = name if len(name) <= SHORT_NAME else f"…{name[1 - SHORT_NAME :]}"
+    for head, *details in (
+        (f"{mode} mode", name, f"{share} context", "cost unknown" if usd is None else cost, jobs),
+        (mode, name, share, cost, jobs),
+        (mode, short_name, share, cost, jobs),
+        (mode, short_name, share, jobs),
+    ):
+        tail = literal("".join(f" · {detail}" for detail in details if detail), "dim")
+        line = Text.assemble((f"  {head}", MODE_STYLES.get(mode, "")), tail)
+        if line.cell_len < width:
+            break
     line.truncate(width - 1, overflow="ellipsis")
     return line

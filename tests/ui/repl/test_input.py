@@ -7,10 +7,10 @@ from prompt_toolkit.buffer import CompletionState
 from prompt_toolkit.completion import Completion
 from prompt_toolkit.document import Document
 
-from buddy.ui.repl import dialog
 from buddy.ui.repl.commands.command import split_command
 from buddy.ui.repl.completion import best_matches
-from buddy.ui.repl.dialog import Choice, Dialog, Dialogs, DismissedError
+from buddy.ui.repl.dialog import Choice, Dialog, DismissedError
+from buddy.ui.repl.dialogs import Dialogs
 from buddy.ui.repl.draft import Draft
 from buddy.ui.repl.history import FILE_NAME, PromptHistory
 
@@ -25,8 +25,8 @@ def draft(project, home):
 
 @pytest.fixture
 def dialogs(draft, monkeypatch):
-    monkeypatch.setattr(dialog, "QUIET", 0)
-    monkeypatch.setattr(dialog, "LONE_LETTER", 0)
+    monkeypatch.setattr("buddy.ui.repl.dialogs.QUIET", 0)
+    monkeypatch.setattr("buddy.ui.repl.dialogs.LONE_LETTER", 0)
     dialogs = Dialogs(draft, redraw=lambda: dialogs.after_frame())
     return dialogs
 
@@ -112,7 +112,7 @@ async def test_words_typed_at_a_question_answer_it_but_commands_do_not(
 
 
 async def test_the_enter_after_a_number_answers_nothing_more(draft, dialogs, monkeypatch):
-    monkeypatch.setattr(dialog, "TRAILING_ENTER", 60)
+    monkeypatch.setattr("buddy.ui.repl.dialogs.TRAILING_ENTER", 60)
     task = await asking(dialogs)
     dialogs.press_number(2)
     dialogs.confirm()
