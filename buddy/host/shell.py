@@ -43,7 +43,7 @@ class Shell:
         self.hidden_env = hidden_env
         self.sandbox = sandbox
         self.jobs = Jobs()
-        self._project = cwd
+        self._project = self._previous = cwd
         self._scratch = Scratch()
         self.scratch = self._scratch.path
         self._started = 0
@@ -54,11 +54,11 @@ class Shell:
 
     def folder(self, sandboxed: bool = False) -> Path:
         """Where the next command runs: `cwd`, or if that is gone, the nearest in the project."""
-        exists = self.sandbox.has_folder if sandboxed and self.sandbox else os.path.isdir
-        if exists(self.cwd):
+        if self._has_folder(self.cwd, sandboxed):
             return self.cwd
         lost = self.cwd if self.cwd.is_relative_to(self._project) else self._project
-        return next(filter(exists, (lost, *lost.parents)), self._project)
+        left = (path for path in (lost, *lost.parents) if self._has_folder(path, sandboxed))
+        return next(left, self._project)
 
     async def run(
         self,
@@ -84,7 +84,7 @@ class Shell:
             if status is None:
                 await process.stop()
             if sandboxed and self.sandbox:
-                run.notes += self.sandbox.sweep(after_command=True)
+                run.notes += self.sandbox.set_aside_controls(after_command=True)
         if status is not None and process.has_descendants():
             job = self.jobs.add(command, process, run.output, sandboxed)
             run.notes.append(f"It left a process running, as job {job.id}.")
@@ -128,7 +128,8 @@ class Shell:
             if cwd is None:
                 notes += self._enter(sandboxed)
             run = _Run(cwd or self.cwd, Output(self._scratch), notes)
-            program = Program(LAUNCHERS[language], run.folder, env | {"PWD": str(run.folder)})
+            env |= {"PWD": str(run.folder), "OLDPWD": str(self._previous)}  # for `cd -`
+            program = Program(LAUNCHERS[language], run.folder, env)
             self._started += 1
             mark = f"{self.scratch.name}.{self._started}."
             process = await Process.start(
@@ -140,10 +141,14 @@ class Shell:
             raise ToolError(f"The command could not be started: {error}.") from error
         return process, run
 
+    def _has_folder(self, path: Path, sandboxed: bool) -> bool:
+        exists = self.sandbox.has_folder if sandboxed and self.sandbox else os.path.isdir
+        return exists(path)
+
     def _enter(self, sandboxed: bool) -> list[str]:
-        wanted, is_on_other_side = self.cwd, self.folder(not sandboxed) == self.cwd
+        wanted = self.cwd
         notes = self._recover(sandboxed)
-        if notes and is_on_other_side:
+        if notes and self._has_folder(wanted, sandboxed=not sandboxed):
             raise ToolError(
                 f"The command did not run: {wanted} exists only {'out' if sandboxed else 'in'}side"
                 f" the sandbox. The folder is now {self.cwd}."
@@ -154,7 +159,7 @@ class Shell:
         # Only a command that moved sets the folder: another may have run beside it.
         last = run.folder / reported_folder(run.report)
         if moved := last != run.folder:
-            self.cwd = Path(os.path.realpath(last))
+            self._previous, self.cwd = run.folder, Path(os.path.realpath(last))
         return self._recover(sandboxed) or ([f"The folder is now {self.cwd}."] if moved else [])
 
     def _recover(self, sandboxed: bool) -> list[str]:

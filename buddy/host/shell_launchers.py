@@ -19,7 +19,10 @@ _BASH = (
     'eval "$__command"; { __status=$?; set +xv; } 2>/dev/null; '
     f"{_REPORT}; exit $__status"
 )
+# pwsh does not start unless it can make its own folders, and in the sandbox the home is read-only.
 _PWSH = (
+    "[[ -w ~ ]] || export XDG_CACHE_HOME=$(mktemp -d); "
+    "[[ -w ~ || -d ~/.local/share/powershell/Modules ]] || export XDG_DATA_HOME=$XDG_CACHE_HOME; "
     "export POWERSHELL_TELEMETRY_OPTOUT=1 POWERSHELL_UPDATECHECK=Off NO_COLOR=1; "
     'exec pwsh -NoLogo -NoProfile -NonInteractive -Command "$1" 251>&2 2>&1'
 )

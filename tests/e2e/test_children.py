@@ -1,9 +1,6 @@
-"""Nothing that a command started outlives Buddy."""
+"""Nothing that a command started outlives Buddy. The gentler signals are in test_scripts."""
 
-import signal
 import subprocess
-
-import pytest
 
 from support.commands import linux_only
 from support.running import BUDDY, is_running, run_buddy, wait_for
@@ -12,12 +9,8 @@ from support.scripted import call
 BYPASS = ("-p", "go", "--permission-mode", "bypass")
 
 
-@pytest.mark.parametrize(
-    "ending",
-    [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, pytest.param(signal.SIGKILL, marks=linux_only)],
-    ids=lambda ending: ending.name,
-)
-def test_a_signal_ends_the_command_and_the_jobs(model, project, ending):
+@linux_only
+def test_even_kill_9_ends_the_command_and_the_jobs(model, project):
     model.script(
         call("Bash", command="sleep 999 & echo $! >>pids"),
         call("Bash", command="sleep 999 | cat & echo $! >>pids; wait"),
@@ -28,7 +21,7 @@ def test_a_signal_ends_the_command_and_the_jobs(model, project, ending):
         [BUDDY, *BYPASS], stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     ) as buddy:
         wait_for(lambda: pids.read_text().count("\n") == 2)
-        buddy.send_signal(ending)
+        buddy.kill()
         assert "Traceback" not in buddy.communicate()[1]
     wait_for(lambda: not any(map(is_running, pids.read_text().split())))
 

@@ -1,7 +1,8 @@
-"""Hooks from config.toml, through the installed command."""
+"""Hooks from config.toml."""
 
 import json
 
+from support.agents import agent_with
 from support.running import run_buddy
 from support.scripted import call
 
@@ -37,13 +38,15 @@ def test_every_event_fires_and_hooks_guard_format_and_inform(model, project, hom
     assert seen[2]["tool_input"]["file_path"] == str(project / "list")
 
 
-def test_a_hung_hook_and_a_stubborn_stop_hook_cannot_hold_a_run(model, home):
+async def test_a_hung_hook_and_a_stubborn_stop_hook_cannot_hold_a_run(model, home):
     configure(
         home,
         {"event": "UserPromptSubmit", "command": "sleep 999", "timeout": 0.1},
         {"event": "Stop", "command": "echo Keep going. >&2; exit 2"},
     )
     model.otherwise = "Done."
-    done = run_buddy(*BYPASS)
-    assert "killed after 0.1 s" in done.stderr and "Keep going." in model.last_text
+    events = []
+    async with agent_with() as agent:
+        await agent.reply("go", on_event=events.append)
+    assert "killed after 0.1 s" in str(events) and "Keep going." in model.last_text
     assert 1 < len(model.requests) < 20

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+from support.agents import ask
 from support.commands import needs_sandbox
 from support.running import git, run_buddy
 from support.scripted import call
@@ -83,9 +84,10 @@ def test_a_normal_day_needs_no_approval_and_can_be_undone(model, project):
     assert (project / "sums.py").read_text() == broken
 
 
-def test_without_bubblewrap_commands_ask(model, project, tmp_path):
+async def test_without_bubblewrap_commands_ask(model, project, tmp_path, monkeypatch):
     (tmp_path / "bash").symlink_to(shutil.which("bash"))
     model.script(call("Bash", command="echo x >ran"), "Done.")
-    done = run_buddy(*AUTO, env={"PATH": str(tmp_path)})
-    assert done.returncode == 3 and "no working sandbox" in done.stderr
+    monkeypatch.setenv("PATH", str(tmp_path))
+    [denial] = (await ask(permission_mode="auto", events=(events := []))).denials
+    assert denial.needed_approval and "no working sandbox" in str(events)
     assert not (project / "ran").exists()

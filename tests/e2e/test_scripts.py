@@ -171,14 +171,17 @@ def test_input_past_the_limit_is_refused(model):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_leaves_valid_json_and_no_child(model, project, number):
-    model.script(call("Bash", command="sleep 999 & echo $! > pid; wait"))
+    model.script(
+        call("Bash", command="sleep 999 & echo $! > job"),
+        call("Bash", command="sleep 999 | cat & echo $! > pid; wait"),
+    )
     with start("-p", "go", "--permission-mode", "bypass", "--output-format", "json") as buddy:
         pid = wait_for(lambda: (project / "pid").exists() and (project / "pid").read_text())
         buddy.send_signal(number)
         stdout, stderr = buddy.communicate()
     assert (buddy.returncode, json.loads(stdout)["is_error"]) == (128 + number, True)
     assert "Traceback" not in stderr
-    assert not is_running(int(pid))
+    assert not is_running(int(pid)) and not is_running(int((project / "job").read_text()))
 
 
 def test_a_closed_stdout_ends_the_run_quietly(model):

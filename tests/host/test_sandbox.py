@@ -17,9 +17,10 @@ from buddy.host.shell import Shell
 from buddy.permissions.policy import Policy
 from buddy.tools.builtin.bash import Bash
 from buddy.tools.builtin.jobs import BashOutput, KillShell
+from buddy.tools.builtin.powershell import PowerShell
 from buddy.tools.context import ToolContext
 from support.commands import needs_sandbox, result_of, until
-from support.running import git
+from support.running import git, needs
 
 pytestmark = needs_sandbox
 
@@ -105,6 +106,13 @@ async def test_commands_behave_as_they_do_outside(box, project):
     assert await box.text("grep -lx sleep /proc/*/comm | wc -l") == "0"
     texts = await asyncio.gather(*(box.text(f"echo {n}") for n in range(8)))
     assert texts == [*"01234567"]
+
+
+@needs("pwsh")
+async def test_powershell_runs_confined_too(box, project):
+    result = await result_of(PowerShell(), box.ctx, "Set-Content made x; Set-Content ~/escaped x")
+    assert "outside_sandbox: true" in result.text
+    assert (project / "made").exists() and not (Path.home() / "escaped").exists()
 
 
 async def test_no_capabilities_are_left_even_for_root(box):

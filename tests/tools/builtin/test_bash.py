@@ -12,6 +12,7 @@ from buddy.core.access import RunCommand
 from buddy.core.display import CommandOutput
 from buddy.core.errors import ToolError
 from buddy.host import output as outputs
+from buddy.host import process_group
 from buddy.tools.builtin.bash import Bash
 from support.commands import linux_only, pid_from, result_of
 from support.running import git, is_running
@@ -86,6 +87,13 @@ async def test_cd_lasts_and_is_reported(bash, ctx, project, ending):
     assert Bash().accesses({"command": "ls"}, ctx) == [RunCommand("ls", folder)]
 
 
+async def test_cd_minus_goes_back_within_the_conversation(bash, ctx, project, monkeypatch):
+    monkeypatch.setenv("OLDPWD", str(project.parent))  # left by the shell that started Buddy
+    for command, folder in [("cd -", project), ("mkdir d; cd d", project / "d"), ("cd -", project)]:
+        await bash(command)
+        assert ctx.shell.cwd == folder
+
+
 async def test_a_command_that_stays_put_does_not_undo_a_parallel_cd(bash, ctx, project):
     waiting = asyncio.create_task(bash("until [ -e go ]; do sleep 0.02; done"))
     await bash("mkdir d; cd d")
@@ -146,7 +154,8 @@ async def test_a_timeout_keeps_the_output_and_ends_the_group(bash, project):
         pytest.param("env -i timeout 999 sleep 999", marks=linux_only),
     ],
 )
-async def test_an_interrupt_ends_all_that_the_command_started(bash, project, child):
+async def test_an_interrupt_ends_all_that_the_command_started(bash, project, child, monkeypatch):
+    monkeypatch.setattr(process_group, "GRACE_SECONDS", 0.3)
     call = asyncio.create_task(bash(f"{child} & sleep 0.1; echo $! >pid; wait"))
     pid = await pid_from(project / "pid")
     call.cancel()

@@ -58,8 +58,8 @@ async def test_killing_a_job_ends_its_children_and_no_other_job(ctx, project):
 
 
 async def test_an_unknown_job_gets_the_list(ctx):
-    await start(ctx, "sleep 999")
-    with pytest.raises(ToolError, match=r"no job 7\. Running jobs: 1 \(sleep 999\)"):
+    await start(ctx, "exec sleep 999")
+    with pytest.raises(ToolError, match=r"no job 7\. Running jobs: 1 \(exec sleep 999\)"):
         await KillShell().call(ctx, 7)
     assert not BashOutput().is_polling({"job_id": 7}, ctx)
 

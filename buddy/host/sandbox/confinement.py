@@ -1,4 +1,4 @@
-"""Buddy's end of a running sandbox. The other end is `sandbox_init`."""
+"""Buddy's end of a running sandbox. The other end is `first_process`."""
 
 import asyncio
 import contextlib
@@ -29,7 +29,7 @@ class Confinement:
 
     @classmethod
     async def start(cls, bwrap_line: Sequence[str]) -> "Confinement":
-        init = ["--ro-bind", str(Path(__file__).with_name("sandbox_init.py")), INIT]
+        init = ["--ro-bind", str(Path(__file__).with_name("first_process.py")), INIT]
         python = [os.path.realpath(sys.executable), "-I", "-S", INIT]
         ours, theirs = _line()
         with theirs:

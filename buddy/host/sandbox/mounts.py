@@ -8,7 +8,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from buddy.config.settings import SandboxSettings
-from buddy.host.sandbox_git import CONTROLS, Repository, nested_trees
+from buddy.host.sandbox.git import CONTROLS, Repository, nested_trees
 
 # These hold other programs' sockets and files, so the sandbox gets empty ones of its own.
 PRIVATE = ("/tmp", "/var/tmp", "/run", "/var/run")

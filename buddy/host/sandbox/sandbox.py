@@ -14,12 +14,12 @@ from buddy.config.settings import SandboxSettings
 from buddy.core.errors import ToolError
 from buddy.host.process import Child, Program
 from buddy.host.process_env import command_environment
-from buddy.host.sandbox_limits import confined_environment, walls_met
-from buddy.host.sandbox_process import Confinement
+from buddy.host.sandbox.confinement import Confinement
+from buddy.host.sandbox.limits import confined_environment, walls_met
 from buddy.host.threads import in_thread
 
 if TYPE_CHECKING:
-    from buddy.host.sandbox_mounts import Layout
+    from buddy.host.sandbox.mounts import Layout
 
 RESTARTED = (
     "The sandbox was restarted to protect files that are new or were replaced. That ended what"
@@ -62,7 +62,7 @@ class Sandbox:
     async def prepare(self, scratch: Path, env: Mapping[str, str]) -> list[str]:
         """Have it running and up to date before a command. Returns notes for the model."""
         async with self._lock:
-            notes = self.sweep()
+            notes = self.set_aside_controls()
             try:
                 if self._running:
                     _, guarded = await in_thread(self._plan, env, scratch)
@@ -89,8 +89,8 @@ class Sandbox:
         root = self._running.root if self._running else ""
         return os.path.isdir(f"{root}{path}")  # noqa: PTH112
 
-    def sweep(self, after_command: bool = False) -> list[str]:
-        """Set aside new git controls: a mount cannot protect a file that is not there."""
+    def set_aside_controls(self, after_command: bool = False) -> list[str]:
+        """Rename git's new hooks or config: a mount cannot protect a file that is not there."""
         notes = []
         # Between commands the user may have added one, but never a `commondir`.
         suspects = [path for path in self._absent if after_command or path.name == "commondir"]
@@ -109,12 +109,12 @@ class Sandbox:
         running, self._running = self._running, None
         if running:
             await running.stop()
-            self.sweep()
+            self.set_aside_controls()
             self._absent = []
 
     def _plan(self, env: Mapping[str, str], scratch: Path | None) -> tuple[list[str], list[Path]]:
         """Bubblewrap's command line, and the paths that must be mount points."""
-        from buddy.host import sandbox_mounts as mounting
+        from buddy.host.sandbox import mounts as mounting
 
         if sys.platform != "linux":
             raise OSError("the sandbox needs Linux")

@@ -1,0 +1,5 @@
+"""Confining commands with bubblewrap, for `auto` mode."""
+
+from buddy.host.sandbox.sandbox import Sandbox
+
+__all__ = ["Sandbox"]
