@@ -1,5 +1,6 @@
 """The two folders that settings come from: Buddy's home and the project's root."""
 
+import hashlib
 import os
 from pathlib import Path
 
@@ -14,6 +15,11 @@ def buddy_home() -> Path:
 def project_root(cwd: Path) -> Path:
     # In a worktree or a submodule, `.git` is a file.
     return next((folder for folder in (cwd, *cwd.parents) if os.path.lexists(folder / ".git")), cwd)
+
+
+def stored_name(folder: Path) -> str:
+    """The name under which Buddy's home keeps things about a folder, given by its real path."""
+    return hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
 
 
 def down_to(folder: Path, root: Path) -> list[Path]:

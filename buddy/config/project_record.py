@@ -1,14 +1,13 @@
 """What the user has decided about one project, kept where the project cannot change it."""
 
-import hashlib
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from buddy.config import checks
+from buddy.config.home import stored_name
 from buddy.config.storage import is_file, locked, parse_json, read_text, refuse_newer, write_private
 from buddy.core.errors import UsageError
 
@@ -30,7 +29,7 @@ class ProjectRecord:
 
 
 def record_path(home: Path, root: Path) -> Path:
-    return home / "projects" / f"{hashlib.sha256(os.fsencode(root)).hexdigest()[:16]}.json"
+    return home / "projects" / f"{stored_name(root)}.json"
 
 
 def read_record(home: Path, root: Path) -> ProjectRecord:

@@ -51,9 +51,10 @@ def parse_json(text: str, source: object) -> Any:
 def refuse_newer(data: Mapping[str, Any], known: int, path: Path) -> None:
     version = data.get("version")
     if isinstance(version, int) and version > known:
+        name = data.get("type", "format")
         raise UsageError(
-            f"{path} has format version {version}, and this Buddy knows version {known}."
-            " Upgrade Buddy."
+            f"{path} has {name} version {version}, and this Buddy knows version {known}."
+            " Upgrade Buddy; the file was left untouched."
         )
 
 

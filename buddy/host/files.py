@@ -14,18 +14,21 @@ from buddy.host.scripts import bare_environment, script_command
 _NOT_REPLACEABLE = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTSUP, errno.EBUSY}
 
 
-def write_whole(path: Path, data: bytes, *, mode: int | None = None) -> None:
-    """Links are followed and stay links. On `OSError` the file is as it was."""
+def write_whole(path: Path, data: bytes, *, mode: int | None = None, is_copy: bool = False) -> None:
+    """Links are followed and stay links. On `OSError` the file is as it was.
+
+    A new file that `is_copy` of something kept elsewhere is not synced to disk, which is slow.
+    """
     target = Path(os.path.realpath(path))
     try:
         old = target.stat()
     except FileNotFoundError:
-        return _replace(target, data, None, mode)
+        return _replace(target, data, None, mode, sync=not is_copy)
     if not stat.S_ISREG(old.st_mode):
         raise OSError(errno.EINVAL, "Not a regular file", str(path))
     if old.st_nlink == 1:
         try:
-            return _replace(target, data, old, mode)
+            return _replace(target, data, old, mode, sync=True)
         except OSError as error:
             if error.errno not in _NOT_REPLACEABLE:
                 raise
@@ -37,15 +40,17 @@ def is_read_only(path: Path) -> bool:
     return not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
 
 
-def _replace(target: Path, data: bytes, old: os.stat_result | None, mode: int | None) -> None:
+def _replace(
+    target: Path, data: bytes, old: os.stat_result | None, mode: int | None, *, sync: bool
+) -> None:
     if old and mode is None:
         mode = stat.S_IMODE(old.st_mode)
     draft = target.with_name(f".buddy-{os.urandom(6).hex()}.tmp")
     first_mode = 0o666 if mode is None else 0o600
     try:
-        if not _write_unnamed(draft, data, first_mode):
+        if not _write_unnamed(draft, data, first_mode, sync):
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
-            _fill(os.open(draft, flags, first_mode), data)
+            _fill(os.open(draft, flags, first_mode), data, sync)
         if old:
             _copy_attributes(target, old, draft)
         if mode is not None:
@@ -57,13 +62,13 @@ def _replace(target: Path, data: bytes, old: os.stat_result | None, mode: int | 
         raise
 
 
-def _write_unnamed(draft: Path, data: bytes, mode: int) -> bool:
+def _write_unnamed(draft: Path, data: bytes, mode: int, sync: bool) -> bool:
     """Where it can be done, name the draft only once it is whole, so a kill leaves no scrap."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             unnamed = os.open(draft.parent, os.O_WRONLY | os.O_TMPFILE, mode)
             try:
-                _fill(os.dup(unnamed), data)
+                _fill(os.dup(unnamed), data, sync)
                 # Only when given a descriptor does Python ask the kernel to follow the link.
                 os.link(f"/proc/self/fd/{unnamed}", draft, src_dir_fd=unnamed)
                 return True
@@ -72,11 +77,12 @@ def _write_unnamed(draft: Path, data: bytes, mode: int) -> bool:
     return False
 
 
-def _fill(descriptor: int, data: bytes) -> None:
+def _fill(descriptor: int, data: bytes, sync: bool) -> None:
     with os.fdopen(descriptor, "wb") as file:
         file.write(data)
         file.flush()
-        os.fsync(descriptor)
+        if sync:
+            os.fsync(descriptor)
 
 
 def _copy_attributes(source: Path, old: os.stat_result, draft: Path) -> None:

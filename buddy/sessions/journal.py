@@ -9,19 +9,13 @@ from pathlib import Path
 from filelock import lock_descriptor
 
 from buddy import __version__
+from buddy.config.storage import refuse_newer
 from buddy.core.conversation import Entry, RequestStarted
 from buddy.core.errors import UsageError
 from buddy.core.messages import UserMessage
 from buddy.core.text import counted, cut_end, mask
 from buddy.sessions.entries import decode, encode
-from buddy.sessions.records import (
-    Record,
-    from_line,
-    line_break_needed,
-    open_private,
-    refuse_newer,
-    to_line,
-)
+from buddy.sessions.records import Record, from_line, line_break_needed, open_private, to_line
 
 FORMAT, VERSION = "buddy-journal", 1
 TITLE_CHARS = 200

@@ -6,8 +6,6 @@ from io import FileIO
 from pathlib import Path
 from typing import Any
 
-from buddy.core.errors import UsageError
-
 Record = dict[str, Any]
 
 
@@ -45,12 +43,3 @@ def from_line(line: bytes) -> Record:
     if not isinstance(record, dict):
         raise ValueError("not a record")
     return record
-
-
-def refuse_newer(header: Record, supported: int, path: Path) -> None:
-    version = header.get("version")
-    if isinstance(version, int) and version > supported:
-        raise UsageError(
-            f"{path} has format {header.get('type')} version {version}, and this Buddy reads up "
-            f"to version {supported}. Upgrade Buddy; the file was left untouched."
-        )

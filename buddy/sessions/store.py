@@ -1,7 +1,5 @@
 """Finding, opening and listing the conversations under Buddy's home."""
 
-import hashlib
-import os
 import uuid
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -9,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from buddy.config.home import stored_name
 from buddy.core.conversation import Conversation
 from buddy.core.errors import UsageError
 from buddy.core.text import counted
@@ -118,4 +117,4 @@ def _journals(home: Path, cwd: Path | None) -> list[Path]:
 
 
 def _folder_for(home: Path, cwd: Path) -> Path:
-    return home / "sessions" / hashlib.sha256(os.fsencode(cwd.resolve())).hexdigest()[:16]
+    return home / "sessions" / stored_name(cwd.resolve())

@@ -1,5 +1,6 @@
 """Every release must open what earlier ones stored. Add samples; never edit one."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -14,6 +15,7 @@ from buddy.core.conversation import Task
 from buddy.core.messages import ImageBlock, TextBlock, Usage
 from buddy.models.cache import Cache, digest
 from buddy.models.prices import Catalogue
+from buddy.sessions.entries import decode, encode
 from buddy.sessions.journal import read_entries
 from buddy.sessions.store import list_sessions, open_session
 from buddy.ui.repl.history import PromptHistory
@@ -53,6 +55,19 @@ def test_journal_1(v1):
     assert conversation.tasks == {1: Task(1, "do", "it", "in_progress")}
     assert (conversation.open_groups, list(conversation.changed_files)) == (("db",), ["/f"])
     assert conversation.usage == Usage(10, 2, 3, 4, None)
+
+
+def test_no_field_of_journal_1_is_dropped():
+    """A renamed field would otherwise take its default, and nobody would notice."""
+
+    def only_fields_of(old, new):
+        if isinstance(old, dict):
+            return {name: only_fields_of(old[name], new[name]) for name in old}
+        return list(map(only_fields_of, old, new)) if isinstance(old, list) else new
+
+    lines = (SAMPLES / "v1/sessions/folder/sample.jsonl").read_bytes().splitlines()
+    for record in map(json.loads, lines[1:]):
+        assert only_fields_of(record, json.loads(encode(decode(record)))) == record
 
 
 @needs("git")

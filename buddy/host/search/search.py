@@ -71,11 +71,11 @@ class Search:
         listing = b"".join(self._grep(query, "files", files, _everything))
         return sorted(self._only(os.fsdecode(listing).split("\0")[:-1]))
 
-    def counts(self, query: Query, files: Sequence[str] = ()) -> tuple[list[str], dict[str, str]]:
-        """What `matching` gives, and by name the number of lines that match."""
+    def counts(self, query: Query, files: Sequence[str] = ()) -> dict[str, str]:
+        """For each name that `matching` gives, the number of lines that match."""
         listing = b"".join(self._grep(query, "counts", files, _everything))
         counts = dict(re.findall(r"([^\0]*)\0(\d+)\r?\n", os.fsdecode(listing)))
-        return sorted(self._only(counts)), counts
+        return {name: counts[name] for name in sorted(self._only(counts))}
 
     def lines(self, query: Query, files: Sequence[str]) -> Generator[Line, None, None]:
         """In the order of `files`. Closing the generator ends the search."""

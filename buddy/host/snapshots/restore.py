@@ -55,4 +55,4 @@ def _create(path: Path, version: Version, store: Store) -> None:
     elif version.kind == "link":
         path.symlink_to(os.fsdecode(store.read(version.content)))
     elif version != ABSENT:
-        write_whole(path, store.read(version.content), mode=version.mode)
+        write_whole(path, store.read(version.content), mode=version.mode, is_copy=True)

@@ -1,11 +1,9 @@
 """One folder of the workspace, and its latest snapshot, which all conversations share."""
 
-import hashlib
-import os
 import shutil
 from pathlib import Path
 
-from buddy.config.home import project_root
+from buddy.config.home import project_root, stored_name
 from buddy.host.snapshots.git import SnapshotError
 from buddy.host.snapshots.ignore import IgnoreRules, stamp_of
 from buddy.host.snapshots.scan import Scan, TooBigError
@@ -18,7 +16,7 @@ class Tree:
         """`latest_folder` holds a file for each tree, naming its latest snapshot."""
         self.root, self._store = root, store
         self._private = {str(buddy_home), str(Path.home().resolve())}
-        self._pointer = latest_folder / hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
+        self._pointer = latest_folder / stored_name(root)
         self._latest = Snapshot(str(root))
         self._rules: dict[tuple[str, bool], IgnoreRules] = {}
         self._why_off = ""

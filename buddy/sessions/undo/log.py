@@ -10,15 +10,9 @@ from pathlib import Path
 
 from filelock import lock_descriptor
 
+from buddy.config.storage import refuse_newer
 from buddy.core.errors import BuddyError
-from buddy.sessions.records import (
-    Record,
-    from_line,
-    line_break_needed,
-    open_private,
-    refuse_newer,
-    to_line,
-)
+from buddy.sessions.records import Record, from_line, line_break_needed, open_private, to_line
 
 FORMAT, VERSION = "buddy-undo", 1
 

@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Generator, Iterable, Iterator
 from itertools import islice
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -55,7 +56,7 @@ class Grep(ToolBase):
         with explaining(ctx, target):
             if target.is_dir():
                 require_searchable(ctx, target)
-                folder, named, only = target, [], NameFilter(*_globs(glob), at_any_depth=True)
+                folder, named, only = target, [], _narrowing(ctx, glob, target)
             else:
                 require_regular(ctx, target)
                 target.open("rb").close()  # an unreadable file must not pass for one with no match
@@ -68,7 +69,8 @@ class Grep(ToolBase):
 
         def find() -> int:
             if output_mode == "count":
-                names, counts = search.counts(query, named)
+                counts = search.counts(query, named)
+                names = list(counts)
                 listing.fill(f"{listing.label(name)}:{counts[name]}" for name in allowed(names))
             elif output_mode == "content":
                 # Finding the files first lets that part run in parallel and still end up in order.
@@ -98,9 +100,12 @@ class Grep(ToolBase):
         return " in ".join([args["pattern"], *reversed(places)])
 
 
-def _globs(text: str) -> list[str]:
-    """Models also write several, as in "*.js,*.ts" or "*.js *.ts"."""
-    return [glob for glob in re.split(r"[,\s]+(?=[*!])(?![^{]*\})", text.strip()) if glob]
+def _narrowing(ctx: ToolContext, text: str, folder: Path) -> NameFilter:
+    """Models also write several globs, as in "*.js,*.ts", and repeat the folder in front of one."""
+    globs = [glob for glob in re.split(r"[,\s]+(?=[*!])(?![^{]*\})", text.strip()) if glob]
+    in_front = re.compile(f"^(!?)(?:{re.escape(str(folder))}|{re.escape(ctx.short(folder))})/")
+    globs += [in_front.sub(r"\1./", glob) for glob in globs if in_front.match(glob)]
+    return NameFilter(*globs, at_any_depth=True)
 
 
 def _content(

@@ -8,12 +8,12 @@ from pathlib import Path
 from buddy.core.display import Summary
 from buddy.core.errors import ToolError
 from buddy.core.messages import ImageBlock, TextBlock
-from buddy.core.text import MAX_RESULT_CHARS, counted, cut_end
+from buddy.core.text import counted, cut_end
 from buddy.tools.base import ToolChunk
+from buddy.tools.files.paging import MAX_PAGE_CHARS
 
 MAX_IMAGE_BYTES = 3_750_000  # 5 MB once in base64, the lowest limit among providers
 MAX_PDF_PAGES = 20
-_MAX_PDF_CHARS = MAX_RESULT_CHARS - 2_000
 
 # By content, because providers refuse an image whose stated type is wrong.
 _IMAGE_SIGNATURES = {
@@ -53,7 +53,7 @@ def _read_pdf(path: Path, pages: str) -> ToolChunk:
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # its warnings would land on the screen
     sections: list[str] = []
-    room = _MAX_PDF_CHARS
+    room = MAX_PAGE_CHARS
     try:
         with path.open("rb") as file:
             document = pypdf.PdfReader(file).pages
@@ -61,7 +61,7 @@ def _read_pdf(path: Path, pages: str) -> ToolChunk:
             wanted = _page_numbers(pages, total)
             for number in wanted[:MAX_PDF_PAGES]:
                 text = document[number - 1].extract_text().strip() or "[No text; perhaps a scan.]"
-                section = cut_end(f"--- Page {number} of {total} ---\n{text}", _MAX_PDF_CHARS)
+                section = cut_end(f"--- Page {number} of {total} ---\n{text}", MAX_PAGE_CHARS)
                 room -= len(section)
                 if room < 0:
                     break

@@ -15,6 +15,11 @@ from buddy.tools.files.read_record import refresh
 from support.file_tools import disk_full_after, edit, put, read, refusal, write
 
 
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
 async def opened(ctx, content, **options):
     path = put("f", content)
     await read(ctx, path, **options)

@@ -175,6 +175,10 @@ async def test_a_pdf_gives_the_pages_asked_for(ctx, pages, expected):
     assert text == "\n".join(f"--- Page {n} of 4 ---\ntext {n}" for n in expected)
 
 
+def test_a_page_can_be_given_as_a_number():
+    assert Read().declaration.validate({"file_path": "doc.pdf", "pages": 2})["pages"] == "2"
+
+
 async def test_a_long_pdf_says_how_to_get_the_rest(ctx):
     assert (await read(ctx, pdf(["x"] * 25))).endswith('[Read on with pages="21-25".]')
     text = await read(ctx, pdf(["x" * 30_000] * 3))

@@ -221,6 +221,12 @@ async def test_a_glob_narrows_grep(ctx, pattern, expected):
     assert await grep(ctx, glob=pattern) == expected
 
 
+async def test_a_glob_may_repeat_the_folder_that_is_searched(ctx, project):
+    plant("a.py", "src/b.py", "src/deep/c.py")
+    assert await grep(ctx, path="src", glob="src/*.py") == ["src/b.py"]
+    assert await grep(ctx, glob=f"{project}/src/**/*.py") == ["src/b.py", "src/deep/c.py"]
+
+
 async def test_a_search_that_cannot_work_says_why(ctx):
     assert await grep(ctx) == ["No matches."]
     plant("src/a")
