@@ -29,6 +29,9 @@ MATCHED_FIELD = {
 }
 STDOUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
 CANNOT_BLOCK = ("SessionStart", "SessionEnd")
+# JSON with none of these is plain output, not an answer.
+ANSWER_KEYS = {"continue", "decision", "hookSpecificOutput", "suppressOutput", "systemMessage"}
+NO_REASON = "A hook blocked this, and gave no reason."
 
 
 @dataclass(frozen=True)
@@ -151,7 +154,7 @@ def _matches(matcher: str, subject: str) -> bool:
 
 def _interpret(event: HookEvent, status: int, stdout: str, stderr: str, emit: Emit) -> HookOutcome:
     if status == BLOCKING_STATUS:
-        return HookOutcome(blocked=_text(stderr) or "A hook blocked this, and gave no reason.")
+        return HookOutcome(blocked=_text(stderr) or NO_REASON)
     if status:
         raise _HookFailure(f"failed with exit status {status}. {stderr or stdout}".strip())
     try:
@@ -160,15 +163,12 @@ def _interpret(event: HookEvent, status: int, stdout: str, stderr: str, emit: Em
         if stdout.startswith("{") and event not in STDOUT_IS_CONTEXT:
             raise _HookFailure(f"printed JSON that is not valid: {error}.") from error
         answer = None
-    if not isinstance(answer, dict) or not answer.keys() & _ANSWER_KEYS:
+    if not isinstance(answer, dict) or not answer.keys() & ANSWER_KEYS:
         is_context = event in STDOUT_IS_CONTEXT and answer != {}
         return HookOutcome(context=_text(stdout) if is_context else "")
     if message := _text(answer.get("systemMessage")):
         emit(Notice(message))
     return _from_answer(event, answer)
-
-
-_ANSWER_KEYS = {"continue", "decision", "hookSpecificOutput", "suppressOutput", "systemMessage"}
 
 
 def _from_answer(event: HookEvent, answer: dict[str, Any]) -> HookOutcome:
@@ -181,7 +181,7 @@ def _from_answer(event: HookEvent, answer: dict[str, Any]) -> HookOutcome:
     if answer.get("continue") is False:
         outcome = replace(outcome, stop=_text(answer.get("stopReason")) or "A hook asked to stop.")
     if verdict in ("block", "deny"):
-        return replace(outcome, blocked=reason or "A hook blocked this, and gave no reason.")
+        return replace(outcome, blocked=reason or NO_REASON)
     if verdict not in ("", "allow", "approve", "ask"):
         raise _HookFailure(
             f"gave the decision {verdict!r}, which is not allow, ask, deny or block."

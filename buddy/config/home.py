@@ -24,7 +24,9 @@ def stored_name(folder: Path) -> str:
 
 def down_to(folder: Path, root: Path) -> list[Path]:
     """The folders from `root` to `folder`, both included; none if it lies outside."""
-    return [step for step in [*reversed(folder.parents), folder] if step.is_relative_to(root)]
+    if not folder.is_relative_to(root):
+        return []
+    return [*reversed(folder.parents[: len(folder.parts) - len(root.parts)]), folder]
 
 
 def full_path(typed: str, base: Path) -> Path:

@@ -106,7 +106,7 @@ def _from_table(call: Call, name: str, words: Sequence[Word]) -> Effect:
         # Wherever it stands, a word that is not plain may split into further operands.
         paths += [word for word in words if not word.is_plain]
         how = "lists" if only_lists else program.operands
-        touches += [Touch(how, replace(w, sweep=sweep or w.sweep), call.cwd) for w in paths]
+        touches += [Touch(how, replace(w, sweep=sweep) if sweep else w, call.cwd) for w in paths]
     effect = _SHOWS_SECRETS if any(map(_expands_a_secret, words)) else Effect(Kind.READ)
     return replace(effect, touches=tuple(touches))
 
