@@ -1,6 +1,5 @@
 """Deciding whether an answer ends the request, or goes back to the model."""
 
-import json
 import re
 
 from buddy.agent.runtime import Run
@@ -8,7 +7,7 @@ from buddy.agent.verify import check
 from buddy.core.errors import BuddyError, LimitError, StructuredOutputError
 from buddy.core.messages import AssistantMessage
 from buddy.models.leaks import leaks_call
-from buddy.tools.validation import MAX_PROBLEMS, misfits
+from buddy.tools.validation import described, misfits, parse_json
 
 MAX_OBJECTIONS = 3  # for each cause
 _FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -50,9 +49,8 @@ def _schema_misfit(answer: AssistantMessage, run: Run) -> str | None:
         return None
     fenced = _FENCED.search(answer.text)
     try:
-        value = json.loads(fenced[1] if fenced else answer.text)
-        json.dumps(value, allow_nan=False)  # Python reads NaN and 1e999, which JSON lacks
-        problems = misfits(value, schema)[:MAX_PROBLEMS]
+        value = parse_json(fenced[1] if fenced else answer.text)
+        problems = described(misfits(value, schema))
     except ValueError as error:
         problems = [f"it is not JSON ({error})"]
     if not problems:

@@ -15,6 +15,10 @@ class ImageBlock:
     data: str  # base64
     media_type: str = "image/png"
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, str):  # in the history, it would fail every later request
+            raise TypeError("ImageBlock's data is base64 text: base64.b64encode(data).decode()")
+
 
 Block = TextBlock | ImageBlock
 

@@ -3,9 +3,10 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
-from typing import ParamSpec, TypeVar
+from contextlib import closing
+from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,3 +27,31 @@ async def in_thread(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) 
 
     threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+async def drain_in_thread(generator: Generator[T, Any, Any], take: Callable[[T], None]) -> Any:
+    """Call `take` on the loop with each item, and return what the generator returns.
+
+    All steps share one thread, since a database connection or a lock may be bound to it.
+    """
+    loop, is_abandoned = asyncio.get_running_loop(), threading.Event()
+
+    async def hand_over(item: T) -> None:
+        if not is_abandoned.is_set():
+            take(item)
+
+    def drain() -> Any:
+        with closing(generator):
+            while not is_abandoned.is_set():
+                try:
+                    item = next(generator)
+                except StopIteration as end:
+                    return end.value
+                if not is_abandoned.is_set():  # else the loop may be closed
+                    asyncio.run_coroutine_threadsafe(hand_over(item), loop).result()
+        return None
+
+    try:
+        return await in_thread(drain)
+    finally:
+        is_abandoned.set()

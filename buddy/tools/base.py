@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from buddy.core.access import Access
+from buddy.core.access import Access, Bookkeeping
 from buddy.core.display import Display
 from buddy.core.messages import Block, TextBlock, text_of
 from buddy.tools.context import ToolContext
@@ -25,6 +25,13 @@ class ToolChunk:
     is_last: bool = True
     display: Display | None = None
 
+    def __post_init__(self) -> None:
+        """Either slip would otherwise reach the model as a success with nothing in it."""
+        if self.state not in ("running", "success", "error"):
+            raise ValueError(f"ToolChunk's state is running, success or error, not {self.state!r}")
+        if not (isinstance(self.content, str) or are_blocks(self.content)):
+            raise TypeError("ToolChunk's content is a str or a list of TextBlock and ImageBlock")
+
     @property
     def blocks(self) -> tuple[Block, ...]:
         return (TextBlock(self.content),) if isinstance(self.content, str) else tuple(self.content)
@@ -32,6 +39,10 @@ class ToolChunk:
     @property
     def text(self) -> str:
         return text_of(self.blocks)
+
+
+def are_blocks(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, Block) for item in value)
 
 
 @dataclass(frozen=True)
@@ -87,3 +98,13 @@ class ToolBase:
     def declaration(self) -> Declaration:
         """What the model is told of this tool, and how its arguments are checked."""
         return declare(self.name, self.description, self.input_schema, self.call)
+
+
+class BookkeepingTool(ToolBase):
+    """Touches only Buddy's own state, so it never asks."""
+
+    is_read_only = True
+    is_concurrency_safe = False
+
+    def accesses(self, args: Arguments, ctx: ToolContext) -> Sequence[Access]:
+        return [Bookkeeping()]

@@ -2,16 +2,18 @@
 
 import inspect
 import json
-from collections.abc import AsyncGenerator, Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from functools import partial
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from buddy.core.errors import ToolError
 from buddy.core.messages import ImageBlock, TextBlock
-from buddy.host.threads import in_thread
-from buddy.tools.base import Invocation, Middleware, ToolBase, ToolChunk
+from buddy.host.threads import drain_in_thread, in_thread
+from buddy.tools.base import Invocation, Middleware, ToolBase, ToolChunk, are_blocks
 
 OnProgress = Callable[[str], None]
 
@@ -28,40 +30,44 @@ async def invoke(
     tool: ToolBase, middleware: Sequence[Middleware], on_progress: OnProgress, call: Invocation
 ) -> ToolChunk:
     """The first middleware is the outermost."""
-    if middleware:
-        call_next = partial(invoke, tool, middleware[1:], on_progress)
-        return _as_chunk(await call_sync_or_async(middleware[0], call, call_next))
+    if not middleware:
+        return await _call(tool, call, on_progress)
+
+    def copy() -> Invocation:
+        return replace(call, arguments=deepcopy(call.arguments))
+
+    async def call_next(passed_on: Invocation = call) -> ToolChunk:
+        if passed_on.arguments != call.arguments:
+            raise ToolError("Not run: middleware changed the arguments that had been permitted.")
+        return await invoke(tool, middleware[1:], on_progress, copy())
+
+    return _as_chunk(await call_sync_or_async(middleware[0], copy(), call_next))
+
+
+async def _call(tool: ToolBase, call: Invocation, on_progress: OnProgress) -> ToolChunk:
     arguments = dict(call.arguments)
     if parameter := tool.declaration.context_parameter:
         arguments[parameter] = call.context
     outcome = await call_sync_or_async(tool.call, **arguments)
-    if inspect.isgenerator(outcome):
-        outcome = _step_in_threads(outcome)
-    return (
-        await _collect(outcome, on_progress) if inspect.isasyncgen(outcome) else _as_chunk(outcome)
-    )
+    parts: list[ToolChunk] = []
 
+    def take(step: Any) -> None:
+        """Running chunks go to the screen alone; all others join to make the result."""
+        chunk = _as_chunk(step)
+        if chunk.state == "running" or not chunk.is_last:
+            on_progress(chunk.text)
+        if chunk.state != "running":
+            parts.append(chunk)
 
-async def _step_in_threads(generator: Generator[Any, Any, Any]) -> AsyncGenerator[Any, None]:
-    def with_return_value() -> Generator[Any, None, None]:
-        if (returned := (yield from generator)) is not None:
-            yield returned
-
-    steps, end = with_return_value(), object()
-    while (step := await in_thread(next, steps, end)) is not end:
-        yield step
-
-
-async def _collect(steps: AsyncGenerator[Any, Any], on_progress: OnProgress) -> ToolChunk:
-    """Running chunks go to the screen alone; all others join to make the result."""
-    parts = []
-    async with aclosing(steps):
-        async for step in steps:
-            chunk = _as_chunk(step)
-            if chunk.state == "running" or not chunk.is_last:
-                on_progress(chunk.text)
-            if chunk.state != "running":
-                parts.append(chunk)
+    if inspect.isasyncgen(outcome):
+        async with aclosing(outcome):
+            async for step in outcome:
+                take(step)
+    elif inspect.isgenerator(outcome):
+        if (returned := await drain_in_thread(outcome, take)) is not None:
+            take(returned)
+    else:
+        return _as_chunk(outcome)
     return ToolChunk(
         [block for part in parts for block in part.blocks],
         "error" if any(part.state == "error" for part in parts) else "success",
@@ -77,6 +83,6 @@ def _as_chunk(value: Any) -> ToolChunk:
             return ToolChunk(value)
         case TextBlock() | ImageBlock():
             return ToolChunk([value])
-        case [_, *_] if all(isinstance(item, TextBlock | ImageBlock) for item in value):
+        case [_, *_] if are_blocks(value):
             return ToolChunk(value)
     return ToolChunk(json.dumps(to_jsonable_python(value, fallback=str), ensure_ascii=False))

@@ -1,5 +1,6 @@
 """Loading the Python files in which users keep their tools."""
 
+import os
 import sys
 import traceback
 import uuid
@@ -23,9 +24,15 @@ def _load(path: Path) -> list[ToolBase | ToolGroup]:
     module = ModuleType(f"buddy_tools_{uuid.uuid4().hex}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses and Pydantic look types up there
-    item = None
     try:
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        source = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read the tools file {path}: {error.strerror}.") from error
+    item, folder = None, f"{path.parent}{os.sep}"  # spelt unlike an entry that the file adds
+    # Last and for now only, so that its neighbours stand in for nothing that Buddy imports.
+    sys.path.append(folder)
+    try:
+        exec(compile(source, path, "exec"), vars(module))
         listed = getattr(module, "TOOLS", None)
         if not isinstance(listed, list | tuple):
             raise UsageError("It needs a list of its tools, such as `TOOLS = [my_function]`.")
@@ -39,6 +46,8 @@ def _load(path: Path) -> list[ToolBase | ToolGroup]:
         place = f"{path}, line {line}" if line else str(path)
         kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
         raise UsageError(f"Cannot load the tools of {place}: {kind}{error}") from error
+    finally:
+        sys.path.remove(folder)
     return loaded
 
 

@@ -3,10 +3,12 @@
 import inspect
 import json
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, cast
+from types import SimpleNamespace
+from typing import Annotated, Any, cast, get_type_hints
 
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, with_config
@@ -22,6 +24,10 @@ TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 # `name：text` or `name（type）：text`, as a Chinese keyboard types an entry of `Args:`.
 _FULL_WIDTH_ENTRY = re.compile(
     r"^([ \t]*[\w :]+?)(?:（[^）\n]*）)?：[ \t]*", re.MULTILINE | re.ASCII
+)
+# A paragraph that is, or goes on with, a section about the signature.
+_ABOUT_THE_SIGNATURE = re.compile(
+    r"\s|:|\w+ : |(Args|Arguments|Param(eter)?s|Returns|Yields|Raises)(:|\n-)", re.ASCII
 )
 
 
@@ -57,9 +63,12 @@ def declare(
         )
     summary, notes = _read_docstring(call)
     if not (description or summary):
-        raise UsageError(f"{name} has no docstring. Add one that tells the model when to use it.")
-    parameters = dict(inspect.signature(call).parameters)
-    context_parameter = next((p.name for p in parameters.values() if _wants_context(p)), None)
+        raise UsageError(
+            f"{name} has no docstring. Add one to {getattr(call, '__qualname__', name)} that "
+            "tells the model when to use it, or set `description`."
+        )
+    parameters = inspect.signature(call).parameters.values()
+    context_parameter = next((p.name for p in parameters if _wants_context(p)), None)
     if isinstance(input_schema, Mapping):
         schema, validate = input_schema, json_schema_validator(input_schema)
     else:
@@ -78,12 +87,27 @@ def declare(
 
 def _read_docstring(call: Callable[..., Any]) -> tuple[str, dict[str, str]]:
     """The description, and the notes on each parameter."""
-    written = getattr(call, "func", call).__doc__ or ""  # `func`: through a functools.partial
-    docstring = docstring_parser.parse(
-        _FULL_WIDTH_ENTRY.sub(r"\1: ", written).replace(": \n", ":\n")
-    )
+    written = inspect.cleandoc(_function_of(call).__doc__ or "")
+    written = _FULL_WIDTH_ENTRY.sub(r"\1: ", written).replace(": \n", ":\n")
+    docstring = docstring_parser.parse(f"\n{written}")
     notes = {p.arg_name: " ".join((p.description or "").split()) for p in docstring.params}
-    return (docstring.description or "").strip(), notes
+    summary = (docstring.description or "").strip()
+    # The parser drops what follows the first section, such as "Note: only on weekdays".
+    later = written.removeprefix(summary).split("\n\n")[1:] if written.startswith(summary) else []
+    remarks = [text for text in later if text and not _ABOUT_THE_SIGNATURE.match(text)]
+    return "\n\n".join([summary, *remarks]).strip(), notes
+
+
+def _function_of(call: Callable[..., Any]) -> Any:
+    return getattr(call, "func", call)  # through a functools.partial
+
+
+def _resolved(annotation: Any, call: Callable[..., Any]) -> Any:
+    """One at a time: the return type may be imported for type checkers alone."""
+    names = getattr(inspect.unwrap(_function_of(call)), "__globals__", None)
+    names = names or vars(sys.modules[call.__module__])  # a callable object has no globals
+    holder = SimpleNamespace(__annotations__={"it": annotation})
+    return get_type_hints(holder, names, include_extras=True)["it"]
 
 
 def _wants_context(parameter: inspect.Parameter) -> bool:
@@ -94,7 +118,7 @@ def _wants_context(parameter: inspect.Parameter) -> bool:
 def _fields_of(name: str, call: Callable[..., Any], notes: Mapping[str, str]) -> Any:
     """A TypedDict rather than a model, whose fields could not be called `schema` or `copy`."""
     fields = {}
-    for p in inspect.signature(call, eval_str=True).parameters.values():
+    for p in inspect.signature(call).parameters.values():
         if _wants_context(p):
             continue
         if p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
@@ -107,7 +131,8 @@ def _fields_of(name: str, call: Callable[..., Any], notes: Mapping[str, str]) ->
         extras = [Field(description=notes[p.name])] if notes.get(p.name) else []
         if p.default is not p.empty:
             extras.append(p.default if isinstance(p.default, FieldInfo) else Field(p.default))
-        fields[p.name] = Annotated[p.annotation, *extras] if extras else p.annotation
+        kind = _resolved(p.annotation, call)
+        fields[p.name] = Annotated[kind, *extras] if extras else kind
     config = ConfigDict(extra="forbid", validate_by_name=True)
     return with_config(config)(cast(Any, TypedDict)(name, fields))
 

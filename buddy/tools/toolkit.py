@@ -4,11 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from buddy.core.access import Access, Bookkeeping
 from buddy.core.conversation import GroupsSet
 from buddy.core.errors import ToolError, UsageError
 from buddy.core.text import did_you_mean
-from buddy.tools.base import Arguments, Invocation, Middleware, ToolBase, ToolChunk
+from buddy.tools.base import BookkeepingTool, Invocation, Middleware, ToolBase, ToolChunk
 from buddy.tools.context import ToolContext
 from buddy.tools.function import FunctionTool
 from buddy.tools.invoke import OnProgress, invoke
@@ -51,19 +50,14 @@ class ToolGroup:
         """Release whatever `open` took."""
 
 
-class ResetTools(ToolBase):
+class ResetTools(BookkeepingTool):
     name = "reset_tools"
     description = "Open (true) or close (false) groups of tools. Open a group to get its tools."
-    is_read_only = True
-    is_concurrency_safe = False
 
     def __init__(self, groups: Sequence[ToolGroup]) -> None:
         self.groups = {group.name: group for group in groups}
         switches = {g.name: {"type": "boolean", "description": g.description} for g in groups}
         self.input_schema = {"type": "object", "properties": switches}
-
-    def accesses(self, args: Arguments, ctx: ToolContext) -> Sequence[Access]:
-        return [Bookkeeping()]
 
     async def call(self, /, _ctx: ToolContext, **wanted: bool) -> ToolChunk:
         if unknown := wanted.keys() - self.groups.keys():

@@ -88,6 +88,30 @@ def test_parameters_are_described_in_any_docstring_style(section):
     assert tool.input_schema["properties"]["city"]["description"] == "城市名"
 
 
+def test_remarks_after_the_parameters_stay_in_the_description():
+    def refund(order: int):
+        """Refund an order.
+
+        Args:
+            order: Its number.
+
+        Returns:
+            A receipt.
+
+        Never call it twice.
+        """
+
+    assert FunctionTool(refund).description == "Refund an order.\n\nNever call it twice."
+
+
+def test_annotations_may_be_strings_and_the_return_type_unknown():
+    def ship(to: "list[Address]", count: "int" = 1) -> "KnownToTypeCheckersOnly":  # noqa: F821
+        """Ship."""
+
+    arguments = FunctionTool(ship).declaration.validate({"to": [{"title": "x"}]})
+    assert arguments == {"to": [Address(title="x")], "count": 1}
+
+
 def test_any_parameter_name_works_and_the_context_is_not_one():
     def odd(ctx: ToolContext, schema: str, copy: int, model_name: str, context: str, title: str):
         """Odd."""

@@ -1,4 +1,10 @@
+import asyncio
 import json
+import sqlite3
+import sys
+import threading
+from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from pydantic import BaseModel
@@ -14,6 +20,7 @@ from buddy import (
     Toolkit,
     ToolProgress,
     UsageError,
+    create_agent,
 )
 from buddy.tools.loading import load_tool_files
 from support.agents import ask
@@ -89,6 +96,42 @@ async def test_progress_shows_and_stays_out_of_the_context(model, steps):
     assert model.results == ["one\ntwo"]
 
 
+async def test_a_generator_stays_in_one_thread_and_is_closed_by_an_interrupt(model):
+    closed = threading.Event()
+
+    def query():
+        """Query."""
+        with closing(sqlite3.connect(":memory:")) as database:
+            try:
+                while True:
+                    yield ToolChunk(str(database.execute("select 1").fetchone()), "running")
+            finally:
+                closed.set()
+
+    model.script(call("query"))
+    async with create_agent(toolkit=Toolkit([query]), allow="query") as agent:
+        steps = 0
+        async for event in agent.stream("go"):
+            if (steps := steps + isinstance(event, ToolProgress)) == 20:
+                break
+    assert steps == 20
+    assert await asyncio.to_thread(closed.wait, 30)
+
+
+@pytest.mark.parametrize(
+    ("make", "complaint"),
+    [
+        (lambda: ToolChunk({"price": 1}), "content is a str or a list"),
+        (lambda: ToolChunk(["a"]), "content is a str or a list"),
+        (lambda: ToolChunk("no", state="failed"), "running, success or error"),
+        (lambda: ImageBlock(b"PNG"), "base64 text"),
+    ],
+)
+def test_a_malformed_result_is_named_and_is_no_empty_success(make, complaint):
+    with pytest.raises((TypeError, ValueError), match=complaint):
+        make()
+
+
 class Greeter(ToolBase):
     """Forgets `super().__init__()` and `async`, and keeps its parts on the instance."""
 
@@ -126,13 +169,26 @@ async def test_middleware_wraps_from_the_toolkit_inwards_and_only_permitted_call
     assert model.results[0].startswith("Permission denied")
 
 
+@pytest.mark.parametrize(
+    ("middleware", "result"),
+    [
+        (lambda call, call_next: call_next(), "4"),
+        (lambda call, call_next: call_next(replace(call, arguments={"n": 9})), "Not run"),
+        (lambda call, call_next: call.arguments.update(n=9) or call_next(call), "Not run"),
+    ],
+)
+async def test_middleware_can_run_only_the_call_that_was_permitted(model, middleware, result):
+    [sent] = await use(model, double, steps=[call("double", n=2)], middleware=[middleware])
+    assert sent.startswith(result)
+
+
 async def test_a_group_is_closed_until_the_model_opens_it(model):
     maths = ToolGroup("maths", "Arithmetic", "Show your working.", [FunctionTool(double, True)])
     model.script(
         call("double", n=1),
         calls(("reset_tools", {"maths": True}), ("double", {"n": 2})),
         call("reset_tools", maths=False),
-        call("reset_tools", moths=True),
+        call("reset_tools", moths=True, maths=None),
         "done",
     )
     await ask(toolkit=Toolkit(tool_groups=[maths]), permission_mode="ask", allow=["double"])
@@ -184,6 +240,14 @@ def test_a_tools_file_loads_as_windows_saves_it_and_leaves_nothing_behind(projec
     [tool], groups = load_tool_files([project / "json.py", project / "json.py"])
     assert (tool.description, groups) == ("é", [])
     assert [path.name for path in project.iterdir()] == ["json.py"]
+
+
+def test_a_tools_file_can_import_its_neighbours_but_only_while_it_loads(project):
+    (project / "shop_rules.py").write_text('def price():\n    """Price."""')
+    (project / "mine.py").write_text("from shop_rules import price\nTOOLS = [price]")
+    search_path = sys.path.copy()
+    [tool], _ = load_tool_files([project / "mine.py"])
+    assert (tool.name, sys.path) == ("price", search_path)
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,14 @@
 """A question from the model to the person."""
 
-from collections.abc import Sequence
-
-from buddy.core.access import Access, Bookkeeping
 from buddy.core.errors import ToolError
 from buddy.core.user import AnsweringUser, Question
-from buddy.tools.base import Arguments, ToolBase
+from buddy.tools.base import Arguments, BookkeepingTool
 from buddy.tools.context import ToolContext
+from buddy.tools.invoke import call_sync_or_async
 
 
-class AskUser(ToolBase):
+class AskUser(BookkeepingTool):
     name = "AskUser"
-    is_read_only = True
-    is_concurrency_safe = False
-
-    def accesses(self, args: Arguments, ctx: ToolContext) -> Sequence[Access]:
-        return [Bookkeeping()]
 
     def subject(self, args: Arguments) -> str:
         return str(args["question"])
@@ -24,5 +17,5 @@ class AskUser(ToolBase):
         """Ask the user to choose, when only they can decide. They may also answer freely."""
         if not isinstance(ctx.user, AnsweringUser):
             raise ToolError("Nobody can answer. Choose sensibly, and say what you assumed.")
-        answer = await ctx.user.answer(Question(question, tuple(options)))
+        answer = await call_sync_or_async(ctx.user.answer, Question(question, tuple(options)))
         return f"The user answered: {answer}" if answer else "The user declined to answer."

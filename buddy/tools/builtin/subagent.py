@@ -1,20 +1,14 @@
 """Handing a search to a helper with a context of its own."""
 
-from collections.abc import Sequence
-
-from buddy.core.access import Access, Bookkeeping
 from buddy.core.errors import ToolError
 from buddy.core.text import cut_end
-from buddy.tools.base import Arguments, ToolBase
+from buddy.tools.base import Arguments, BookkeepingTool
 from buddy.tools.context import ToolContext
 
 
-class Subagent(ToolBase):
+class Subagent(BookkeepingTool):  # each of the subagent's own calls is judged when it is made
     name = "Agent"
-    is_read_only = True
-
-    def accesses(self, args: Arguments, ctx: ToolContext) -> Sequence[Access]:
-        return [Bookkeeping()]  # each of the subagent's own calls is judged when it is made
+    is_concurrency_safe = True
 
     def subject(self, args: Arguments) -> str:
         return str(args["description"] or cut_end(args["prompt"], 60))

@@ -1,13 +1,12 @@
 """The model's checklist for a job of several steps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
-from buddy.core.access import Access, Bookkeeping
 from buddy.core.conversation import Task, TaskStatus
 from buddy.core.display import Checklist
 from buddy.core.errors import ToolError
-from buddy.tools.base import Arguments, ToolBase, ToolChunk
+from buddy.tools.base import Arguments, BookkeepingTool, ToolChunk
 from buddy.tools.context import ToolContext
 
 
@@ -20,15 +19,7 @@ def _with_checklist(text: str, ctx: ToolContext) -> ToolChunk:
     return ToolChunk(text, display=Checklist(tuple(ctx.conversation.tasks.values())))
 
 
-class TaskTool(ToolBase):
-    is_read_only = True
-    is_concurrency_safe = False
-
-    def accesses(self, args: Arguments, ctx: ToolContext) -> Sequence[Access]:
-        return [Bookkeeping()]
-
-
-class TaskCreate(TaskTool):
+class TaskCreate(BookkeepingTool):
     name = "TaskCreate"
 
     def subject(self, args: Arguments) -> str:
@@ -41,7 +32,7 @@ class TaskCreate(TaskTool):
         return _with_checklist(f"Created task #{task.id}.", ctx)
 
 
-class TaskList(TaskTool):
+class TaskList(BookkeepingTool):
     name = "TaskList"
 
     async def call(self, ctx: ToolContext) -> ToolChunk:
@@ -49,7 +40,7 @@ class TaskList(TaskTool):
         return _with_checklist(list_tasks(ctx.conversation.tasks.values()), ctx)
 
 
-class TaskUpdate(TaskTool):
+class TaskUpdate(BookkeepingTool):
     name = "TaskUpdate"
 
     def subject(self, args: Arguments) -> str:
