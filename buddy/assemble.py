@@ -56,6 +56,10 @@ def create_agent(
     folder = Path(cwd or ".").expanduser().resolve()
     if not folder.is_dir():
         raise UsageError(f"cwd: {folder} is not a folder.")
+    if toolkit is not None and not isinstance(toolkit, Toolkit):
+        raise UsageError("toolkit: give a Toolkit, such as Toolkit(tools=[my_function]).")
+    if user is not None and not hasattr(user, "approve"):
+        raise UsageError("user: give an object that has `async def approve(self, request)`.")
     endpoint = library_endpoint(model, base_url, api_key)
     settings = Settings(
         cwd=folder,

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Self
 
-from buddy.agent.briefing import say, screen, tell_mode
+from buddy.agent.briefing import catch_up, say, screen
 from buddy.agent.compaction import compact_on_request
 from buddy.agent.loop import work
 from buddy.agent.runtime import Run, Runtime
@@ -54,33 +54,36 @@ class Agent:
     async def reply(self, prompt: str | UserMessage, *, on_event: Emit = ignore) -> Reply:
         """Work until the model answers. After a failure or a cancel, the conversation goes on."""
         message = UserMessage(prompt) if isinstance(prompt, str) else prompt
-        if self._is_busy or self._is_closed:
-            state = "closed" if self._is_closed else "still working on another request"
-            raise UsageError(f"This agent is {state}. Create another one.")
+        if asyncio.current_task() not in self._streams:
+            await self._streams_ended()
+        if self._is_closed:
+            raise UsageError("This agent is closed. Create another one.")
+        if self._is_busy:
+            raise UsageError("This agent is still working on another request. Await that first.")
         if not text_of(message.content).strip():
             raise UsageError("The request is empty.")
-        run, self._is_busy = Run(self.runtime, on_event), True
+        run, self._is_busy = Run(self.runtime, partial(_tell, on_event)), True
         try:
             await self._serve(message, run)
         finally:
             self.last_reply, self._is_busy = run.reply, False
-            for notice in self.runtime.take_notices():
-                on_event(notice)
-        on_event(Finished(self.last_reply))
+            run.show_notices()
+        run.emit(Finished(self.last_reply))
         return self.last_reply
 
     async def _serve(self, message: UserMessage, run: Run) -> None:
         runtime, conversation = self.runtime, self.runtime.conversation
         runtime.context = replace(runtime.context, delegate=partial(investigate, run))
-        await self._start(run)
+        if not self._has_started:
+            await start(run)
+            self._has_started = True
         await prepare_sandbox(run)
         context = await screen(message, run)
         title = cut_end(sendable(message.text or text_of(message.content)), 200)
         conversation.add(RequestStarted(conversation.last_request + 1, title))
-        run.remind(runtime.checkpoints and runtime.checkpoints.news())
-        tell_mode(run)
-        while run.pending_context:
-            run.remind(run.pending_context.pop(0))
+        if runtime.checkpoints:
+            run.remind(runtime.checkpoints.news())
+        catch_up(run)
         say(message, context, run)
         try:
             await work(run)
@@ -88,13 +91,9 @@ class Agent:
             run.remind("The user interrupted that request.")
             raise
 
-    async def _start(self, run: Run) -> None:
-        if not self._has_started:
-            await start(run)
-            self._has_started = True
-
     async def stream(self, prompt: str | UserMessage) -> AsyncGenerator[Event, None]:
         """Yield the request's events, the last of which is `Finished`."""
+        await self._streams_ended()
         events: asyncio.Queue[Event | None] = asyncio.Queue()
         task = asyncio.create_task(self.reply(prompt, on_event=events.put_nowait))
         task.add_done_callback(lambda _: events.put_nowait(None))
@@ -106,6 +105,11 @@ class Agent:
         finally:
             await _stop(task)
             self._streams.discard(task)
+
+    async def _streams_ended(self) -> None:
+        """Python closes a stream that `break` left only a moment later."""
+        if self._streams:
+            await asyncio.wait(self._streams)
 
     def steer(self, message: str | UserMessage) -> None:
         """Queue a message that reaches the model at its next step."""
@@ -143,6 +147,15 @@ class Agent:
 
     def _keep_notice(self, event: Event) -> None:
         self.runtime.notices.append(getattr(event, "text", ""))
+
+
+def _tell(listener: Emit, event: Event) -> None:
+    """A listener's fault is logged, as any callback's is. Raised, it would tear a step apart."""
+    try:
+        listener(event)
+    except Exception as error:
+        report = {"message": "on_event failed", "exception": error}
+        asyncio.get_running_loop().call_exception_handler(report)
 
 
 async def _stop(task: asyncio.Task[Reply]) -> None:

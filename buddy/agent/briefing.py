@@ -17,11 +17,7 @@ _MODE_BY_REMINDER = {reminder(news).text: mode for mode, news in _MODE_NEWS.item
 
 
 async def brief(run: Run) -> None:
-    for notice in run.runtime.take_notices():
-        run.emit(notice)
-    while run.pending_context:
-        run.remind(run.pending_context.pop(0))
-    tell_mode(run)
+    catch_up(run)
     steering = run.runtime.steering
     while steering:
         message = steering[0]  # it stays queued if the run is interrupted while a hook runs
@@ -33,6 +29,13 @@ async def brief(run: Run) -> None:
             say(message, context, run)
             run.emit(Steered(message))
         steering.popleft()
+
+
+def catch_up(run: Run) -> None:
+    run.show_notices()
+    while run.pending_context:
+        run.remind(run.pending_context.pop(0))
+    tell_mode(run)
 
 
 async def screen(message: UserMessage, run: Run) -> str:

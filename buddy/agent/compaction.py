@@ -9,7 +9,7 @@ from buddy.agent.shrinking import cut_to_fit, users_own_words, without_tool_outp
 from buddy.agent.summary import state_of_work, summarise
 from buddy.agent.window import breakdown, fixed_parts, tokens_in_use
 from buddy.core.conversation import Compacted
-from buddy.core.errors import BuddyError
+from buddy.core.errors import BuddyError, ModelError
 from buddy.core.events import Notice
 from buddy.core.messages import AssistantMessage, Message, ToolResult, UserMessage
 
@@ -26,10 +26,13 @@ async def make_room(run: Run) -> None:
         await _compact(run, _room(run.runtime))
 
 
-async def recover_from_overflow(run: Run) -> None:
+async def recover_from_overflow(overflow: ModelError, run: Run) -> None:
     """The estimate was too low or the window is unknown, so aim well below what was refused."""
     refused = tokens(run.runtime.conversation.messages)
-    await _compact(run, min(_room(run.runtime), refused // 2 + LEAST_ROOM))
+    try:
+        await _compact(run, min(_room(run.runtime), refused // 2 + LEAST_ROOM))
+    except BuddyError as error:  # the endpoint's own words may name another cause
+        raise ModelError(f"{error}\n{overflow}", "overflow", status=overflow.status) from overflow
 
 
 async def compact_on_request(run: Run, focus: str) -> None:
@@ -46,6 +49,8 @@ async def compact_on_request(run: Run, focus: str) -> None:
 async def _compact(run: Run, room: int) -> None:
     messages = run.runtime.conversation.messages
     cut = _start_of_recent(messages, int(room * RECENT))
+    if tokens(m for m in messages[cut:] if isinstance(m, AssistantMessage)) > room * PRUNED:
+        cut = len(messages)  # a reply, such as a huge Write, cannot be cut, only summarised
     old, recent = messages[:cut], messages[cut:]
     head = without_tool_output(old)
     if tokens(head) > room * PRUNED:

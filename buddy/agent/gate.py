@@ -105,7 +105,6 @@ async def _ask_hooks(proposal: Proposal, run: Run) -> tuple[Proposal, Permission
         return proposal, None
     outcome = await run.hook("PreToolUse", **proposal.for_hooks)
     if outcome.stop is not None:
-        run.stopped_by_hook = outcome.stop
         return proposal, PermissionDecision(DENY, f"a hook stopped the run: {outcome.stop}")
     if outcome.blocked is not None:
         return proposal, PermissionDecision(DENY, f"a hook blocked it: {outcome.blocked}")

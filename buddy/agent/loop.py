@@ -48,7 +48,7 @@ async def _complete(run: Run, overflows: int = 0) -> ModelReplied:
     except ModelError as error:
         if error.fault != "overflow" or overflows == MAX_OVERFLOWS:
             raise
-    await recover_from_overflow(run)
+        await recover_from_overflow(error, run)
     return await _complete(run, overflows + 1)
 
 

@@ -14,8 +14,12 @@ class RepetitionWatch:
         self._recent: deque[int] = deque(maxlen=LONGEST_CYCLE * STOP_AT)
         self._has_warned = False
 
-    def note(self, call: ToolCall, result: ToolResult) -> None:
-        self._recent.appendleft(hash((call.name, "".join(call.arguments.split()), result.content)))
+    def note(self, call: ToolCall, result: ToolResult, is_polling: bool) -> None:
+        if is_polling:  # nor does the `sleep` between two polls count
+            self._recent.clear()
+        else:
+            arguments = "".join(call.arguments.split())
+            self._recent.appendleft(hash((call.name, arguments, result.content)))
 
     def warning(self) -> str | None:
         """Warn once in a streak, and raise `LimitError` if it goes on."""

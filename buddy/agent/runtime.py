@@ -106,6 +106,10 @@ class Run:
     def warn(self, text: str) -> None:
         self.emit(Notice(text, "warning"))
 
+    def show_notices(self) -> None:
+        for notice in self.runtime.take_notices():
+            self.emit(notice)
+
     def remind(self, text: str | None) -> None:
         if text:
             self.runtime.conversation.add(reminder(text))
@@ -119,7 +123,11 @@ class Run:
             self.runtime.conversation.add(Spent(self.runtime.model.name, usage))
 
     async def hook(self, event: HookEvent, **fields: Any) -> HookOutcome:
-        return await self.runtime.hooks.run(event, self.runtime.policy.mode, self.emit, **fields)
+        outcome = await self.runtime.hooks.run(event, self.runtime.policy.mode, self.emit, **fields)
+        if outcome.stop is not None:
+            for run in filter(None, (self, self.parent)):
+                run.stopped_by_hook = outcome.stop
+        return outcome
 
     @asynccontextmanager
     async def changing(self, accesses: Sequence[Access] = ()) -> AsyncIterator[None]:

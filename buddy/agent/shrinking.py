@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from buddy.agent.gauge import block_tokens, text_tokens, tokens
-from buddy.core.messages import AssistantMessage, Block, Message, TextBlock, ToolResult, UserMessage
+from buddy.core.messages import (
+    AssistantMessage,
+    Block,
+    Message,
+    TextBlock,
+    ToolResult,
+    UserMessage,
+    text_of,
+)
 from buddy.core.text import cut_middle
 
 DROPPED = TextBlock("[Old output, dropped to make room. Make the call again if you need it.]")
@@ -38,7 +46,7 @@ def users_own_words(messages: Sequence[Message], budget: int) -> tuple[list[Mess
 
 
 def cut_to_fit(messages: Sequence[Message], budget: int) -> list[Message]:
-    """Cut attachments and results, the longest most. Typed text and replies stay whole."""
+    """Cut attachments, results and reminders, the longest most. The rest stays whole."""
     sizes = sorted(block_tokens(block) for message in messages for block in _cuttable(message))
     left = budget - (tokens(messages) - sum(sizes))
     for done, size in enumerate(sizes):
@@ -50,16 +58,24 @@ def cut_to_fit(messages: Sequence[Message], budget: int) -> list[Message]:
 
 
 def _cuttable(message: Message) -> tuple[Block, ...]:
-    if isinstance(message, AssistantMessage):
-        return ()
-    return message.attachments if isinstance(message, UserMessage) else message.content
+    match message:
+        case AssistantMessage():
+            return ()
+        case UserMessage(author="user"):
+            return message.attachments
+    return message.content
 
 
 def _with_blocks_cut(message: Message, limit: int) -> Message:
     blocks = tuple(_cut_block(block, limit) for block in _cuttable(message))
-    if isinstance(message, UserMessage):
-        return replace(message, attachments=blocks)
-    return replace(message, content=blocks) if isinstance(message, ToolResult) else message
+    match message:
+        case UserMessage(author="user"):
+            return replace(message, attachments=blocks)
+        case UserMessage():
+            return replace(message, text=text_of(blocks), attachments=())
+        case ToolResult():
+            return replace(message, content=blocks)
+    return message
 
 
 def _cut_block(block: Block, limit: int) -> Block:

@@ -9,8 +9,7 @@ from buddy.models.model import Model
 
 async def start(run: Run) -> None:
     runtime = run.runtime
-    for notice in runtime.take_notices():
-        run.emit(notice)
+    run.show_notices()
     await require_price(runtime.model, runtime.settings)
     await runtime.model.start(run.emit)
     await _open_groups(run)

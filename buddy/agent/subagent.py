@@ -33,9 +33,5 @@ async def investigate(parent: Run, prompt: str, emit: Emit) -> str:
     )
     runtime.conversation.add(UserMessage(sendable(prompt)))
     run = Run(runtime, emit, parent)
-    try:
-        await work(run)
-    finally:
-        if run.stopped_by_hook is not None:
-            parent.stopped_by_hook = run.stopped_by_hook
+    await work(run)
     return run.text

@@ -108,6 +108,21 @@ async def test_attached_text_is_cut_first_and_the_user_is_told(model):
     assert any("was cut" in event.text for event in events if isinstance(event, Notice))
 
 
+async def test_a_write_larger_than_the_window_does_not_end_the_job(model, project):
+    windowed(model, 8000, [call("Write", file_path="big.txt", content="line\n" * 8000)])
+    async with agent_with(toolkit=pages(), context_window=8000, allow=("Write",)) as agent:
+        assert (await agent.reply(GOAL)).text == "done"
+    assert all(part in model.last_text for part in (GOAL, "big.txt"))
+
+
+async def test_a_checks_long_output_is_cut_to_fit(model):
+    windowed(model, 4000, ["ready"])
+    check = "test -e seen || { touch seen; seq 20000; false; }"
+    async with agent_with(toolkit=pages(), context_window=4000, verify=check) as agent:
+        assert (await agent.reply(GOAL)).verified
+    assert all(part in model.last_text for part in (GOAL, "exit status 1", "20000"))
+
+
 async def test_a_file_that_left_the_context_must_be_read_again(model, project):
     for name in ("old.txt", "recent.txt"):
         (project / name).write_text("mine\n" * 40)
@@ -144,7 +159,7 @@ async def test_what_cannot_shrink_is_named_and_nothing_is_paid(model, flags, req
 async def test_a_model_that_always_overflows_is_not_asked_for_ever(model):
     model.otherwise = OVERFLOW
     async with agent_with() as agent:
-        with pytest.raises(BuddyError, match="cannot shrink"):
+        with pytest.raises(BuddyError, match=r"(?s)cannot shrink.*prompt is too long"):
             await agent.reply("hi")
     assert len(model.received) == 1
 

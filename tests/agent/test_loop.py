@@ -43,6 +43,29 @@ async def test_the_stream_yields_typed_events_and_ends_with_the_reply(model):
     assert events[-1].reply.text == "done"
 
 
+async def test_a_request_can_follow_a_stream_that_was_left(model):
+    model.script(call("Bash", command="sleep 999"), "next")
+    async with create_agent(allow="Bash") as agent:
+        async for event in agent.stream("go"):
+            if isinstance(event, ToolStarted):
+                break
+        assert (await agent.reply("and now?")).text == "next"
+
+
+async def test_a_listener_that_raises_is_logged_and_costs_no_work(model, caplog):
+    model.script(call("TaskList"), "done")
+    async with create_agent() as agent:
+        assert (await agent.reply("go", on_event=lambda event: 1 / 0)).text == "done"
+    assert model.results == ["There are no tasks."]
+    assert "ZeroDivisionError" in caplog.text
+
+
+@pytest.mark.parametrize("option", [{"toolkit": [print]}, {"user": lambda request: True}])
+def test_an_argument_of_the_wrong_kind_is_named(model, option):
+    with pytest.raises(UsageError, match=f"{min(option)}: give"):
+        create_agent(**option)
+
+
 def raising(error):
     def boom():
         """Fail."""
@@ -57,6 +80,7 @@ def raising(error):
         (call("bom"), None, "no tool named 'bom'. Did you mean boom?"),
         (calls(("boom", "{'a': 1}")), None, "not valid JSON"),
         (calls(("boom", "{}{}")), None, "not valid JSON"),
+        (calls(("boom", '{"a": NaN}')), None, "not valid JSON"),
         (calls(("boom", "[1]")), None, "one JSON object"),
         (calls(("boom", '{"a": "cut'), finish="length"), None, "was not run"),
         (call("boom", a=1), None, "a: Extra inputs"),
@@ -172,7 +196,7 @@ async def test_repeating_earns_a_warning_and_then_stops_the_run(model, cycle):
 async def test_changing_results_and_polling_are_not_repetition(model):
     model.script(
         *(call("Bash", command="echo x >> log; wc -l < log") for _ in range(7)),
-        *(call("wait") for _ in range(7)),
+        *(calls(("Bash", {"command": "sleep 0"}), ("wait", {})) for _ in range(7)),
         "done",
     )
     wait = FunctionTool(lambda: "still running", name="wait", description="Wait.")
