@@ -11,7 +11,7 @@ from argparse import Namespace
 
 from buddy.core.errors import BuddyError, UsageError
 from buddy.ui import exit_status
-from buddy.ui.arguments import SUBCOMMANDS, main_parser, request_of, subcommand_parser
+from buddy.ui.arguments import SUBCOMMANDS, parse_main, subcommand_parser
 
 
 def main() -> int:
@@ -38,8 +38,7 @@ def main() -> int:
 def _dispatch(argv: list[str]) -> int:
     if argv and argv[0] in SUBCOMMANDS:
         return _run_subcommand(argv[0], argv[1:])
-    args = main_parser().parse_intermixed_args(argv)
-    request = request_of(args)
+    args, request = parse_main(argv)
     if not args.print and request.isascii() and request.isalpha():
         return _run_subcommand(request, [word for word in argv if word != request])
     if args.print or not os.isatty(0):

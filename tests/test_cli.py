@@ -5,8 +5,9 @@ import sys
 import pytest
 
 import buddy
-from buddy.ui.arguments import main_parser, request_of
+from buddy.ui.arguments import parse_main
 from buddy.ui.flags import flags_from
+from support.headless import run_job
 from support.running import REPOSITORY, needs, run_buddy
 from support.terminal import TAB, Terminal
 
@@ -45,22 +46,31 @@ def test_a_slip_for_a_subcommand_costs_no_model_call(model):
 @pytest.mark.parametrize(
     ("argv", "request_text", "allow"),
     [
-        (["-p", "fix", "--allow", "Edit", "it"], "fix it", ("Edit",)),
+        (["-p", "fix", "--model", "x", "it", "--allow", "Edit"], "fix it", ("Edit",)),
+        (["-p", "--allow", "Edit", "Fix", "it"], "Fix it", ("Edit",)),
+        (["-p", "--allow", "Edit", "WebFetch", "Fix README"], "Fix README", ("Edit", "WebFetch")),
+        (["-p", "go", "--allow", "Edit", "refund"], "go", ("Edit", "refund")),
+        (["-p", "--allow", "Edit", "--", "-x"], "-x", ("Edit",)),
         (["-p", "go", "--allowedTools", "Edit", "Bash(ls *)"], "go", ("Edit", "Bash(ls *)")),
         (["-p", "--allowedTools", "Edit,Read", "Fix the test"], "Fix the test", ("Edit,Read",)),
         (["-p", "--allowedTools", "Edit", "mcp__db"], "", ("Edit", "mcp__db")),
     ],
 )
 def test_rules_and_the_request_are_told_apart(argv, request_text, allow):
-    args = main_parser().parse_intermixed_args(argv)
-    assert (request_of(args), flags_from(args).allow) == (request_text, allow)
+    args, request = parse_main(argv)
+    assert (request, flags_from(args).allow) == (request_text, allow)
 
 
-@pytest.mark.parametrize(
-    "flag", ["--max-turns=0", "--max-budget-usd=nan", "--verify= ", "--resume"]
-)
-def test_a_senseless_flag_exits_2(model, flag):
-    done = run_buddy("-p", "go", flag)
+@pytest.mark.parametrize("flag", ["--max-turns=0", "--max-budget-usd=nan"])
+def test_a_senseless_number_exits_2(flag, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        parse_main(["-p", "go", flag])
+    assert f"argument {flag.partition('=')[0]}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flag", ["--verify= ", "--resume"])
+def test_a_flag_without_its_value_exits_2(model, flag):
+    done = run_job("-p", "go", flag)
     assert (done.returncode, model.received) == (2, [])
     assert flag.partition("=")[0] in done.stderr
 

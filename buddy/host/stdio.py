@@ -6,6 +6,7 @@ import stat
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import TextIO
 
 from buddy.core.errors import UsageError
@@ -14,12 +15,17 @@ MAX_INPUT = 10 * 1024 * 1024
 SILENCE = 3  # seconds
 
 
-def read_piped_input(warn: Callable[[str], None]) -> str:
+def take_stdin(warn: Callable[[str], None], *, is_wanted: bool) -> str:
+    """Return what was piped in, and leave nothing for a tool's `input()` to wait on."""
     try:
-        return _read_to_the_end(warn) if _is_meant_for_us(warn) else ""
+        return _read_to_the_end(warn) if is_wanted and _is_meant_for_us(warn) else ""
     except OSError as error:
         warn(f"Going on without stdin, which cannot be read: {error.strerror}.")
         return ""
+    finally:
+        if sys.__stdin__:  # if it was closed, its number now belongs to another file
+            with Path(os.devnull).open("rb") as nothing:
+                os.dup2(nothing.fileno(), 0)
 
 
 def _is_meant_for_us(warn: Callable[[str], None]) -> bool:
@@ -46,7 +52,7 @@ def _read_to_the_end(warn: Callable[[str], None]) -> str:
         silence = threading.Timer(SILENCE, warn_once)
         silence.start()
         try:
-            if not (piece := os.read(0, 1 << 20)):
+            if not (piece := _read_some()):
                 return data.decode("utf-8-sig", "surrogateescape")
         finally:
             silence.cancel()
@@ -54,9 +60,18 @@ def _read_to_the_end(warn: Callable[[str], None]) -> str:
     raise UsageError("Piped input is over 10 MB. Save it as a file, and name that in the request.")
 
 
+def _read_some() -> bytes:
+    while True:
+        try:
+            return os.read(0, 1 << 20)
+        except BlockingIOError:  # Node and others hand over pipes that do not block
+            select.select([0], [], [])
+
+
 def take_stdout() -> TextIO:
     """Return the real stdout, and send whatever else is printed, by any code, to stderr."""
+    sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115 (None after `2>&-`)
     real = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="")
-    os.dup2(2, 1)
+    os.dup2(sys.stderr.fileno(), 1)
     sys.stdout = sys.stderr
     return real

@@ -39,6 +39,9 @@ examples:
 EXIT_STATUSES = """
 exit status of -p: 0 done, 1 failed, 2 bad usage, 3 needed an approval, 4 hit a limit"""
 
+# What is a tool's name rather than a word of the request: WebFetch, mcp__db, order_status.
+TOOL_NAME = r"Read|Write|Edit|Glob|Grep|Bash|Agent|Skill|Task|([A-Z][a-z]+){2,}|\w+_[\w*-]+"
+
 
 def main_parser() -> ArgumentParser:
     commands = "".join(f"  {name:12}{about}\n" for name, (_, about) in SUBCOMMANDS.items())
@@ -97,10 +100,11 @@ def _add_permission_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("permissions").add_argument
     modes = "default, ask, acceptEdits, auto, plan, dontAsk or bypass"
     add("--permission-mode", metavar="MODE", help=modes)
-    add("--allow", action="append", metavar="RULE", help='run unasked, e.g. "Bash(npm test *)"')
-    add("--deny", action="append", metavar="RULE", help='always refuse, e.g. "Edit(*.lock)"')
-    add("--allowedTools", "--allowed-tools", action="extend", nargs="+", help=SUPPRESS)
-    add("--disallowedTools", "--disallowed-tools", action="extend", nargs="+", help=SUPPRESS)
+    add_rules = partial(add, action="append", nargs="+", metavar="RULE")
+    add_rules("--allow", help='run unasked, e.g. "Bash(npm test *)"')
+    add_rules("--deny", help='always refuse, e.g. "Edit(*.lock)"')
+    add_rules("--allowedTools", "--allowed-tools", dest="allow", help=SUPPRESS)
+    add_rules("--disallowedTools", "--disallowed-tools", dest="deny", help=SUPPRESS)
     add("--add-dir", dest="add_dirs", action="append", metavar="DIR", help="widen the workspace")
     add("--pass-env", action="append", metavar="NAME", help="let commands see the key's variable")
 
@@ -128,17 +132,21 @@ def add_tool_flags(parser: ArgumentParser) -> None:
     add("--trust", action="store_true", help="use the project's hooks, tools and allow rules")
 
 
-def request_of(args: Namespace) -> str:
-    """`--allowedTools` takes several rules, so it may have swallowed the request."""
-    for rules in (args.allowedTools, args.disallowedTools):
-        if not args.request and rules and len(rules) > 1 and not _looks_like_rules(rules[-1]):
-            return str(rules.pop())
-    return " ".join(args.request)
+def parse_main(argv: list[str]) -> tuple[Namespace, str]:
+    """The flags and the request."""
+    end = argv.index("--") if "--" in argv else len(argv)  # intermixed parsing loses track of it
+    args = main_parser().parse_intermixed_args(argv[:end])
+    words = args.request + argv[end + 1 :]
+    for rules in (*(args.allow or ()), *(args.deny or ())):
+        if not words:  # a flag that takes several rules may have swallowed them
+            start = next((n for n in range(1, len(rules)) if not _are_rules(rules[n])), len(rules))
+            words, rules[start:] = rules[start:], []
+    return args, " ".join(words)
 
 
-def _looks_like_rules(text: str) -> bool:
+def _are_rules(text: str) -> bool:
     names = re.split(r"[,\s]+", re.sub(r"\(.*?\)(?=[,\s]|$)", "", text.strip()))
-    return all(re.fullmatch(r"[A-Z]\w*|\w+_[\w*-]+", name, re.ASCII) for name in names)
+    return all(re.fullmatch(TOOL_NAME, name, re.ASCII) for name in names)
 
 
 def _count(text: str) -> int:

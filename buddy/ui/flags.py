@@ -12,8 +12,8 @@ from buddy.core.errors import UsageError
 
 def flags_from(args: Namespace, *, interactive: bool = False) -> Flags:
     given = {name: value for name, value in vars(args).items() if value is not None}
-    given["allow"] = given.get("allow", []) + given.get("allowedTools", [])
-    given["deny"] = given.get("deny", []) + given.get("disallowedTools", [])
+    for name in ("allow", "deny"):
+        given[name] = [rule for rules in given.get(name, ()) for rule in rules]
     given["resume"] = given.get("resume") or None
     if "tools" in given:
         names = given["tools"].replace(",", " ").split()
@@ -30,15 +30,35 @@ def flags_from(args: Namespace, *, interactive: bool = False) -> Flags:
 def _schema(text_or_path: str) -> dict[str, Any]:
     from jsonschema import SchemaError
     from jsonschema.validators import Draft202012Validator, validator_for
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
 
     try:
         is_inline = text_or_path.lstrip().startswith(("{", "["))
         schema = json.loads(text_or_path if is_inline else Path(text_or_path).read_bytes())
         if not isinstance(schema, dict):
             raise SchemaError("it must be a JSON object")
+        if not isinstance(schema.get("$schema", ""), str):
+            raise SchemaError("$schema must be a URL")
         validator_for(schema, Draft202012Validator).check_schema(schema)
+        whole = Resource.from_contents(schema, DRAFT202012)
+        _follow_references(whole, Registry().resolver_with_root(whole))
+    except Unresolvable as error:
+        raise UsageError(
+            f"--json-schema refers to {error.ref}, which is not in it. No other file or URL is "
+            "read: put the definition under $defs."
+        ) from error
     except (OSError, ValueError) as error:
         raise UsageError(f"--json-schema needs JSON, or a file that holds it: {error}") from error
     except SchemaError as error:
         raise UsageError(f"--json-schema is not a valid schema: {error.message}") from error
     return schema
+
+
+def _follow_references(part: Any, resolver: Any) -> None:
+    """Now, rather than when the answer has been paid for."""
+    if isinstance(part.contents, dict) and "$ref" in part.contents:
+        resolver.lookup(part.contents["$ref"])
+    for inner in part.subresources():
+        _follow_references(inner, resolver.in_subresource(inner))

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+from support.headless import run_job
 from support.running import run_buddy
 from support.scripted import call, calls
 
@@ -44,7 +45,7 @@ def test_it_finds_and_fixes_a_failing_test_with_all_six_tools(model, project):
 def test_it_writes_and_runs_fizz_and_a_second_run_must_read_it_first(model, project):
     model.script(call("Write", file_path="fizz.py", content=FIZZ))
     model.script(call("Bash", command="python fizz.py"), "done")
-    assert run_buddy("-p", "fizz", "--permission-mode", "bypass").returncode == 0
+    assert run_job("-p", "fizz", "--permission-mode", "bypass").returncode == 0
     assert "1\n2\nFizz\n4\n5" in model.results[1]
 
     def rewrite():

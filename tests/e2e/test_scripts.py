@@ -1,6 +1,7 @@
 """What a script sees of `buddy -p`: stdout, stderr and the exit status."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -9,14 +10,16 @@ from subprocess import DEVNULL, PIPE
 
 import pytest
 
+from support.headless import run_job
+from support.manual import run_shell
 from support.running import BUDDY, is_running, run_buddy, wait_for
 from support.scripted import Response, call, calls, delta, ending, fail
 
 KEY = "sk-0123456789abcdefghij"
 
 
-def run_json(*args, **options):
-    done = run_buddy("-p", "go", "--output-format", "json", *args, **options)
+def run_json(*args):
+    done = run_job("-p", "go", "--output-format", "json", *args)
     assert "Traceback" not in done.stderr
     return done, json.loads(done.stdout)
 
@@ -72,7 +75,9 @@ def test_a_limit_outranks_a_refusal(model):
 
 def test_a_bad_key_fails_at_once_outranks_a_refusal_and_is_masked(model):
     model.script(call("Bash", command="touch x"), fail(401, f"{KEY} is wrong"))
-    done, result = run_json(env={"OPENAI_API_KEY": KEY})
+    done = run_buddy("-p", "go", "--output-format", "json", env={"OPENAI_API_KEY": KEY})
+    result = json.loads(done.stdout)
+    assert "Traceback" not in done.stderr
     assert (done.returncode, result["api_error_status"], len(model.received)) == (1, 401, 2)
     assert (result["subtype"], len(result["permission_denials"])) == ("error_during_execution", 1)
     assert KEY not in done.stdout + done.stderr
@@ -83,6 +88,10 @@ def test_a_bad_key_fails_at_once_outranks_a_refusal_and_is_masked(model):
     [
         ([], "OPENAI_API_KEY"),
         (["--json-schema", '{"type": "nope"}'], "not a valid schema"),
+        (["--json-schema", '{"$schema": []}'], "not a valid schema"),
+        (["--json-schema", '{"items": {"$ref": "#/$defs/gone"}}'], "refers to /$defs/gone"),
+        (["--json-schema", '{"$ref": "other.json"}'], "refers to other.json"),
+        (["--tools-file", "gone.py", "--base-url", "{url}"], "No such file"),
         (["--model", "x", "--base-url", "{url}", "--max-budget-usd", "1"], "needs a price"),
     ],
 )
@@ -104,9 +113,11 @@ def test_the_exit_status_is_that_of_the_check_even_if_nothing_changed(model, che
 
 
 def test_structured_output_stands_alone_on_stdout(model, project):
-    (project / "schema.json").write_text('{"type": "array"}', encoding="utf-8-sig")
-    model.script("no", '```json\n["é"]\n```')
-    done = run_buddy("-p", "go", "--json-schema", "schema.json")
+    (project / "schema.json").write_text(
+        '{"items": {"$ref": "#/$defs/word"}, "$defs": {"word": {"type": "string"}}}', "utf-8-sig"
+    )
+    model.script("[1]", '```json\n["é"]\n```')
+    done = run_job("-p", "go", "--json-schema", "schema.json")
     assert (done.returncode, done.stdout) == (0, '["é"]\n')
 
 
@@ -116,12 +127,13 @@ def test_structured_output_that_never_fits_exits_1(model):
     assert (done.returncode, result["subtype"]) == (1, "error_max_structured_output_retries")
 
 
-def test_stream_json_is_one_object_a_line_and_never_holds_the_key(model, project):
+def test_stream_json_is_one_object_a_line_and_never_holds_the_key(model, project, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
     (project / "a.txt").write_text(f"{KEY}\u2028\x1b[2J")
     model.script(fail(503, headers={"retry-after": "0"}), call("Read", file_path="a.txt"))
     model.script(Response([delta(content=f"it is {KEY[:9]}"), delta(content=KEY[9:]), ending()]))
     flags = ["--output-format", "stream-json", "--verbose", "--include-partial-messages"]
-    done = run_buddy("-p", "go", *flags, env={"OPENAI_API_KEY": KEY})
+    done = run_job("-p", "go", *flags)
     init, retry, use, answer, *deltas, _, result = map(json.loads, done.stdout.splitlines())
     assert (init["subtype"], init["cwd"], init["tools"][0]) == ("init", str(project), "Read")
     assert (retry["subtype"], retry["error_status"]) == ("api_retry", 503)
@@ -136,22 +148,27 @@ def test_piped_text_is_the_request_and_continuing_finds_it(model):
     model.script("one", "two")
     assert run_buddy(stdin="\ufeffcaf\udce9?").stdout == "one\n"
     assert model.requests[0]["messages"][-1]["content"] == r"caf\xe9?"
-    assert run_buddy("-p", "-c", "and", "then").stdout == "two\n"
+    assert run_job("-p", "-c", "and", "then").stdout == "two\n"
     assert [m["content"] for m in model.requests[1]["messages"][2:]] == ["one", "and then"]
 
 
 def test_a_slow_pipe_is_awaited_aloud_and_a_silent_socket_is_skipped(model):
     model.otherwise = "ok"
     ours, theirs = socket.socketpair()
+    source, sink = os.pipe()
+    os.set_blocking(source, False)  # as Node leaves it
     with (
         ours,
         theirs,
-        start("-p", "one", stdin=PIPE) as slow,
+        start("-p", "one", stdin=source) as slow,
         start("-p", "two", stdin=theirs) as s,
     ):
         assert s.communicate()[0] == "ok\n"
         assert "--no-stdin" in slow.stderr.readline()
-        assert slow.communicate("late input")[0] == "ok\n"
+        os.write(sink, b"late input")
+        os.close(sink)
+        os.close(source)
+        assert slow.communicate()[0] == "ok\n"
     assert "one" in model.last_text
     assert "late input" in model.last_text
 
@@ -159,7 +176,7 @@ def test_a_slow_pipe_is_awaited_aloud_and_a_silent_socket_is_skipped(model):
 def test_a_while_read_loop_keeps_its_list(model, project):
     (project / "list").write_text("first\nsecond\n")
     model.otherwise = lambda request: request["messages"][-1]["content"]
-    loop = 'while read item; do "$0" -p "$item"; done < list'
+    loop = 'while read item; do "$0" -p "$item" 2>&-; done < list'
     assert subprocess.check_output(["bash", "-c", loop, BUDDY]) == b"first\nsecond\n"
 
 
@@ -184,6 +201,41 @@ def test_a_signal_leaves_valid_json_and_no_child(model, project, number):
     assert not is_running(int(pid)) and not is_running(int((project / "job").read_text()))
 
 
+HANGING = """
+import asyncio, time
+async def hang(in_thread: bool):
+    "Hang."
+    print("hanging")
+    await asyncio.to_thread(time.sleep, 999) if in_thread else time.sleep(999)
+TOOLS = [hang]
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "in_thread"),
+    [(HANGING, False), (HANGING, True), ("import time; print('hanging'); time.sleep(999)", None)],
+    ids=["blocking the loop", "in a thread", "while loading"],
+)
+def test_one_signal_ends_a_tool_however_it_hangs(model, project, source, in_thread):
+    (project / "mine.py").write_text(source)
+    model.script(call("hang", in_thread=in_thread))
+    flags = ["--tools-file", "mine.py", "--allow", "hang", "--output-format", "json", "-q"]
+    with start("-p", "go", *flags) as buddy:
+        assert buddy.stderr.readline() == "hanging\n"
+        buddy.terminate()
+        stdout, stderr = buddy.communicate()
+    assert (buddy.returncode, json.loads(stdout)["exit_status"]) == (143, 143)
+    assert stderr == "buddy: The run was interrupted.\n"
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")  # noqa: PTH110
+def test_an_answer_that_cannot_be_written_is_a_failure(model):
+    model.script("lost")
+    done = run_shell("buddy -p go > /dev/full")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "No space left" in done.stderr
+
+
 def test_a_closed_stdout_ends_the_run_quietly(model):
     closed = threading.Event()
     model.otherwise = lambda _: closed.wait() and call("Bash", command="sleep 999")
@@ -201,6 +253,6 @@ def test_a_project_command_is_expanded_and_nothing_is_stored_on_request(model, p
     (project / ".claude/commands/greet.md").write_text("Greet $ARGUMENTS warmly.")
     model.script(call("Bash", command="touch x"), "hello")
     stored = set(home.rglob("*"))
-    run_buddy("-p", "/greet the team", "--no-session-persistence", "--allow", "Bash")
+    run_job("-p", "/greet the team", "--no-session-persistence", "--allow", "Bash")
     assert "Greet the team warmly." in model.last_text
     assert set(home.rglob("*")) == stored

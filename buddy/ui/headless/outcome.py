@@ -10,10 +10,6 @@ from buddy.core.messages import Usage
 from buddy.ui import exit_status
 
 
-class StoppedError(KeyboardInterrupt):
-    """Raised by a signal's handler where there is no task to cancel."""
-
-
 @dataclass
 class Outcome:
     agent: Agent | None = None
