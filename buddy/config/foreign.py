@@ -3,6 +3,7 @@
 Keys that Buddy does not know are ignored here, as the formats are not its own.
 """
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -45,22 +46,23 @@ def claude_rules(cwd: Path, root: Path, warn: Warn) -> list[Rule]:
     paths = [Path.home() / ".claude/settings.json"]
     for folder in down_to(cwd, root):
         paths += [folder / ".claude/settings.json", folder / ".claude/settings.local.json"]
-    rules = []
+    rules: list[Rule] = []
     for path in filter(is_file, dict.fromkeys(paths)):
         try:
-            rules += _guard_rails(path)
+            rules += _guard_rails(path, warn)
         except UsageError as error:
             warn(f"{error} Its deny and ask rules do not apply.")
     return rules
 
 
-def _guard_rails(path: Path) -> list[Rule]:
+def _guard_rails(path: Path, warn: Warn) -> Iterator[Rule]:
+    """One bad entry must not take the others with it."""
     document = checks.any_table(parse_json(read_text(path), path), str(path))
-    name = f"{path}: permissions"
-    lists = checks.any_table(document.get("permissions") or {}, name)
-    return [
-        Rule(behavior, text, str(path))
-        for behavior in (PermissionBehavior.DENY, PermissionBehavior.ASK)
-        for text in checks.list_of(checks.string)(lists.get(behavior) or [], f"{name}.{behavior}")
-        if text.strip()
-    ]
+    lists = checks.any_table(document.get("permissions") or {}, f"{path}: permissions")
+    for behavior in (PermissionBehavior.DENY, PermissionBehavior.ASK):
+        listed = lists.get(behavior) or []
+        for text in listed if isinstance(listed, list) else [listed]:
+            if not isinstance(text, str):
+                warn(f"{path}: an entry of permissions.{behavior} is not text. It is skipped.")
+            elif text.strip():
+                yield Rule(behavior, text, str(path))

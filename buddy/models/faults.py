@@ -21,7 +21,7 @@ MAX_SAID = 4000
 # account, an empty account like a rate limit, and a rate limit like an overflow.
 _RULES: tuple[tuple[Fault, str], ...] = (
     ("quota", r"^429 .*(PerDay|limit: 0\b)"),
-    ("retry", r"^429 .*(#token-limit|PerMinute)|^\d+ code=13(02|03|05|12) "),
+    ("retry", r"^429 .*(#token-limit|PerMinute)|^\d+ code=(1234|1302|1303|1305|1312) "),
     ("quota", r"^402 |^\d+ code=(1113|1304|1308|1309|1310|1311) |insufficient.(quota|balance)"),
     ("quota", r"arrearage|exceeded.(your.)?current.quota|credit balance|billing cycle|usage limit"),
     ("quota", r"^403 .*balance"),
@@ -56,7 +56,7 @@ _ADVICE: dict[Fault, str] = {
 }
 _CLOSER_ADVICE = (
     (r"only.{0,30}(v1/responses|responses api)|reasoning_effort", "Use --api responses."),
-    (r"does not support tools|tool.choice|--jinja", "Use a model and server that can call tools."),
+    (r"support tool|tool.choice|--jinja", "Use a model and server that can call tools."),
     (r"^40[45] ", "Check --base-url (it usually ends in /v1), --api and --model."),
 )
 _STATED_WINDOW = re.compile(

@@ -21,6 +21,7 @@ class Framing:
         self._data: list[str] = []  # the lines of one event
         self._document: list[str] = []  # lines that belong to no event
         self._is_stream = False
+        self._is_error = False  # the event has that name, whatever its data says
 
     def feed(self, chunk: bytes) -> Iterator[dict[str, Any]]:
         self._size += len(chunk)
@@ -51,7 +52,9 @@ class Framing:
             if self._data[0].lstrip().startswith("{"):  # skipping it would lose text unnoticed
                 raise WireError("A part of the reply was not valid JSON.", "retry")
             self._data = []
-        elif name == "error":
+        elif name == "event":
+            self._is_error = value.strip() == "error"
+        elif name == "error" or (name == "data" and self._is_error):
             raise classify(200, value, {})
         elif name == "data":
             self._is_stream = True
@@ -61,7 +64,7 @@ class Framing:
             if event is not None:
                 self._data = []
                 yield event
-        elif name not in ("", "event", "id", "retry"):
+        elif name not in ("", "id", "retry"):
             self._document.append(line)
 
 

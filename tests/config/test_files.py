@@ -264,3 +264,10 @@ def test_claude_rules_beside_the_working_folder_apply_too(project, monkeypatch):
     write("app/.claude/settings.json", '{"permissions": {"deny": ["WebFetch"]}}')
     monkeypatch.chdir("app")
     assert [rule.text for rule in load_without_model().rules] == ["WebFetch"]
+
+
+def test_one_bad_claude_rule_leaves_the_others_in_force():
+    write(".claude/settings.json", '{"permissions": {"deny": [null, "WebFetch"], "ask": "Edit"}}')
+    settings = load_without_model()
+    assert [rule.text for rule in settings.rules] == ["WebFetch", "Edit"]
+    assert "permissions.deny is not text" in settings.notices[0]

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from buddy.config.endpoint import Endpoint
+from buddy.config.endpoint import Endpoint, Price
 from buddy.core.errors import ModelError, UsageError
 from buddy.core.events import ReasoningDelta, TextDelta
 from buddy.core.messages import ImageBlock, ToolCall, ToolResult, Usage, UserMessage
@@ -141,7 +141,7 @@ KEEP = {"thinking": {"clear_thinking": False}}
 )
 async def test_presets_and_settings_shape_the_body(model, dial, preset, fields, name, value):
     model.script("Hi")
-    await dial(preset, **fields).ask()
+    await dial(preset, price=Price(0, 0), context_window=99_999, **fields).ask()  # so no lookup
     assert model.requests[0].get(name) == value
 
 

@@ -79,6 +79,7 @@ async def test_an_overflow_that_counts_the_output_first_lowers_the_limit(model, 
         fail(429, f"{BILLING} See /error-code#token-limit", code="insufficient_quota"),
         gemini("GenerateRequestsPerMinutePerProjectPerModel"),
         *(fail(429, "请稍后重试", code=code) for code in ("1302", "1303", "1305", "1312")),
+        fail(400, "网络错误", code="1234"),
         *(fail(status) for status in (408, 409, 429, 500, 502, 503, 529)),
         fail(402, "Too many requests in flight for your credits", {"retry-after": "0"}),
         fail(429, "The engine is currently overloaded"),
@@ -106,6 +107,7 @@ FINAL = {
         fail(429, "You've reached your usage limit for this period"),
         fail(429, "Suspended", type="exceeded_current_quota_error"),
         fail(400, "Your credit balance is too low to access the Anthropic API."),
+        Response([delta(content="H"), b"event: error\n" + sse({"code": 402}), sse("[DONE]")]),
         Response([delta(content="H"), sse({"error": {"code": 402, "message": "No credits"}})]),
     ],
     ("bad_key", "Check the API key"): [
@@ -123,6 +125,7 @@ FINAL = {
     ("other", "--api responses"): [
         fail(404, "This model is only supported in v1/responses and not in v1/chat/completions."),
     ],
+    ("other", "can call tools"): [fail(404, "No endpoints found that support tool use.")],
     ("other", "--base-url"): [Response([b"404 page not found"], 404)],
     ("other", "buddy doctor"): [
         fail(400, "Something else"),

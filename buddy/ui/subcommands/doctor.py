@@ -144,7 +144,8 @@ async def _try_model(settings: Settings, console: Console) -> None:
         _report(console, "ok", f"Its window is {found.window:,} tokens.")
     else:
         advice = "Set context_window, so that Buddy compacts before it overflows."
-        _report(console, "warn", f"Its window is unknown. {advice}")
+        trap = endpoint.quirks.small_window_advice or ""
+        _report(console, "warn", f"Its window is unknown. {advice} {trap}".strip())
     if not found.has_price:
         _report(console, "note", "Its price is unknown. State it under [models] in config.toml.")
 

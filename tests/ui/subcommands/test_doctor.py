@@ -43,6 +43,9 @@ def test_ollamas_small_window_is_a_warning(doctor, model):
     model.script(call("get_weather", city="Paris"))
     status, shown = doctor("--provider", "ollama", "--base-url", model.url, "--model", "m")
     assert status == 0 and re.search(r"warn .*4,096.*OLLAMA_CONTEXT_LENGTH", shown)
+    model.script(call("get_weather", city="Paris"))
+    _, shown = doctor("--provider", "ollama", "--base-url", model.url, "--model", "unlisted")
+    assert re.search(r"warn .*unknown.*OLLAMA_CONTEXT_LENGTH", shown)
 
 
 @pytest.mark.parametrize(
