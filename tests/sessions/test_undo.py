@@ -257,12 +257,13 @@ async def test_the_users_files_in_a_folder_that_was_a_file_take_force(work, proj
     assert tree(project) == before
 
 
-async def test_what_cannot_be_saved_is_not_overwritten_even_by_force(work):
+@pytest.mark.parametrize("make", ["mkfifo a", "truncate -s 101M a"])
+async def test_what_cannot_be_saved_is_not_overwritten_even_by_force(work, make):
     await work.write("a", "1")
-    sh("rm a; mkfifo a")
+    sh(f"rm a; {make}")
     with pytest.raises(BuddyError, match="cannot be saved"):
         work.undo(force=True)
-    assert Path("a").is_fifo()
+    assert Path("a").is_fifo() or Path("a").stat().st_size == 101 * 2**20
 
 
 async def test_the_rest_of_the_repository_is_left_alone(home, project):
@@ -330,6 +331,29 @@ async def test_a_write_is_covered_wherever_it_goes(work, project, home):
     work.undo()
     assert tree(project.parent, skip={"home"}) == before
     assert not (home / "undo/latest").exists()  # no tree was walked
+
+
+@pytest.mark.parametrize("command", ["echo 3 >>out/a", "rm out/a"])
+async def test_a_written_file_stays_covered_for_the_rest_of_the_request(work, project, command):
+    sh("echo out >.gitignore; mkdir out; echo 1 >out/a")
+    before = tree(project)
+    await work.write("out/a", "2")
+    await work.bash(command)
+    after = tree(project)
+    work.undo()
+    assert tree(project) == before
+    work.redo()
+    assert tree(project) == after
+
+
+@pytest.mark.parametrize("target", ["../outside", "d"])
+async def test_a_written_file_is_not_followed_behind_a_link(work, project, target):
+    sh("mkdir d ../outside; echo 1 >d/f; echo mine >../outside/f")
+    before = tree(project.parent, skip={"home"})
+    await work.write("d/f", "2")
+    await work.bash(f"rm -r d; ln -s {target} d")
+    work.undo()
+    assert tree(project.parent, skip={"home"}) == before
 
 
 async def test_overlapping_calls_undo_as_one(work, project):

@@ -55,8 +55,16 @@ async def test_the_only_copy_of_a_moved_ignored_file_is_not_deleted(work):
     sh("printf '.env\\nout\\n' >.gitignore; echo key >.env; mkdir out; echo 1 >out/f")
     await work.bash("mv .env settings; mv out kept; touch a")
     assert "moved out of an ignored" in work.undo()
-    assert Path("settings").exists()
+    assert Path("settings").read_text() == "key\n"
     assert Path("kept/f").exists()
+
+
+async def test_nor_is_one_that_was_moved_over_a_written_file(work):
+    sh("echo .env >.gitignore; echo key >.env")
+    await work.write("settings", "draft")
+    await work.bash("mv .env settings")
+    with pytest.raises(BuddyError, match="settings has changed since"):
+        work.undo()
 
 
 async def test_a_change_of_ignore_rules_applies_from_the_next_call(work, project):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from buddy.host.files import write_whole
 from buddy.host.snapshots.store import Store
-from buddy.host.snapshots.versions import ABSENT, Change, Version
+from buddy.host.snapshots.versions import ABSENT, Change, Version, is_real_folder
 
 
 def restore(changes: Sequence[Change], store: Store) -> None:
@@ -16,24 +16,19 @@ def restore(changes: Sequence[Change], store: Store) -> None:
     wanted = {Path(change.path): change.after for change in changes}
     with ExitStack() as afterwards:
         for folder in sorted({path.parent for path in wanted}):
-            if _is_reachable(folder) and folder.is_dir() and not os.access(folder, os.W_OK):
+            if is_real_folder(folder) and not os.access(folder, os.W_OK):
                 mode = stat.S_IMODE(folder.stat().st_mode)
                 folder.chmod(mode | stat.S_IRWXU)
                 if folder not in wanted:
                     afterwards.callback(folder.chmod, mode)
         for path, version in reversed(wanted.items()):
-            if _is_reachable(path.parent) and os.path.lexists(path):
+            if is_real_folder(path.parent) and os.path.lexists(path):
                 _remove_unless_reusable(path, version)
         for path, version in wanted.items():
             _create(path, version, store)
         for path, version in reversed(wanted.items()):
             if version.is_folder:  # last, for the mode may forbid writing in it
                 path.chmod(version.mode)
-
-
-def _is_reachable(folder: Path) -> bool:
-    """False behind a link, which may lead out of the workspace."""
-    return os.path.realpath(folder) == str(folder)
 
 
 def _remove_unless_reusable(path: Path, version: Version) -> None:

@@ -17,11 +17,17 @@ from buddy.host.snapshots.git import SnapshotError
 from buddy.host.snapshots.ignore import IgnoreRules, stamp_of, stat_fields
 from buddy.host.snapshots.snapshot import Item, Listing, Snapshot
 from buddy.host.snapshots.store import Store
-from buddy.host.snapshots.versions import ABSENT, TRACED_KINDS, Version, capture, identity
+from buddy.host.snapshots.versions import (
+    ABSENT,
+    LARGEST_SAVED,
+    MB,
+    TRACED_KINDS,
+    Version,
+    capture,
+    identity,
+)
 
-MB = 1024 * 1024
-LARGEST_FILE = 10 * MB
-LARGEST_GROWN_FILE = 100 * MB  # one that was saved before the command made it large
+LARGEST_FILE = 10 * MB  # unless it was saved before the command made it large
 MOST_PATHS = 100_000
 MOST_NEW_BYTES = 500 * MB
 BATCH_PATHS = 1000  # git is asked about this many at once
@@ -154,7 +160,7 @@ class Scan:
             kind = "ignored"
         elif is_folder and not os.access(path, os.R_OK | os.X_OK):
             kind = "unreadable"
-        elif status.st_size > (LARGEST_GROWN_FILE if was_saved else LARGEST_FILE) and not is_folder:
+        elif status.st_size > (LARGEST_SAVED if was_saved else LARGEST_FILE) and not is_folder:
             kind = "large"
         elif self.is_after and identity(status) in self._unsaved:
             kind = "moved"  # undo could not put it back, so it must not delete it either

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from buddy.host.snapshots.store import Store
 
+MB = 1024 * 1024
+LARGEST_SAVED = 100 * MB  # it passes through memory
+
 BLOB_KINDS = ("file", "link")
 SAVED_KINDS = (*BLOB_KINDS, "folder", "absent")
 # Any other kind says why the path is not saved: one of these, whose content is its `identity`, or
@@ -60,7 +63,7 @@ def identity(status: os.stat_result) -> str:
 
 
 def capture(path: str, store: Store) -> Version:
-    """Save what is at `path`, whatever its size. A link is saved as a link."""
+    """Save what is at `path`. A link is saved as a link."""
     try:
         status = os.lstat(path)
         mode = stat.S_IMODE(status.st_mode)
@@ -68,6 +71,8 @@ def capture(path: str, store: Store) -> Version:
             return Version("folder", mode)
         if stat.S_ISLNK(status.st_mode):
             data = os.readlink(os.fsencode(path))  # noqa: PTH115 (a Path would tidy the text)
+        elif status.st_size > LARGEST_SAVED:
+            return Version("large", content=identity(status))
         elif stat.S_ISREG(status.st_mode):
             with open(path, "rb", buffering=0, opener=_open) as file:
                 data = file.read() or b""
@@ -80,6 +85,11 @@ def capture(path: str, store: Store) -> Version:
     if stat.S_ISLNK(status.st_mode):
         return Version("link", content=store.add(data))
     return Version("file", mode, store.add(data), status.st_ino if status.st_nlink > 1 else 0)
+
+
+def is_real_folder(folder: str | Path) -> bool:
+    """False behind a link, which may lead out of the workspace."""
+    return os.path.realpath(folder) == str(folder) and Path(folder).is_dir()
 
 
 def written_paths(path: Path) -> list[str]:

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from buddy.host.snapshots.store import Store
-from buddy.host.snapshots.versions import ABSENT, Change, Version, capture
+from buddy.host.snapshots.versions import ABSENT, Change, Version, capture, is_real_folder
 
 
 class Plan:
@@ -32,7 +32,7 @@ class Plan:
             if version == self._wanted[path] and path not in self.conflicts:
                 del self._wanted[path]
         self._spellings = Counter(path.casefold() for path in self._wanted)
-        self._is_real_folder = cache(self._look_for_real_folder)
+        self._is_real_folder = cache(is_real_folder)
 
     def settle(self, unsure: set[str], half_done: Sequence[Change]) -> list[Change]:
         """The changes to make. `half_done` are those of an earlier attempt that was cut short."""
@@ -114,9 +114,6 @@ class Plan:
             )
             self._now[path] = capture(path, self._store) if is_there else ABSENT
         return self._now[path]
-
-    def _look_for_real_folder(self, path: str) -> bool:
-        return os.path.realpath(path) == path and Path(path).is_dir()
 
 
 def _children(folder: str) -> list[str]:

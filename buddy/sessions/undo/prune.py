@@ -9,10 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from buddy.core.errors import BuddyError
-from buddy.host.snapshots.scan import MB
 from buddy.host.snapshots.snapshot import Snapshot
 from buddy.host.snapshots.store import Store
-from buddy.host.snapshots.versions import Version
+from buddy.host.snapshots.versions import MB, Version
 from buddy.sessions.undo.history import History
 from buddy.sessions.undo.log import UndoFolder, UndoLog
 

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -12,7 +13,14 @@ from buddy.core.errors import BuddyError
 from buddy.host.snapshots.snapshot import Snapshot, differences
 from buddy.host.snapshots.store import Store
 from buddy.host.snapshots.tree import Tree
-from buddy.host.snapshots.versions import Change, Version, capture, written_paths
+from buddy.host.snapshots.versions import (
+    ABSENT,
+    Change,
+    Version,
+    capture,
+    is_real_folder,
+    written_paths,
+)
 from buddy.sessions.undo.history import History, as_rows
 from buddy.sessions.undo.log import UndoFolder, UndoLog
 from buddy.sessions.undo.prune import prune_if_due
@@ -62,6 +70,7 @@ class Recorder:
         self._watch: Watch | None = None
         self._held: ExitStack | None = None
         self._has_recovered = False
+        self._written: defaultdict[int, set[str]] = defaultdict(set)  # files, by request
 
     def begin(self, call: Call) -> None:
         with self._turn:
@@ -118,7 +127,9 @@ class Recorder:
         accesses = [access for call in running for access in call.accesses]
         for access in accesses:
             if isinstance(access, WritePath):
-                watch.paths |= self._capture(written_paths(access.path), watch.notes)
+                paths = written_paths(access.path)
+                watch.paths |= self._capture(paths, watch.notes)
+                self._written[cause.request].add(paths[0])
             elif isinstance(access, RunCommand) and not self._holds(access.cwd):
                 watch.notes.append(
                     f"Undo does not cover {access.cwd}: it is outside the workspace."
@@ -126,6 +137,8 @@ class Recorder:
         # A file with hard links changes under its other names too, and only a walk finds those.
         is_linked = any(version.inode for version in watch.paths.values())
         is_open_ended = any(call.can_change_anything for call in running)
+        if is_open_ended:  # snapshots may not cover a written file, and a formatter often runs next
+            watch.paths |= self._capture(sorted(self._written[cause.request]), watch.notes)
         for root in self._roots if is_linked or is_open_ended else ():
             tree = self._tree(str(root))
             try:
@@ -179,14 +192,16 @@ class Recorder:
             except OSError as error:
                 watch.notes.append(_not_covered(tree.root, error))
         for path, now in self._capture(list(watch.paths), watch.notes).items():
-            if now != watch.paths[path]:
+            is_only_copy = path in found and found[path].after.kind == "moved"
+            if now != watch.paths[path] and not is_only_copy:
                 found[path] = Change(path, watch.paths[path], now)
         return list(found.values())
 
     def _capture(self, paths: list[str], notes: list[str]) -> dict[str, Version]:
         try:
             with self._store:
-                return {path: capture(path, self._store) for path in paths}
+                real = [path for path in paths if is_real_folder(Path(path).parent)]
+                return dict.fromkeys(paths, ABSENT) | {p: capture(p, self._store) for p in real}
         except OSError as error:
             notes += [f"Undo does not cover {path}: {reason_of(error)}" for path in paths[:1]]
             return {}

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from buddy.core.text import printable
-from buddy.host.snapshots.scan import LARGEST_FILE, MB
-from buddy.host.snapshots.versions import ABSENT, Change
+from buddy.host.snapshots.scan import LARGEST_FILE
+from buddy.host.snapshots.versions import ABSENT, MB, Change
 from buddy.sessions.undo.history import Restoring
 from buddy.sessions.undo.plan import Plan
 
