@@ -111,8 +111,10 @@ class Dialogs:
         assert self.open
         if self.is_writing:
             return "Enter sends this · Esc goes back"
+        if self.current is None and self.has_input:
+            return "Enter sends this as a request"
         if self.current is None:
-            return "Enter sends this" + ("" if self.has_input else " · Tab to choose")
+            return "Enter sends this · Tab to choose"
         if not self.has_keys:
             return "Enter answers · Esc stops"
         keys = ["y/n"] if self.open.no is not None else []
