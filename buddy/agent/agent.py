@@ -19,7 +19,7 @@ from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Emit, Event, Finished, Reply, ignore
 from buddy.core.messages import Usage, UserMessage, text_of
 from buddy.core.permission import parse_mode
-from buddy.core.text import cut_end, sendable
+from buddy.core.text import cut_end, mask, sendable
 from buddy.models.model import Model
 
 
@@ -79,7 +79,8 @@ class Agent:
             self._has_started = True
         await prepare_sandbox(run)
         context = await screen(message, run)
-        title = cut_end(sendable(message.text or text_of(message.content)), 200)
+        said = sendable(message.text or text_of(message.content))
+        title = cut_end(mask(said, runtime.settings.secrets), 200)  # half a key cannot be masked
         conversation.add(RequestStarted(conversation.last_request + 1, title))
         if runtime.checkpoints:
             run.remind(runtime.checkpoints.news())

@@ -19,11 +19,14 @@ KILLS = int(os.environ.get("BUDDY_TEST_KILLS", "3"))
 
 
 @needs("git")
-def test_a_command_is_undone_with_no_key_and_the_resumed_model_is_told(model, project):
+def test_a_command_is_undone_with_no_key_and_the_resumed_model_is_told(model, project, home):
     sh("echo old >a; echo old >b")
     before = tree(project)
     model.script(call("Bash", command="echo new >a; rm b"), "done", "I see")
-    first = run_buddy("-p", "change things", "--output-format", "json", *BYPASS)
+    key = "sk-" + "secret" * 50  # so long that the request's title ends inside it
+    flags = ("--output-format", "json", *BYPASS)
+    first = run_buddy("-p", f"change things {key}", *flags, env={"OPENAI_API_KEY": key})
+    assert "sk-secret" not in next(home.glob("sessions/*/*")).read_text()
     session_id = json.loads(first.stdout)["session_id"]
 
     no_model = {"OPENAI_BASE_URL": "", "OPENAI_MODEL": ""}
