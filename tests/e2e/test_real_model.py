@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from buddy import Notice, TextBlock
-from buddy.core.messages import UserMessage
+from buddy.core.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
 from support.agents import agent_with
 from support.running import REPOSITORY, run_buddy
 from support.terminal import Terminal
@@ -57,10 +57,16 @@ def test_the_shop_assistant_answers_through_its_lookup():
 
 
 async def test_it_goes_on_after_a_real_overflow():
-    log = TextBlock("The weather was mild and nothing happened. " * 2000)
+    earlier = [
+        UserMessage("My name is Ada. Read the log."),
+        AssistantMessage(calls=(ToolCall("c1", "Read", '{"file_path": "log"}'),)),
+        ToolResult("c1", "Read", (TextBlock("Nothing happened today. " * 3000),)),
+        AssistantMessage("I have read the log."),
+    ]
     async with agent_with(tools=(), max_output_tokens=400) as agent:
-        message = UserMessage("In one word, how was the weather?", (log,))
+        for message in earlier:
+            agent.runtime.conversation.add(message)
         assert agent.runtime.model.context_window is None
-        reply = await agent.reply(message, on_event=(events := []).append)
+        reply = await agent.reply("What is my name?", on_event=(events := []).append)
     assert any("Compacted" in event.text for event in events if isinstance(event, Notice))
-    assert "mild" in reply.text.lower()
+    assert "Ada" in reply.text
