@@ -88,7 +88,7 @@ def assemble(
     resources = AsyncExitStack()
 
     skills = skills_of(settings, notices.append)
-    extra_tools = frozenset() if toolkit or settings.builtin_tools else set(ALL_NAMES) - CORE_NAMES
+    were_tools_chosen = bool(toolkit or settings.builtin_tools)
     toolkit = toolkit or toolkit_of(settings, skills)
     if not isinstance(user, AnsweringUser):
         toolkit = toolkit.without([t.name for t in toolkit.tools if isinstance(t, AskUser)])
@@ -140,8 +140,7 @@ def assemble(
             session_id=session_id,
             transcript_path=journal,
         ),
-        extra_tools=frozenset(extra_tools),
-        sandbox=sandbox,
+        extra_tools=frozenset() if were_tools_chosen else frozenset(ALL_NAMES) - CORE_NAMES,
         instructions=instructions,
         checkpoints=checkpoints,
         verify=settings.verify,

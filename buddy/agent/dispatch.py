@@ -32,6 +32,7 @@ async def run_calls(calls: Sequence[ToolCall], run: Run) -> None:
     touched: list[Path] = []
     try:
         await prepare_sandbox(run)
+        await run.runtime.toolkit.load_validators([call.name for call in calls])
         for batch in _batches(list(waiting)):
             if run.stopped_by_hook is not None:
                 break
@@ -144,6 +145,8 @@ def _result(call: ToolCall, chunk: ToolChunk) -> ToolResult:
 
 
 def _explain(call: ToolCall, error: BaseException) -> str:
+    while isinstance(error, ExceptionGroup):  # whose own message names no cause
+        error = error.exceptions[0]
     if isinstance(error, BuddyError):
         return str(error)
     return (

@@ -16,7 +16,6 @@ from buddy.core.access import Access, WritePath
 from buddy.core.conversation import Conversation, FilesChanged, Spent
 from buddy.core.events import Denial, Emit, Notice, Reply
 from buddy.core.messages import Usage, UserMessage, reminder
-from buddy.host.sandbox import Sandbox
 from buddy.host.shell import Shell
 from buddy.models.model import Model
 from buddy.permissions.policy import Policy
@@ -36,13 +35,13 @@ class Runtime:
     context: ToolContext
     hooks: Hooks
     extra_tools: frozenset[str] = frozenset()  # built-ins that a small window has no room for
-    sandbox: Sandbox | None = None
     instructions: Instructions | None = None
     checkpoints: Checkpoints | None = None
     verify: str | None = None
     notices: list[str] = field(default_factory=list)  # warnings that nobody has seen yet
     steering: deque[UserMessage] = field(default_factory=deque)
     gauge: Gauge = field(default_factory=Gauge)
+    has_tried_sandbox: bool = False
     spent_usd: float = 0  # since it was opened, so a resumed conversation has a fresh budget
 
     @property

@@ -6,8 +6,8 @@ from buddy.core.permission import Mode
 
 async def prepare_sandbox(run: Run) -> None:
     runtime = run.runtime
-    if runtime.policy.mode is Mode.AUTO and runtime.sandbox:
-        problem = await runtime.sandbox.problem()
-        runtime.policy.sandboxed, runtime.sandbox = problem is None, None
+    if runtime.policy.mode is Mode.AUTO and runtime.shell.sandbox and not runtime.has_tried_sandbox:
+        problem = await runtime.shell.sandbox.problem()
+        runtime.policy.sandboxed, runtime.has_tried_sandbox = problem is None, True
         if problem:
             run.warn(f"There is no working sandbox, so auto mode asks about commands. {problem}")

@@ -38,6 +38,7 @@ class Declaration:
     schema: Mapping[str, Any]
     validate: Validator
     context_parameter: str | None
+    needs_jsonschema: bool
 
     @property
     def for_model(self) -> dict[str, Any]:
@@ -82,7 +83,8 @@ def declare(
                 "defined at the top level of the module."
             ) from error
         validate = pydantic_validator(adapter, schema)
-    return Declaration(name, description or summary, schema, validate, context_parameter)
+    is_plain = schema is input_schema
+    return Declaration(name, description or summary, schema, validate, context_parameter, is_plain)
 
 
 def _read_docstring(call: Callable[..., Any]) -> tuple[str, dict[str, str]]:

@@ -1,12 +1,15 @@
 """The set of tools that a model is offered, some of them in groups that it can open."""
 
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from buddy.core.conversation import GroupsSet
 from buddy.core.errors import ToolError, UsageError
 from buddy.core.text import did_you_mean
+from buddy.host.threads import in_thread
 from buddy.tools.base import BookkeepingTool, Invocation, Middleware, ToolBase, ToolChunk
 from buddy.tools.context import ToolContext
 from buddy.tools.function import FunctionTool
@@ -158,6 +161,12 @@ class Toolkit:
             f"There is no tool named {name!r}.{did_you_mean(name, offered)} "
             f"The tools are: {', '.join(offered) or 'none'}."
         )
+
+    async def load_validators(self, names: Collection[str]) -> None:
+        """Left to the first call, the import would stall the event loop."""
+        named = (tool for tool, _ in self._placed() if tool.name in names)
+        if "jsonschema" not in sys.modules and any(t.declaration.needs_jsonschema for t in named):
+            await in_thread(import_module, "jsonschema")
 
     async def run(self, tool: ToolBase, call: Invocation, on_progress: OnProgress) -> ToolChunk:
         """Run a call that has been validated and permitted."""

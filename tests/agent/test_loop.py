@@ -85,6 +85,7 @@ def raising(error):
         (calls(("boom", '{"a": "cut'), finish="length"), None, "was not run"),
         (call("boom", a=1), None, "a: Extra inputs"),
         (call("boom"), KeyError("k"), "boom failed with KeyError: 'k'"),
+        (call("boom"), ExceptionGroup("", [KeyError("k")]), "boom failed with KeyError: 'k'"),
         (call("boom"), SystemExit(3), "boom failed with SystemExit"),
         (call("boom"), StopIteration(), "StopIteration"),
     ],

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from buddy import LimitError, Nested, ToolFinished, create_agent
+from buddy import BuddyError, LimitError, Nested, ToolFinished, create_agent
 from support.agents import agent_with, ask, assert_calls_are_paired
 from support.scripted import call, calls
 
@@ -60,3 +60,15 @@ async def test_an_interrupt_stops_a_subagent(model):
     release.set()
     assert_calls_are_paired(model.requests[-1]["messages"])
     assert model.results[0].startswith("Interrupted")
+
+
+async def test_a_hook_that_stops_a_subagent_stops_its_parent(model, home):
+    (home / "config.toml").write_text(
+        '[[hooks]]\nevent = "PreToolUse"\nmatcher = "Glob"\n'
+        """command = '''echo '{"continue": false, "stopReason": "enough"}' '''"""
+    )
+    model.script(call("Agent", prompt="look"), call("Glob", pattern="*"))
+    async with agent_with() as agent:
+        with pytest.raises(BuddyError, match=r"hook stopped the run\. enough"):
+            await agent.reply("go")
+    assert len(model.received) == 2

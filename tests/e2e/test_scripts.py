@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from subprocess import DEVNULL, PIPE
 
@@ -24,8 +25,8 @@ def run_json(*args):
     return done, json.loads(done.stdout)
 
 
-def start(*args, stdin=DEVNULL):
-    return subprocess.Popen([BUDDY, *args], stdin=stdin, stdout=PIPE, stderr=PIPE, text=True)
+def start(*args, stdin=DEVNULL, program=(BUDDY,)):
+    return subprocess.Popen([*program, *args], stdin=stdin, stdout=PIPE, stderr=PIPE, text=True)
 
 
 def test_stdout_holds_the_answer_alone_whatever_tools_print_or_attempts_fail(model, project):
@@ -154,14 +155,16 @@ def test_piped_text_is_the_request_and_continuing_finds_it(model):
 
 def test_a_slow_pipe_is_awaited_aloud_and_a_silent_socket_is_skipped(model):
     model.otherwise = "ok"
+    code = "from buddy import cli; from buddy.host import stdio; stdio.SILENCE = 0.1; cli.main()"
+    impatient = (sys.executable, "-c", code)
     ours, theirs = socket.socketpair()
     source, sink = os.pipe()
     os.set_blocking(source, False)  # as Node leaves it
     with (
         ours,
         theirs,
-        start("-p", "one", stdin=source) as slow,
-        start("-p", "two", stdin=theirs) as s,
+        start("-p", "one", stdin=source, program=impatient) as slow,
+        start("-p", "two", stdin=theirs, program=impatient) as s,
     ):
         assert s.communicate()[0] == "ok\n"
         assert "--no-stdin" in slow.stderr.readline()

@@ -73,7 +73,7 @@ async def test_leaving_auto_during_the_snapshot_runs_nothing_unconfined(model, p
 
     model.script(call("Bash", command="touch out"), "done")
     async with agent_with(permission_mode="auto", user=Person()) as agent:
-        agent.runtime.sandbox, agent.runtime.policy.sandboxed = None, True
+        agent.runtime.has_tried_sandbox = agent.runtime.policy.sandboxed = True
         agent.runtime.checkpoints.around = snapshot_while_the_user_switches
         await agent.reply("go")
     assert "switched the permission mode" in model.results[0]
