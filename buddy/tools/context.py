@@ -21,6 +21,7 @@ class ToolContext:
     user: User | None = None
     emit: Emit = ignore  # for events nested under the running call
     delegate: Callable[[str, Emit], Awaitable[str]] | None = None  # runs a subagent
+    withheld: set[Path] = field(default_factory=set)  # protected files that a search came upon
 
     @classmethod
     def at(cls, cwd: str | Path) -> "ToolContext":

@@ -22,6 +22,7 @@ OutputMode = Literal["files_with_matches", "content", "count"]
 
 MAX_PATTERN_CHARS = 5_000
 MAX_CONTEXT = 1_000
+MAX_COUNTED = 200  # protected files must not count, and asking about each file takes time
 _FILES_PER_COMMAND = 128
 
 
@@ -81,9 +82,12 @@ class Grep(ToolBase):
             else:
                 names = search.matching(query, named)
                 listing.fill(map(listing.label, allowed(names)))
-            return len(names) if listing.rows else len(listing.withheld)
+            if only:
+                listing.withhold_as_before(only)
+            return len(list(islice(allowed(names), MAX_COUNTED + 1))) if listing.rows else 0
 
-        files = counted(await search.run(find) - len(listing.withheld), "file")
+        matched = await search.run(find)
+        files = "over " * (matched > MAX_COUNTED) + counted(min(matched, MAX_COUNTED), "file")
         shown = counted(len(listing.rows), "line")
         hint = " A match cannot span lines." if "\n" in pattern or r"\n" in pattern else ""
         return listing.result(

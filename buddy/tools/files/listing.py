@@ -7,6 +7,7 @@ from pathlib import Path
 from buddy.core.display import Summary
 from buddy.core.errors import ToolError
 from buddy.core.text import counted, cut_end, sendable
+from buddy.host.search import NameFilter
 from buddy.tools.base import ToolChunk
 from buddy.tools.context import ToolContext
 
@@ -17,9 +18,10 @@ _MAX_WITHHELD_NAMED = 5
 class Listing:
     def __init__(self, ctx: ToolContext, folder: Path, limit: int) -> None:
         self.rows: list[str] = []
-        self.withheld: list[str] = []
+        self.withheld: set[str] = set()
         self.is_full = False
         self._ctx, self._folder, self._limit = ctx, folder, limit
+        self._real_folder = Path(os.path.realpath(folder))
         self._room = MAX_LISTING_CHARS
 
     def label(self, name: str) -> str:
@@ -32,7 +34,15 @@ class Listing:
             if self._ctx.policy.can_read(self._folder / name):
                 yield name
             else:
-                self.withheld.append(self.label(name))
+                self.withheld.add(name)
+                self._ctx.withheld.add(self._real_folder / name)
+
+    def withhold_as_before(self, only: NameFilter) -> None:
+        """Name such files whether they match or not, or repeated guesses would spell out a key."""
+        folder = self._real_folder
+        paths = [path for path in list(self._ctx.withheld) if path.is_relative_to(folder)]
+        names = [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
+        list(self.readable(only(names)))
 
     def fill(self, rows: Iterable[str]) -> None:
         for row in map(sendable, rows):
@@ -48,7 +58,8 @@ class Listing:
             lines.append(f"[{if_full}]")
         if self.withheld:
             skipped = f"skipped {counted(len(self.withheld), 'protected file')}"
-            names = cut_end(", ".join(self.withheld[:_MAX_WITHHELD_NAMED]), 500)
+            first = sorted(self.withheld)[:_MAX_WITHHELD_NAMED]
+            names = cut_end(", ".join(map(self.label, first)), 500)
             lines.append(f"[Buddy {skipped} (secrets, or covered by a rule): {names}]")
             summary += f", {skipped}"
         return ToolChunk("\n".join(lines), display=Summary(summary))

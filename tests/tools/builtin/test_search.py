@@ -251,6 +251,16 @@ async def test_a_broad_search_skips_protected_files_and_says_so(ctx):
     assert (await grep(ctx, "K"))[:-1] == [".env", ".env.example"]
 
 
+async def test_guessing_with_patterns_does_not_spell_out_a_secret(ctx):
+    plant("a", "b")
+    put("z/.env", "K=right")
+    for start in (".", "z/.."):
+        right = await grep(ctx, "needle|K=r", path=start, head_limit=1)
+        assert await grep(ctx, "needle|K=w", path=start, head_limit=1) == right
+    assert "z/.env" in right[-1]
+    assert await grep(ctx, glob="a") == ["a"]
+
+
 @pytest.fixture
 def children(monkeypatch):
     started = []
