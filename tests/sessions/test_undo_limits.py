@@ -152,6 +152,19 @@ async def test_a_store_deleted_in_mid_conversation_is_built_again(work, home):
     assert Path("a").read_text() == "1\n"
 
 
+async def test_a_damaged_snapshot_is_taken_afresh_by_the_next_run(work, home, project):
+    sh("mkdir d; echo 1 >d/a")
+    await work.bash("true")
+    latest = next(home.glob("undo/latest/*")).read_text().strip()
+    for file in home.glob("undo/store.git/objects/??/*"):
+        if not latest.endswith(file.name):
+            file.write_bytes(b"damaged")
+    again = Work(home, project)
+    await again.bash("rm d/a")
+    again.undo()
+    assert (Path("d/a").read_text(), again.warnings) == ("1\n", [])
+
+
 def until_killed(action):
     if (pid := os.fork()) == 0:
         try:

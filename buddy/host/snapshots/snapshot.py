@@ -79,7 +79,7 @@ class Snapshot:
         if manifest["version"] > VERSION:
             raise SnapshotError(f"it has format {FORMAT} version {manifest['version']}")
         folders, listings = manifest["folders"], {}
-        for path, row in zip(folders, store.read_each(list(folders.values())), strict=True):
+        for path, row in zip(folders, store.read_each(folders.values()), strict=True):
             listings[root + path] = listing = Listing(*json.loads(row.decode()))
             listing.id = folders[path]
         return cls(root, Version.parse(manifest["own"]), listings, snapshot_id)

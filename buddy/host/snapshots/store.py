@@ -4,21 +4,20 @@ Contents go in and come out as bytes, so no attribute, filter or line-end settin
 """
 
 import hashlib
-import io
 import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence, Set
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Set
+from contextlib import nullcontext, suppress
 from pathlib import Path
+from threading import Thread
 
 from buddy.host.snapshots.git import Git, SnapshotError, finish_git, start_git
 
 # The first few blobs of a batch are written directly, which is quicker than starting git and works
 # without it. The rest go into one pack, rather than taking a disk block each.
 MOST_LOOSE = 200
-MOST_ASKED = 100  # so that the questions fit in a pipe, and asking never blocks
 
 
 def blob_id(data: bytes) -> str:
@@ -76,25 +75,28 @@ class Store:
             self._packer.stdin.writelines([b"blob\ndata %d\n" % len(data), data])
         else:
             loose = zlib.compress(b"blob %d\0%b" % (len(data), data), 1)
-            replace_file(Path(self._loose(blob)), loose)
+            replace_file(self._loose(blob), loose)
         return blob
 
     def read(self, blob: str) -> bytes:
-        [data] = self.read_each([blob])
-        return data
+        try:
+            data = zlib.decompress(self._loose(blob).read_bytes()).partition(b"\0")[2]
+        except (FileNotFoundError, zlib.error):
+            self._reader = self._reader or self._git("cat-file", "--batch")
+            _ask(self._reader, [blob])
+            data = _next_answer(self._reader)
+        return self._checked(blob, data)
 
-    def read_each(self, blobs: Sequence[str]) -> Iterator[bytes]:
-        """Git is asked for many at a time, for waiting on each answer is most of the cost."""
-        for start in range(0, len(blobs), MOST_ASKED):
-            some = blobs[start : start + MOST_ASKED]
-            found = {blob: self._read_loose(blob) for blob in some}
-            found |= self._read_packed([blob for blob, data in found.items() if data is None])
-            for blob in some:
-                if (data := found[blob]) is None or blob_id(data) != blob:
-                    raise SnapshotError(
-                        f"content {blob[:8]} is missing from {self.path}, or damaged"
-                    )
-                yield data
+    def read_each(self, blobs: Collection[str]) -> Iterator[bytes]:
+        """Quicker than a `read` for each, because git works ahead."""
+        with self._git("cat-file", "--batch", "--buffer") as git:
+            asking = Thread(target=_ask, args=(git, blobs, True), daemon=True)
+            asking.start()
+            try:
+                yield from (self._checked(blob, _next_answer(git)) for blob in blobs)
+            finally:
+                git.kill()
+                asking.join()
 
     def size(self) -> int:
         """On disk, where a small file takes a whole block."""
@@ -113,26 +115,13 @@ class Store:
             if file.stem != f"pack-{pack}":
                 file.unlink()
 
-    def _read_loose(self, blob: str) -> bytes | None:
-        try:
-            with io.FileIO(self._loose(blob)) as file:
-                return zlib.decompress(file.readall()).partition(b"\0")[2]
-        except (FileNotFoundError, zlib.error):
-            return None
+    def _checked(self, blob: str, data: bytes) -> bytes:
+        if blob_id(data) != blob:
+            raise SnapshotError(f"content {blob[:8]} is missing from {self.path}, or damaged")
+        return data
 
-    def _read_packed(self, blobs: Sequence[str]) -> Iterator[tuple[str, bytes]]:
-        if not blobs:
-            return
-        reader = self._reader = self._reader or self._git("cat-file", "--batch")
-        assert reader.stdin and reader.stdout
-        with suppress(BrokenPipeError):
-            os.write(reader.stdin.fileno(), _one_to_a_line(blobs))
-        for blob in blobs:
-            if (size := reader.stdout.readline().strip().rpartition(b" ")[2]).isdigit():
-                yield blob, reader.stdout.read(int(size) + 1)[:-1]
-
-    def _loose(self, blob: str) -> str:
-        return f"{self._objects}/{blob[:2]}/{blob[2:]}"
+    def _loose(self, blob: str) -> Path:
+        return self._objects / blob[:2] / blob[2:]
 
     def _git(self, *arguments: str) -> Git:
         return start_git("--git-dir=.", *arguments, cwd=self.path)
@@ -140,3 +129,17 @@ class Store:
 
 def _one_to_a_line(blobs: Iterable[str]) -> bytes:
     return "".join(f"{blob}\n" for blob in blobs).encode()
+
+
+def _ask(git: Git, blobs: Iterable[str], is_last: bool = False) -> None:
+    assert git.stdin
+    with suppress(BrokenPipeError), git.stdin if is_last else nullcontext():
+        git.stdin.write(_one_to_a_line(blobs))
+        git.stdin.flush()
+
+
+def _next_answer(git: Git) -> bytes:
+    """Empty for a blob that is missing."""
+    assert git.stdout
+    size = git.stdout.readline().strip().rpartition(b" ")[2]
+    return git.stdout.read(int(size) + 1)[:-1] if size.isdigit() else b""
