@@ -90,8 +90,17 @@ CALLED = {"type": "function_call", "call_id": "c1", "name": "read", "arguments":
 
 
 def responses_reply(streamed, **changes):
-    usage = {"input_tokens": 100, "output_tokens": 10, "input_tokens_details": {"cached_tokens": 60}}
-    whole = {"status": "completed", "error": None, "output": [THOUGHT, SAID, CALLED], "usage": usage}
+    usage = {
+        "input_tokens": 100,
+        "output_tokens": 10,
+        "input_tokens_details": {"cached_tokens": 60},
+    }
+    whole = {
+        "status": "completed",
+        "error": None,
+        "output": [THOUGHT, SAID, CALLED],
+        "usage": usage,
+    }
     whole |= changes
     if not streamed:
         return as_json(whole)
@@ -101,7 +110,11 @@ def responses_reply(streamed, **changes):
         {"type": "response.output_item.done", "item": THOUGHT},
         {"type": "response.output_text.delta", "delta": "Looking."},
         {"type": "response.output_item.done", "item": SAID},
-        {"type": "response.output_item.added", "output_index": 2, "item": CALLED | {"arguments": ""}},
+        {
+            "type": "response.output_item.added",
+            "output_index": 2,
+            "item": CALLED | {"arguments": ""},
+        },
         {"type": "response.function_call_arguments.delta", "output_index": 2, "delta": '{"path"'},
         {"type": "response.output_item.done", "item": CALLED},
         {"type": f"response.{whole['status']}", "response": whole},
@@ -119,7 +132,9 @@ BLOCKS = [
 def anthropic_reply(streamed, stop_reason="tool_use"):
     usage = {"input_tokens": 40, "cache_read_input_tokens": 60, "output_tokens": 10}
     if not streamed:
-        return as_json({"type": "message", "content": BLOCKS, "stop_reason": stop_reason, "usage": usage})
+        return as_json(
+            {"type": "message", "content": BLOCKS, "stop_reason": stop_reason, "usage": usage}
+        )
 
     def start(index, **emptied):
         block = BLOCKS[index] | emptied

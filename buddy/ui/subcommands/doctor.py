@@ -9,7 +9,6 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from rich.console import Console
-from rich.table import Column, Table
 from rich.text import Text
 
 from buddy import __version__
@@ -48,12 +47,11 @@ def run(args: Namespace) -> int:
     except UsageError as error:
         settings, problem = load_settings(flags, Path.cwd(), needs_model=False), str(error)
     console = make_console(sys.stdout, settings.secrets)
-    table = Table.grid(
-        *(Column(overflow="fold", style=s) for s in ("bold", "", "dim")), padding=(0, 2)
-    )
-    for name, value, source in _rows(settings):
-        table.add_row(name, str(value), source)
-    console.print(f"buddy {__version__}, Python {sys.version.split()[0]}", table, "", sep="\n")
+    console.print(f"buddy {__version__}, Python {sys.version.split()[0]}")
+    for name, value, source in _rows(settings):  # no table: that would break a long path in two
+        row = Text.assemble((f"{name:19}", "bold"), str(value), (source and f"  {source}", "dim"))
+        console.print(row, soft_wrap=True)
+    console.print()
     for warning in (*_traps(settings), *asyncio.run(_sandbox_trap(settings))):
         if warning not in (problem or ""):
             _report(console, "warn", warning)
