@@ -28,6 +28,7 @@ _MOVES_THE_SHELL = re.compile(r"\b(cd|pushd|popd)\b")
 
 async def run_calls(calls: Sequence[ToolCall], run: Run) -> None:
     conversation = run.runtime.conversation
+    run.runtime.context = replace(run.runtime.context, just_read=set())
     waiting = [Dispatch(call, run) for call in calls]
     touched: list[Path] = []
     try:

@@ -22,6 +22,7 @@ class ToolContext:
     emit: Emit = ignore  # for events nested under the running call
     delegate: Callable[[str, Emit], Awaitable[str]] | None = None  # runs a subagent
     withheld: set[Path] = field(default_factory=set)  # protected files that a search came upon
+    just_read: set[str] | None = None  # by the reply whose calls now run, so not yet seen
 
     @classmethod
     def at(cls, cwd: str | Path) -> "ToolContext":

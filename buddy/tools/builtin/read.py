@@ -13,9 +13,7 @@ from buddy.tools.context import ToolContext
 from buddy.tools.files.media import read_media
 from buddy.tools.files.paging import HEAD_BYTES, read_page
 from buddy.tools.files.paths import explaining, locate, require_regular
-from buddy.tools.files.read_record import (
-    remember,
-)
+from buddy.tools.files.read_record import remember
 from buddy.tools.files.text import ENCODING_ADVICE, exact_encoding
 
 

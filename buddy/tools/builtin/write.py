@@ -6,7 +6,7 @@ from buddy.tools.base import Arguments, ToolChunk
 from buddy.tools.context import ToolContext
 from buddy.tools.files.change import Change, ChangeTool, Original
 from buddy.tools.files.paths import explaining, locate
-from buddy.tools.files.read_record import WHOLE, first_unseen
+from buddy.tools.files.read_record import WHOLE, first_unseen, is_just_read
 from buddy.tools.files.text import count_line_ends, usual_line_end, with_line_ends_of
 
 
@@ -33,6 +33,11 @@ class Write(ChangeTool):
                 f"You have not seen all of {original.name}, so replacing it could lose something."
                 f" Use Edit, or first Read the rest from offset={first_unseen(original.seen)}"
                 " (limit=1 shows more of a line that was cut)."
+            )
+        if original.text and is_just_read(ctx, path):
+            raise ToolError(
+                f"You wrote this before you saw {original.name}, so replacing it could lose"
+                " something. Look at what Read has just returned, then Write again."
             )
         content = args["content"].removeprefix(original.bom)
         original.check_new_text(content)

@@ -36,7 +36,13 @@ def remember(ctx: ToolContext, read: FileRead) -> None:
     earlier = ctx.conversation.reads.get(read.path)
     if earlier and (earlier.digest, earlier.encoding) == (read.digest, read.encoding):
         read = replace(read, seen=merged((*earlier.seen, *read.seen)))
+    if read != earlier and ctx.just_read is not None:
+        ctx.just_read.add(read.path)
     ctx.conversation.add(read)
+
+
+def is_just_read(ctx: ToolContext, path: Path) -> bool:
+    return os.path.realpath(path) in (ctx.just_read or ())
 
 
 def refresh(ctx: ToolContext, path: Path) -> None:
