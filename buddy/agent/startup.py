@@ -1,6 +1,9 @@
 """What happens once, before a conversation's first request in this process."""
 
+import asyncio
+
 from buddy.agent.runtime import Run
+from buddy.agent.sandboxing import prepare_sandbox
 from buddy.config.settings import Settings
 from buddy.core.conversation import GroupsSet
 from buddy.core.errors import ToolError, UsageError
@@ -11,10 +14,15 @@ async def start(run: Run) -> None:
     runtime = run.runtime
     run.show_notices()
     await require_price(runtime.model, runtime.settings)
-    await runtime.model.start(run.emit)
-    await _open_groups(run)
-    source = "resume" if runtime.settings.resume else "startup"
-    run.pending_context.append((await run.hook("SessionStart", source=source)).context)
+    warming = asyncio.create_task(runtime.model.warm_up())  # the rest mostly waits for children
+    try:
+        await runtime.model.start(run.emit)
+        await prepare_sandbox(run)
+        await _open_groups(run)
+        source = "resume" if runtime.settings.resume else "startup"
+        run.pending_context.append((await run.hook("SessionStart", source=source)).context)
+    finally:
+        warming.cancel()  # its thread goes on, and the first request joins it
 
 
 async def require_price(model: Model, settings: Settings) -> None:

@@ -26,6 +26,9 @@ class Model(Protocol):
     async def start(self, emit: Emit) -> None:
         """Do what has to precede the first request, such as loading the embedded model."""
 
+    async def warm_up(self) -> None:
+        """Load code that the first request would otherwise wait for. It contacts nothing."""
+
     async def complete(self, request: ModelRequest, emit: Emit) -> ModelReplied:
         """Return one whole reply, emitting deltas and retries on the way, or raise `ModelError`."""
 

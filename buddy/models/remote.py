@@ -82,6 +82,9 @@ class RemoteModel:
             self._warn(self._endpoint.quirks.warning_by_api.get(self._endpoint.api), emit)
             await self._ask_for_window(emit)
 
+    async def warm_up(self) -> None:
+        await asyncio.to_thread(self._dialect)
+
     async def complete(self, request: ModelRequest, emit: Emit) -> ModelReplied:
         await self.start(emit)
         fallbacks = Fallbacks(self._refusals, self._remember)
@@ -135,10 +138,13 @@ class RemoteModel:
             self._link = self._link or link
         return self._link
 
+    def _dialect(self) -> Dialect:
+        return cast(Dialect, importlib.import_module(f"buddy.models.{self._endpoint.api}"))
+
     def _new_link(self) -> _Link:
         from buddy.models.transport import Transport
 
-        dialect = cast(Dialect, importlib.import_module(f"buddy.models.{self._endpoint.api}"))
+        dialect = self._dialect()
         bodies = BodyBuilder(self._endpoint, dialect, self._origin)
         return _Link(Transport(self._endpoint, dialect), bodies)
 

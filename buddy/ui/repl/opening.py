@@ -1,7 +1,5 @@
 """From flags to an open conversation: trust, settings, and perhaps the picker."""
 
-import contextlib
-import importlib
 from pathlib import Path
 
 from buddy.config.flags import Flags
@@ -29,18 +27,12 @@ async def open_and_chat(
     chat.view.keep_secret(settings.secrets)
     try:
         await chat.open(settings)
-        screen.app.create_background_task(in_thread(_import_sdk, settings.endpoint.api))
+        screen.app.create_background_task(chat.runtime.model.warm_up())  # while the user types
         if pick_session:
             await chat.attempt(BUILT_IN["resume"].run(chat, ""))
         await chat.serve()
     finally:
         await chat.close()
-
-
-def _import_sdk(api: str) -> None:
-    """While the user types, so that the first request need not wait for it."""
-    with contextlib.suppress(ImportError):  # the first request says what is missing
-        importlib.import_module(f"buddy.models.{api}")
 
 
 async def _ask_for_trust(chat: Chat, offer: Offer) -> None:
