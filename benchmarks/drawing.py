@@ -20,7 +20,7 @@ def measure() -> Iterator[Row]:
     with scripted_model() as model:
         for kind in KINDS:
             long, short = (partial(draw, model, kind, lines) for lines in (20_000, 2000))
-            yield compare(f"Drawing 20,000 lines of {kind}", long, "2,000", short, 12, runs=3)
+            yield compare(f"Drawing 20,000 lines of {kind}", long, "2,000", short, 12, runs=7)
 
 
 def draw(model: ScriptedModel, kind: str, lines: int) -> float:

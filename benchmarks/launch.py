@@ -48,6 +48,7 @@ def measure() -> Iterator[Row]:
             "a bare script",
             lambda: until_first_request(model, sys.executable, BARE),
             1.25,
+            runs=31,
         )
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import statistics
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -41,9 +40,13 @@ def compare(
     limit: float | None,
     runs: int = 11,
 ) -> Row:
-    """The sides take turns, so that a busy moment costs both. The first turn only warms up."""
+    """The sides take turns, so that a busy moment costs both.
+
+    The first turn only warms up. Of the rest, the one with the median ratio counts.
+    """
     turns = [(ours(), theirs()) for _ in range(runs + 1)][1:]
-    return ratio(measure, *map(statistics.median, zip(*turns, strict=True)), against, limit)
+    turns.sort(key=lambda turn: turn[0] / turn[1])
+    return ratio(measure, *turns[runs // 2], against, limit)
 
 
 def ratio(measure: str, ours: float, theirs: float, against: str, limit: float | None) -> Row:

@@ -24,7 +24,7 @@ def measure() -> Iterator[Row]:
             "a bare loop",
             lambda: statistics.median(rounds(model, 10, sys.executable, BARE)),
             1.5,
-            runs=7,
+            runs=15,
         )
         long = rounds(model, 520, *buddy)
         late, early = statistics.median(long[480:]), statistics.median(long[30:70])
