@@ -6,6 +6,7 @@ python benchmarks/run.py [launch] [rounds] [memory] [drawing] [search] [history]
 import compileall
 import os
 import sys
+import sysconfig
 import tempfile
 from importlib import import_module
 from pathlib import Path
@@ -19,7 +20,8 @@ def main(parts: list[str]) -> int:
     if unknown := set(parts) - set(PARTS):
         sys.exit(f"{min(unknown)} is not one of: {', '.join(PARTS)}")
     sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # the scripted model
-    compileall.compile_dir(Path(buddy.__file__).parent, quiet=1)  # as an installer does
+    for code in (Path(buddy.__file__).parent, sysconfig.get_path("purelib")):
+        compileall.compile_dir(code, quiet=2)  # or each launch may time the compiler
     for name in [name for name in os.environ if name.startswith(("BUDDY_", "OPENAI_"))]:
         del os.environ[name]
     missed = False
