@@ -12,6 +12,13 @@ def buddy_home() -> Path:
     return full_path(os.environ.get("BUDDY_HOME") or "~/.buddy", Path())
 
 
+def make_private_folder(folder: Path) -> None:
+    """Unlike `mkdir(parents=True)`, this makes the missing parents private too."""
+    if not folder.is_dir():
+        make_private_folder(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+
+
 def project_root(cwd: Path) -> Path:
     # In a worktree or a submodule, `.git` is a file.
     return next((folder for folder in (cwd, *cwd.parents) if os.path.lexists(folder / ".git")), cwd)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from buddy.config.home import make_private_folder
 from buddy.core.errors import BuddyError, UsageError
 
 MAX_BYTES = 1_000_000
@@ -64,8 +65,7 @@ def locked(path: Path, home: Path) -> Iterator[None]:
     from filelock import FileLock
 
     try:
-        for folder in (home, path.parent):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(path.parent)
         with FileLock(home / "settings.lock", timeout=LOCK_SECONDS, mode=0o600):
             yield
     except OSError as error:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from buddy.config.home import make_private_folder
 from buddy.config.storage import write_private
 
 VERSION = 1  # part of the folder's name, so that another format is never read or replaced
@@ -33,8 +34,7 @@ class Cache:
     def write(self, name: str, facts: dict[str, Any]) -> None:
         if (path := self._path(name)) and not self.is_read_only:
             with suppress(OSError):
-                for folder in reversed(path.parents[:3]):
-                    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                make_private_folder(path.parent)
                 write_private(path, json.dumps(facts))
 
     def _path(self, name: str) -> Path | None:

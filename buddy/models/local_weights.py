@@ -13,7 +13,7 @@ from urllib.parse import quote
 import httpx2
 from filelock import AsyncFileLock
 
-from buddy.config.home import buddy_home, full_path
+from buddy.config.home import buddy_home, full_path, make_private_folder
 from buddy.config.storage import is_file, sha256_of
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Emit, Notice
@@ -46,7 +46,7 @@ async def find_weights(name: str, home: Path | None, emit: Emit) -> Path:
         path = home / "models" / repository / file
         hub = (os.environ.get("HF_ENDPOINT") or HUB).rstrip("/")
         if not is_file(path):
-            await _fetch(f"{hub}/{repository}/resolve/main/{quote(file)}", path, home, emit)
+            await _fetch(f"{hub}/{repository}/resolve/main/{quote(file)}", path, emit)
     if not is_file(path):
         raise UsageError(
             f"{name} is not a file. --local-model takes the path of a GGUF file,"
@@ -61,13 +61,12 @@ async def find_weights(name: str, home: Path | None, emit: Emit) -> Path:
     return path
 
 
-async def _fetch(url: str, path: Path, home: Path, emit: Emit) -> None:
+async def _fetch(url: str, path: Path, emit: Emit) -> None:
     headers = {"Accept-Encoding": "identity"}
     if token := os.environ.get("HF_TOKEN", "").strip():
         headers["Authorization"] = f"Bearer {token}"  # dropped on a redirect to another host
     try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(path.parent)
         async with (
             AsyncFileLock(f"{path}.lock", mode=0o600),
             httpx2.AsyncClient(

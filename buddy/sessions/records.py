@@ -6,14 +6,9 @@ from io import FileIO
 from pathlib import Path
 from typing import Any
 
+from buddy.config.home import make_private_folder
+
 Record = dict[str, Any]
-
-
-def make_private_folder(folder: Path) -> None:
-    """Unlike `mkdir(parents=True)`, this makes the missing parents private too."""
-    if not folder.is_dir():
-        make_private_folder(folder.parent)
-        folder.mkdir(0o700, exist_ok=True)
 
 
 def open_private(path: Path) -> FileIO:

@@ -70,7 +70,8 @@ def subcommand_parser(name: str, parser: ArgumentParser | None = None) -> Argume
 def add_main_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--version", action="version", version=f"buddy {__version__}", help="show the version")
-    add("-c", "--continue", dest="resume", action="store_const", const="latest", help="continue")
+    latest = "resume this folder's last conversation"
+    add("-c", "--continue", dest="resume", action="store_const", const="latest", help=latest)
     add("-r", "--resume", nargs="?", const="", metavar="ID", help="resume one, or pick from a list")
     add("--no-session-persistence", dest="persist", action="store_false", help="store nothing")
     add("--system-prompt", metavar="TEXT", help="replace the system prompt")

@@ -7,13 +7,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from buddy.config.home import make_private_folder
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.text import counted
 from buddy.host.files import write_whole
 from buddy.host.snapshots.restore import restore
 from buddy.host.snapshots.store import Store
 from buddy.host.snapshots.versions import Change, Version
-from buddy.sessions.records import make_private_folder
 from buddy.sessions.undo import wording
 from buddy.sessions.undo.history import History, Step, as_rows
 from buddy.sessions.undo.log import BusyError, NothingToUndoError, UndoFolder, UndoLog

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from prompt_toolkit.history import History
 
+from buddy.config.home import make_private_folder
+
 FILE_NAME = "history-v1.jsonl"  # a later format takes another name, so none is ever misread
 MOST_ENTRIES = 1000
 LONGEST_ENTRY = 100_000
@@ -45,7 +47,7 @@ class PromptHistory(History):
             self._waiting.append(string)
         elif self._path and len(entry := self._prepare(string)) <= LONGEST_ENTRY:
             with contextlib.suppress(OSError):  # a full disk must not stop the request
-                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                make_private_folder(self._path.parent)
                 with open(self._path, "a", encoding="ascii", opener=_open_privately) as file:
                     file.write(json.dumps(entry) + "\n")
 
