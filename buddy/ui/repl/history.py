@@ -2,14 +2,13 @@
 
 import contextlib
 import json
-import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from prompt_toolkit.history import History
 
-from buddy.config.home import make_private_folder
+from buddy.sessions.records import open_private, to_line
 
 FILE_NAME = "history-v1.jsonl"  # a later format takes another name, so none is ever misread
 MOST_ENTRIES = 1000
@@ -46,11 +45,6 @@ class PromptHistory(History):
         if not self._prepare:
             self._waiting.append(string)
         elif self._path and len(entry := self._prepare(string)) <= LONGEST_ENTRY:
-            with contextlib.suppress(OSError):  # a full disk must not stop the request
-                make_private_folder(self._path.parent)
-                with open(self._path, "a", encoding="ascii", opener=_open_privately) as file:
-                    file.write(json.dumps(entry) + "\n")
-
-
-def _open_privately(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
+            # A full disk must not stop the request.
+            with contextlib.suppress(OSError), open_private(self._path) as file:
+                file.write(to_line(json.dumps(entry)))
