@@ -8,7 +8,7 @@ from pathlib import Path
 
 from prompt_toolkit.history import History
 
-from buddy.sessions.records import open_private, to_line
+from buddy.sessions.records import line_break_needed, open_private, to_line
 
 FILE_NAME = "history-v1.jsonl"  # a later format takes another name, so none is ever misread
 MOST_ENTRIES = 1000
@@ -47,4 +47,4 @@ class PromptHistory(History):
         elif self._path and len(entry := self._prepare(string)) <= LONGEST_ENTRY:
             # A full disk must not stop the request.
             with contextlib.suppress(OSError), open_private(self._path) as file:
-                file.write(to_line(json.dumps(entry)))
+                file.write(line_break_needed(file) + to_line(json.dumps(entry)))

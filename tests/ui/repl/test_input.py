@@ -56,6 +56,15 @@ def test_history_is_private_waits_for_the_key_and_survives_a_torn_line(draft, ho
     assert (home / FILE_NAME).stat().st_mode & 0o077 == 0
 
 
+def test_a_history_line_that_was_cut_short_does_not_swallow_the_next(draft, home):
+    draft.keep_secret(())
+    draft.history.store_string("first")
+    with (home / FILE_NAME).open("a") as file:
+        file.write('"cut sho')
+    draft.history.store_string("second")
+    assert list(PromptHistory(home).load_history_strings()) == ["second", "first"]
+
+
 def test_paths_match_loosely_with_the_best_first():
     paths = ["docs/rapid.md", "src/api/views.py", "a/p/i.txt", "src/Api.py", "other.c"]
     assert best_matches("api", paths) == [
