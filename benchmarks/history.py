@@ -13,7 +13,7 @@ from buddy.core.access import RunCommand
 from buddy.core.conversation import RequestStarted, Spent
 from buddy.core.messages import AssistantMessage, TextBlock, ToolCall, ToolResult, Usage
 from buddy.sessions.store import open_session
-from buddy.sessions.undo import Checkpoints
+from buddy.undo.checkpoints import Checkpoints
 from support.running import BUDDY
 from support.scripted import call
 

@@ -25,21 +25,17 @@ from buddy.core.messages import ImageBlock, TextBlock, Usage
 from buddy.core.permission import PermissionBehavior, PermissionDecision
 from buddy.core.user import Approval, ApprovalRequest, Question, User
 from buddy.tools.base import Invocation, ToolBase, ToolChunk
-from buddy.tools.builtin.ask_user import AskUser
-from buddy.tools.builtin.bash import Bash
-from buddy.tools.builtin.edit import Edit
-from buddy.tools.builtin.glob import Glob
-from buddy.tools.builtin.grep import Grep
-from buddy.tools.builtin.jobs import BashOutput, KillShell
-from buddy.tools.builtin.powershell import PowerShell
-from buddy.tools.builtin.read import Read
-from buddy.tools.builtin.subagent import Subagent
-from buddy.tools.builtin.tasks import TaskCreate, TaskList, TaskUpdate
-from buddy.tools.builtin.web_fetch import WebFetch
-from buddy.tools.builtin.write import Write
+from buddy.tools.builtin import AskUser, Subagent, TaskCreate, TaskList, TaskUpdate
+from buddy.tools.commands.bash import Bash, PowerShell
+from buddy.tools.commands.jobs import BashOutput, KillShell
 from buddy.tools.context import ToolContext
+from buddy.tools.files.edit import Edit
+from buddy.tools.files.read import Read
+from buddy.tools.files.search import Glob, Grep
+from buddy.tools.files.write import Write
 from buddy.tools.function import FunctionTool
 from buddy.tools.toolkit import ToolGroup, Toolkit
+from buddy.tools.web_fetch import WebFetch
 
 __version__: str
 __all__ = [

@@ -7,13 +7,11 @@ from pathlib import Path
 
 from buddy.agent.agent import Agent
 from buddy.agent.hooks import Hooks
-from buddy.agent.instructions import Instructions
 from buddy.agent.prompt import system_prompt
 from buddy.agent.runtime import Runtime
-from buddy.config.home import project_root
 from buddy.config.resolve import key_variables, library_endpoint
 from buddy.config.settings import DEFAULT_MAX_TURNS, Settings
-from buddy.config.skills import Skill, find_skills
+from buddy.config.storage import project_root
 from buddy.core.conversation import Conversation
 from buddy.core.errors import UsageError
 from buddy.core.permission import PermissionBehavior, Rule, parse_mode
@@ -23,15 +21,15 @@ from buddy.host.shell import Shell
 from buddy.models.connect import connect
 from buddy.models.model import Model
 from buddy.permissions.policy import Policy
+from buddy.prompts.instructions import Instructions
+from buddy.prompts.skills import Skill, find_skills
 from buddy.sessions.store import open_session
-from buddy.sessions.undo import Checkpoints
-from buddy.tools.builtin.ask_user import AskUser
-from buddy.tools.builtin.catalog import ALL_NAMES, CORE_NAMES, builtin_tools
+from buddy.tools.builtin import ALL_NAMES, CORE_NAMES, AskUser, builtin_tools
 from buddy.tools.context import ToolContext
-from buddy.tools.loading import load_tool_files
-from buddy.tools.mcp import McpGroup
-from buddy.tools.mcp_names import told_apart
-from buddy.tools.toolkit import Toolkit
+from buddy.tools.mcp.group import McpGroup
+from buddy.tools.mcp.names import told_apart
+from buddy.tools.toolkit import Toolkit, load_tool_files
+from buddy.undo.checkpoints import Checkpoints
 
 
 def create_agent(

@@ -5,9 +5,8 @@ from buddy.core.errors import ToolError
 from buddy.core.messages import Block, TextBlock
 from buddy.core.permission import PermissionBehavior
 from buddy.permissions.engine import decide
-from buddy.tools.base import Invocation
-from buddy.tools.builtin.read import Read
-from buddy.tools.invoke import invoke
+from buddy.tools.base import Invocation, invoke
+from buddy.tools.files.read import Read
 
 
 async def attach_file(runtime: Runtime, path: str) -> tuple[Block, ...]:

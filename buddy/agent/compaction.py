@@ -1,17 +1,168 @@
 """Keeping a long job inside the context window. The journal still holds everything."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from buddy.agent.briefing import tell_mode
-from buddy.agent.gauge import tokens
+from buddy.agent.gauge import block_tokens, text_tokens, tokens
 from buddy.agent.runtime import Run, Runtime
-from buddy.agent.shrinking import cut_to_fit, users_own_words, without_tool_output
-from buddy.agent.summary import state_of_work, summarise
 from buddy.agent.window import breakdown, fixed_parts, tokens_in_use
 from buddy.core.conversation import Compacted
 from buddy.core.errors import BuddyError, ModelError
-from buddy.core.events import Notice
-from buddy.core.messages import AssistantMessage, Message, ToolResult, UserMessage
+from buddy.core.events import Event, Notice, Retrying
+from buddy.core.messages import (
+    AssistantMessage,
+    Block,
+    Message,
+    TextBlock,
+    ToolResult,
+    UserMessage,
+    reminder,
+    text_of,
+)
+from buddy.core.text import cut_end, cut_middle
+from buddy.models.model import ModelRequest
+from buddy.tools.builtin import list_tasks
+
+DROPPED = TextBlock("[Old output, dropped to make room. Make the call again if you need it.]")
+CUT = "\n[Cut to fit the context window. Take it in smaller parts.]"
+CUT_TOKENS = 30  # what the notices in a cut block take
+INSTRUCTING_TOOLS = ("reset_tools", "Skill")  # their results are instructions, not output
+
+
+def without_tool_output(messages: Sequence[Message]) -> list[Message]:
+    return [_dropped(m) if isinstance(m, ToolResult) else m for m in messages]
+
+
+def _dropped(result: ToolResult) -> ToolResult:
+    is_kept = result.name in INSTRUCTING_TOOLS or tokens([result]) <= CUT_TOKENS
+    return result if is_kept else replace(result, content=(DROPPED,))
+
+
+def users_own_words(messages: Sequence[Message], budget: int) -> tuple[list[Message], bool]:
+    """The first message and then the newest, word for word, and whether anything was cut."""
+    said = [m for m in messages if isinstance(m, UserMessage) and m.author == "user"]
+    chosen, left = {}, budget
+    for position in [0, *range(len(said) - 1, 0, -1)][: len(said)]:
+        message = said[position]
+        if position == 0:
+            message = replace(message, text=cut_text(message.text, budget))
+        size = tokens([replace(message, attachments=())]) + CUT_TOKENS * len(message.attachments)
+        if size <= left or position == 0:
+            chosen[position], left = message, left - size
+    words = cut_to_fit([chosen[position] for position in sorted(chosen)], budget)
+    return words, words != said
+
+
+def cut_to_fit(messages: Sequence[Message], budget: int) -> list[Message]:
+    """Cut attachments, results and reminders, the longest most. The rest stays whole."""
+    sizes = sorted(block_tokens(block) for message in messages for block in _cuttable(message))
+    left = budget - (tokens(messages) - sum(sizes))
+    for done, size in enumerate(sizes):
+        share = left // (len(sizes) - done)
+        if size > share:
+            return [_with_blocks_cut(message, max(share, CUT_TOKENS)) for message in messages]
+        left -= size
+    return list(messages)
+
+
+def _cuttable(message: Message) -> tuple[Block, ...]:
+    match message:
+        case AssistantMessage():
+            return ()
+        case UserMessage(author="user"):
+            return message.attachments
+    return message.content
+
+
+def _with_blocks_cut(message: Message, limit: int) -> Message:
+    blocks = tuple(_cut_block(block, limit) for block in _cuttable(message))
+    match message:
+        case UserMessage(author="user"):
+            return replace(message, attachments=blocks)
+        case UserMessage():
+            return replace(message, text=text_of(blocks), attachments=())
+        case ToolResult():
+            return replace(message, content=blocks)
+    return message
+
+
+def _cut_block(block: Block, limit: int) -> Block:
+    if block_tokens(block) <= limit:
+        return block
+    kept = cut_text(block.text, limit - CUT_TOKENS) if isinstance(block, TextBlock) else "[image]"
+    return TextBlock(kept + CUT)
+
+
+def cut_text(text: str, limit: int) -> str:
+    size = text_tokens(text)
+    return text if size <= limit else cut_middle(text, len(text) * limit // size)
+
+
+MAX_CHUNKS = 4
+INSTRUCTIONS = (
+    "Summarise this log of a coding session for the assistant who must carry on: what was learnt, "
+    "decided and done, what failed, and what comes next. Keep exact names and paths. "
+    "Write at most {words} words, and only the summary."
+)
+
+
+async def summarise(
+    messages: Sequence[Message], budget: int, room: int, focus: str, run: Run
+) -> UserMessage:
+    log = "\n".join(map(_logged, messages))
+    system = INSTRUCTIONS.format(words=min(budget // 2, 1000))
+    try:
+        summary = await _by_model(log, system + (focus and f" Focus on: {focus}"), room, run)
+    except ModelError as error:
+        run.warn(f"The model wrote no summary, so an excerpt stands in for it. {error}")
+        summary = ""
+    return reminder(
+        "The conversation was compacted. Above are the user's earlier messages. Files must be "
+        f"read again before they are changed. The work so far:\n{cut_text(summary or log, budget)}"
+    )
+
+
+async def _by_model(log: str, system: str, room: int, run: Run) -> str:
+    """In chunks, as the log may be larger than the window."""
+
+    def show_retries(event: Event) -> None:
+        if isinstance(event, Retrying):
+            run.emit(event)
+
+    chunk_tokens = room * 3 // 4
+    log = cut_text(log, chunk_tokens * MAX_CHUNKS)
+    step = len(log) // (text_tokens(log) // chunk_tokens + 1) + 1
+    summary = ""
+    for start in range(0, len(log), step):
+        chunk = UserMessage(f"{summary}\n\n{log[start : start + step]}".strip())
+        replied = await run.runtime.model.complete(ModelRequest(system, [chunk]), show_retries)
+        run.spend(replied.usage)
+        summary = cut_text(replied.message.text, room - chunk_tokens)
+    return summary
+
+
+def _logged(message: Message) -> str:
+    if isinstance(message, AssistantMessage):
+        calls = (f"called {call.name} {cut_end(call.arguments, 300)}" for call in message.calls)
+        return "assistant: " + "\n".join([message.text, *calls]).strip()
+    if isinstance(message, UserMessage):
+        return f"{message.author}: {cut_middle(text_of(message.content), 10_000)}"
+    return f"{message.name} gave: {cut_middle(message.text, 1000)}"
+
+
+def state_of_work(runtime: Runtime, budget: int) -> list[UserMessage]:
+    """Facts that carry over word for word, rather than through a summary."""
+    conversation = runtime.conversation
+    groups = [g for g in runtime.toolkit.tool_groups if g.name in conversation.open_groups]
+    sections = {
+        "Tasks": list_tasks(conversation.tasks.values()) if conversation.tasks else "",
+        "Files changed": "\n".join(conversation.changed_files),
+        **{f"Instructions of the group {group.name}": group.instructions for group in groups},
+    }
+    state = "\n\n".join(f"{title}:\n{text}" for title, text in sections.items() if text)
+    return [reminder(cut_text(state, max(budget, 200)))] if state else []
+
 
 FULL = 0.8  # of the window; the rest is for the reply
 ASSUMED_WINDOW = 128_000

@@ -7,8 +7,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from buddy.agent.gate import Proposal, RefusedError, confirm, permit, propose
-from buddy.agent.instructions import touched_paths
+from buddy.agent.approval import Proposal, RefusedError, confirm, permit, propose
 from buddy.agent.runtime import Run
 from buddy.agent.sandboxing import prepare_sandbox
 from buddy.core.access import RunCommand, WritePath
@@ -17,6 +16,7 @@ from buddy.core.events import Nested, ToolFinished, ToolProgress, ToolStarted
 from buddy.core.messages import ImageBlock, TextBlock, ToolCall, ToolResult, failure
 from buddy.core.permission import PermissionBehavior
 from buddy.core.text import cut_middle, sendable
+from buddy.prompts.instructions import touched_paths
 from buddy.tools.base import Invocation, ToolChunk
 from buddy.tools.files.read_record import refresh
 

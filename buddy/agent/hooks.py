@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from buddy.config.home import project_root
 from buddy.config.settings import Hook, HookEvent
+from buddy.config.storage import project_root
 from buddy.core.events import Emit, Notice
 from buddy.core.permission import Mode, PermissionBehavior, PermissionDecision
 from buddy.core.text import cut_end, cut_middle, sendable
-from buddy.host.process import Process, Program
-from buddy.host.process_env import child_environment
+from buddy.host.process import Process, Program, child_environment
 
 BLOCKING_STATUS = 2
 MAX_OUTPUT_BYTES = 5_000_000  # `updatedInput` may hold a whole file

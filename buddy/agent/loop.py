@@ -3,7 +3,7 @@
 from buddy.agent.briefing import brief
 from buddy.agent.compaction import make_room, recover_from_overflow
 from buddy.agent.dispatch import run_calls
-from buddy.agent.review import objection_to
+from buddy.agent.finish import objection_to
 from buddy.agent.runtime import Run
 from buddy.core.errors import BuddyError, LimitError, ModelError
 from buddy.core.events import ModelReplied

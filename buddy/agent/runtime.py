@@ -9,7 +9,6 @@ from typing import Any
 
 from buddy.agent.gauge import Gauge
 from buddy.agent.hooks import HookOutcome, Hooks
-from buddy.agent.instructions import Instructions
 from buddy.agent.repetition import RepetitionWatch
 from buddy.config.settings import HookEvent, Settings
 from buddy.core.access import Access, WritePath
@@ -19,9 +18,10 @@ from buddy.core.messages import Usage, UserMessage, reminder
 from buddy.host.shell import Shell
 from buddy.models.model import Model
 from buddy.permissions.policy import Policy
-from buddy.sessions.undo import Checkpoints
+from buddy.prompts.instructions import Instructions
 from buddy.tools.context import ToolContext
 from buddy.tools.toolkit import Toolkit
+from buddy.undo.checkpoints import Checkpoints
 
 SMALL_WINDOW = 16_000
 

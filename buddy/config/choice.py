@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from buddy.config.config_file import ConfigFile, read_config
-from buddy.config.edit import editing_user_config
-from buddy.config.endpoint import Endpoint
-from buddy.config.flags import Flags
-from buddy.config.home import CONFIG_NAME
+from buddy.config.config_file import ConfigFile, editing_user_config, read_config
 from buddy.config.presets import Provider, known_providers, provider_at
 from buddy.config.resolve import resolve_endpoint
+from buddy.config.settings import Endpoint, Flags
+from buddy.config.storage import CONFIG_NAME
 
 
 @dataclass(frozen=True)

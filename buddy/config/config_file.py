@@ -3,16 +3,23 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from buddy.config import checks
 from buddy.config.checks import list_of, one_of, table, table_of
-from buddy.config.endpoint import Api
-from buddy.config.settings import HookEvent
-from buddy.config.storage import is_file, read_text, refuse_newer
+from buddy.config.settings import Api, HookEvent
+from buddy.config.storage import (
+    CONFIG_NAME,
+    is_file,
+    locked,
+    read_text,
+    refuse_newer,
+    write_private,
+)
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode, PermissionBehavior, parse_mode
 
@@ -121,3 +128,23 @@ def parse_config(text: str, path: Path) -> ConfigFile:
         return ConfigFile(path, table(FORMAT)(data, ""))
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
+
+
+if TYPE_CHECKING:
+    from tomlkit import TOMLDocument
+
+
+@contextmanager
+def editing_user_config(home: Path) -> Iterator["TOMLDocument"]:
+    """Nothing is saved if the block raises, or if the file was or would become invalid."""
+    import tomlkit
+
+    path = home / CONFIG_NAME
+    with locked(path, home):
+        before = read_text(path) if is_file(path) else f"version = {VERSION}\n"
+        parse_config(before, path)
+        document = tomlkit.parse(before.replace("\r\n", "\n"))
+        yield document
+        after = tomlkit.dumps(document).replace("\n", "\r\n" if "\r\n" in before else "\n")
+        parse_config(after, path)
+        write_private(path, after)

@@ -6,8 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from buddy.config.home import down_to
-from buddy.config.storage import is_file, read_text
+from buddy.config.storage import down_to, is_file, read_text
 
 GIT_SECONDS = 10
 

@@ -10,9 +10,8 @@ from typing import Any
 from buddy.config import checks
 from buddy.config.checks import Warn
 from buddy.config.config_file import MCP_SERVER, mcp_server
-from buddy.config.home import down_to
 from buddy.config.settings import McpServer
-from buddy.config.storage import is_file, parse_json, read_text
+from buddy.config.storage import down_to, is_file, parse_json, read_text
 from buddy.core.errors import UsageError
 from buddy.core.permission import PermissionBehavior, Rule
 

@@ -7,17 +7,21 @@ from typing import Any
 
 from buddy.config.checks import Warn
 from buddy.config.config_file import ConfigFile, read_config
-from buddy.config.endpoint import Endpoint
-from buddy.config.flags import Flags
 from buddy.config.foreign import claude_rules, mcp_json_servers
-from buddy.config.home import CONFIG_NAME, buddy_home, full_path, project_root
 from buddy.config.presets import known_providers
 from buddy.config.project import Project, read_project, tool_files_in
 from buddy.config.resolve import key_variables, resolve_endpoint
-from buddy.config.saved_rules import saved_rules
-from buddy.config.settings import DEFAULT_MAX_TURNS, Hook, McpServer, SandboxSettings, Settings
-from buddy.config.storage import read_text
-from buddy.config.trust import offer_for
+from buddy.config.settings import (
+    DEFAULT_MAX_TURNS,
+    Endpoint,
+    Flags,
+    Hook,
+    McpServer,
+    SandboxSettings,
+    Settings,
+)
+from buddy.config.storage import CONFIG_NAME, buddy_home, full_path, project_root, read_text
+from buddy.config.trust import offer_for, saved_rules
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode, PermissionBehavior, Rule, parse_mode
 

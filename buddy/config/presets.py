@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from buddy.config.config_file import ConfigFile
-from buddy.config.endpoint import ANY_SIGNATURE, Api, Quirks
+from buddy.config.settings import ANY_SIGNATURE, Api, Quirks
 
 EMBEDDED = "local"
 DEFAULT_LOCAL_MODEL = "Qwen/Qwen3-4B-GGUF/Qwen3-4B-Q4_K_M.gguf"

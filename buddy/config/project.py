@@ -7,11 +7,10 @@ from buddy.config.checks import Warn
 from buddy.config.config_file import ConfigFile, read_config
 from buddy.config.env_file import EnvFile, find_env_file, is_tracked
 from buddy.config.foreign import mcp_json_servers
-from buddy.config.home import full_path
-from buddy.config.layers import variable_names
 from buddy.config.presets import known_providers
+from buddy.config.resolve import variable_names
 from buddy.config.settings import McpServer
-from buddy.config.storage import is_file, read_text
+from buddy.config.storage import full_path, is_file, read_text
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode
 

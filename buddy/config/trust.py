@@ -4,16 +4,73 @@ import hashlib
 import json
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from buddy.config.config_file import read_config
-from buddy.config.home import CONFIG_NAME, buddy_home, project_root
+from buddy.config import checks
+from buddy.config.config_file import editing_user_config, read_config
 from buddy.config.project import Project, read_project
-from buddy.config.project_record import editing_record, read_record
-from buddy.config.storage import is_file, sha256_of
+from buddy.config.storage import (
+    CONFIG_NAME,
+    buddy_home,
+    is_file,
+    locked,
+    parse_json,
+    project_root,
+    read_text,
+    refuse_newer,
+    sha256_of,
+    stored_name,
+    write_private,
+)
+from buddy.core.errors import UsageError
+from buddy.core.permission import PermissionBehavior, Rule
 from buddy.core.text import printable
+
+VERSION = 1
+_FORMAT = checks.table(
+    {
+        "version": checks.count,
+        "root": checks.string,
+        "trusted": checks.table_of(checks.string),
+        "allow": checks.list_of(checks.text),
+    }
+)
+
+
+@dataclass
+class ProjectRecord:
+    trusted: dict[str, str] = field(default_factory=dict)  # a digest by file, as it was approved
+    allow: list[str] = field(default_factory=list)
+
+
+def record_path(home: Path, root: Path) -> Path:
+    return home / "projects" / f"{stored_name(root)}.json"
+
+
+def read_record(home: Path, root: Path) -> ProjectRecord:
+    path = record_path(home, root)
+    if not is_file(path):
+        return ProjectRecord()
+    data = checks.any_table(parse_json(read_text(path), path), str(path))
+    refuse_newer(data, VERSION, path)
+    try:
+        data = _FORMAT(data, "")
+    except UsageError as error:
+        raise UsageError(f"{path}: {error} Mend the file or delete it.") from None
+    return ProjectRecord(data.get("trusted", {}), list(data.get("allow", ())))
+
+
+@contextmanager
+def editing_record(home: Path, root: Path) -> Iterator[ProjectRecord]:
+    path = record_path(home, root)
+    with locked(path, home):
+        record = read_record(home, root)
+        yield record
+        data = {"version": VERSION, "root": str(root), **vars(record)}
+        write_private(path, json.dumps(data, indent=2) + "\n")
 
 
 @dataclass(frozen=True)
@@ -91,3 +148,38 @@ def _describe_server(name: str, server: Mapping[str, Any]) -> str:
     start = server.get("url") or shlex.join([server["command"], *server.get("args", ())])
     extras = [f"{k}={v}" for part in ("env", "headers") for k, v in server.get(part, {}).items()]
     return f"MCP server {name}: {start}" + (f" with {', '.join(extras)}" if extras else "")
+
+
+def saved_rules(home: Path, root: Path) -> list[Rule]:
+    return [_rule(home, root, text) for text in read_record(home, root).allow]
+
+
+def save_rule(home: Path, root: Path, text: str) -> Rule:
+    with editing_record(home, root) as record:
+        if text not in record.allow:
+            record.allow.append(text)
+    return _rule(home, root, text)
+
+
+def remove_rule(home: Path, root: Path, rule: Rule) -> None:
+    """Buddy edits only its own files, never one in the project."""
+    if rule.source == str(record_path(home, root)):
+        with editing_record(home, root) as record:
+            _remove(rule, record.allow)
+    elif rule.source == str(home / CONFIG_NAME):
+        with editing_user_config(home) as document:
+            _remove(rule, document.get("permissions", {}).get(rule.behavior, []))
+    else:
+        raise UsageError(f"{rule.text} comes from {rule.source}. Remove it there.")
+
+
+def _remove(rule: Rule, texts: list[str]) -> None:
+    matching = [text for text in texts if text.strip() == rule.text]
+    if not matching:
+        raise UsageError(f"{rule.text} is no entry of its own in {rule.source}. Edit that file.")
+    for text in matching:
+        texts.remove(text)
+
+
+def _rule(home: Path, root: Path, text: str) -> Rule:
+    return Rule(PermissionBehavior.ALLOW, text, str(record_path(home, root)))

@@ -4,8 +4,34 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from buddy.core.display import Display
+from buddy.core.conversation import Task
 from buddy.core.messages import AssistantMessage, ToolCall, ToolResult, Usage, UserMessage
+
+
+@dataclass(frozen=True)
+class Diff:
+    path: str
+    before: str | None  # None for a new file
+    after: str
+
+
+@dataclass(frozen=True)
+class CommandOutput:
+    output: str
+    exit_status: int | None  # None if it timed out or still runs
+
+
+@dataclass(frozen=True)
+class Summary:
+    text: str  # one line, such as "120 lines" or "3 files"
+
+
+@dataclass(frozen=True)
+class Checklist:
+    tasks: tuple[Task, ...]
+
+
+Display = Diff | CommandOutput | Summary | Checklist
 
 
 @dataclass(frozen=True)

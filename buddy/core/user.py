@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from buddy.core.access import Access
-from buddy.core.display import Display
+from buddy.core.events import Display
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import stat
 import sys
 import threading
@@ -75,3 +76,19 @@ def take_stdout() -> TextIO:
     os.dup2(sys.stderr.fileno(), 1)
     sys.stdout = sys.stderr
     return real
+
+
+_STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+
+
+def on_stop_signal(handle: Callable[[int], object]) -> None:
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda received, _: handle(received))
+
+
+def every_second(handle: Callable[[], object]) -> None:
+    """From a signal, so that it is called even while the main thread is stuck."""
+    if sys.platform != "win32":
+        signal.signal(signal.SIGALRM, lambda *_: handle())
+        signal.setitimer(signal.ITIMER_REAL, 1, 1)

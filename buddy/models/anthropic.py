@@ -6,7 +6,7 @@ from typing import Any
 
 import anthropic
 
-from buddy.config.endpoint import Endpoint
+from buddy.config.settings import Endpoint
 from buddy.core.messages import Block, TextBlock, ToolResult, Usage
 from buddy.models.assembler import Assembler
 from buddy.models.dialect import Json, Route, Sdk

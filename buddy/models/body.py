@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from buddy.config.endpoint import ANY_SIGNATURE, Endpoint
+from buddy.config.settings import ANY_SIGNATURE, Endpoint
 from buddy.core.text import sendable
 from buddy.models.dialect import Dialect, Json
 from buddy.models.fallbacks import Fallbacks

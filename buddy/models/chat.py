@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from buddy.config.endpoint import Endpoint
+from buddy.config.settings import Endpoint
 from buddy.core.messages import AssistantMessage, Block, ImageBlock, TextBlock, text_of
 from buddy.models.assembler import Assembler
 from buddy.models.dialect import Json, Route, Sdk

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from buddy.config.endpoint import Endpoint
+from buddy.config.settings import Endpoint
 from buddy.core.errors import UsageError
 from buddy.models.cache import Cache
 from buddy.models.model import Model

@@ -10,8 +10,8 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from buddy.config.endpoint import Endpoint
 from buddy.config.presets import DEFAULT_LOCAL_WINDOW
+from buddy.config.settings import Endpoint
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Emit, Notice
 from buddy.models.child import start_child

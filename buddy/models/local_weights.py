@@ -13,8 +13,7 @@ from urllib.parse import quote
 import httpx2
 from filelock import AsyncFileLock
 
-from buddy.config.home import buddy_home, full_path, make_private_folder
-from buddy.config.storage import is_file, sha256_of
+from buddy.config.storage import buddy_home, full_path, is_file, make_private_folder, sha256_of
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Emit, Notice
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from buddy.config.endpoint import Endpoint
+from buddy.config.settings import Endpoint
 from buddy.core.events import Emit, ModelReplied, Notice, ignore
 from buddy.core.messages import AssistantMessage, Usage, text_of
 from buddy.models import served

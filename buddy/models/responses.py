@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from buddy.config.endpoint import Endpoint
+from buddy.config.settings import Endpoint
 from buddy.core.messages import Block, ImageBlock, TextBlock, ToolResult
 from buddy.models.assembler import Assembler
 from buddy.models.dialect import Json, Route, Sdk

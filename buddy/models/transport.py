@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 import httpx2
 
 from buddy import __version__
-from buddy.config.endpoint import Endpoint
+from buddy.config.settings import Endpoint
 from buddy.models.address import is_loopback, is_nearby
 from buddy.models.assembler import Assembler
 from buddy.models.dialect import Dialect, Json, Route

@@ -8,10 +8,9 @@ from pathlib import Path
 from buddy.core.access import RunCommand
 from buddy.core.errors import ToolError
 from buddy.core.permission import Mode
-from buddy.permissions.modes import DENY, Kind
-from buddy.permissions.need import Need, Part, Target
+from buddy.core.sensitive import is_secret
+from buddy.permissions.modes import DENY, Kind, Need, Part, Target
 from buddy.permissions.policy import Policy
-from buddy.permissions.sensitive import is_secret
 from buddy.permissions.shell.effects import effect_of
 from buddy.permissions.shell.guesses import rough_steps
 from buddy.permissions.shell.script import steps_of

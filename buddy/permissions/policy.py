@@ -7,10 +7,9 @@ from pathlib import Path
 
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode, PermissionBehavior, Rule
-from buddy.permissions.modes import Kind
-from buddy.permissions.need import Need, Target
+from buddy.core.sensitive import is_control_file, is_secret
+from buddy.permissions.modes import Kind, Need, Target
 from buddy.permissions.rules import Matcher, split_rules
-from buddy.permissions.sensitive import is_control_file, is_secret
 
 
 class Policy:

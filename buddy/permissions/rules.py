@@ -1,18 +1,152 @@
 """Reading rules such as `Bash(git push *)`, and matching them against a call's needs."""
 
 import fnmatch
+import glob
 import os
 import re
 import string
 from collections.abc import Collection
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 from buddy.core.errors import UsageError
 from buddy.core.permission import PermissionBehavior, Rule
+from buddy.core.sensitive import is_control_file, is_secret
 from buddy.core.text import did_you_mean
-from buddy.permissions.modes import Kind
-from buddy.permissions.need import Need
-from buddy.permissions.patterns import GUARDED, CommandPattern, DomainPattern, PathPattern
+from buddy.permissions.modes import Kind, Need
+
+GUARDED = (Kind.SECRET_READ, Kind.GUARDED_EDIT)
+
+
+def escape_command(command: str) -> str:
+    return re.sub(r"[\\*()]", r"\\\g<0>", command)
+
+
+def escape_path(path: str) -> str:
+    return re.sub(r"[\\*?\[\]{}()]", r"\\\g<0>", path)
+
+
+class CommandPattern:
+    def __init__(self, text: str, shell: str) -> None:
+        self.shell = shell
+        text = re.sub(r":\*$", " *", text)
+        self.is_chain = bool(re.search("[|;&<>]", text))
+        self.literal = re.sub(r"\\([\\*()])", r"\1", text)
+        # Each token is an escaped character, a run of blanks, or any other character.
+        tokens = re.findall(r"\\[\\*()]|\s+|.", text)
+        wild = "".join(
+            "*" if token == "*" else " " if token.isspace() else glob.escape(token[-1])
+            for token in tokens
+        )
+        self.is_exact = "*" not in tokens
+        self._globs = {wild, wild.removesuffix(" *")}
+
+    def _matches(self, *commands: str) -> bool:
+        return any(fnmatch.fnmatchcase(text, wild) for text in commands for wild in self._globs)
+
+    def restricts(self, need: Need) -> bool:
+        # `git push` is as unwelcome through PowerShell, so the shell does not matter here.
+        if need.line and self.is_chain and self._matches(" ".join(need.line.command.split())):
+            return True
+        part = need.part
+        return part is not None and self._matches(part.text, *part.spellings, *part.disguises)
+
+    def permits(self, need: Need) -> bool:
+        if not need.line or need.line.shell != self.shell:
+            return False
+        part = need.part
+        if self.is_exact and self.literal in (need.line.command.strip(), part and part.text):
+            return True
+        if part is None or need.kind in GUARDED:
+            return False
+        return self._matches(part.text, *part.spellings)
+
+
+class PathPattern:
+    def __init__(self, text: str, *, is_for_writes: bool, cwd: Path, root: Path) -> None:
+        if text.startswith("!"):
+            raise UsageError("a pattern cannot be negated with `!`.")
+        self.is_for_writes = is_for_writes
+        self._cwd, self._root = cwd, root
+        self._text = "~/" if text == "~" else text
+        is_bare_name = "/" not in text.rstrip("/") and text.rstrip("/") not in ("", "~", ".", "..")
+        self._is_anywhere = is_bare_name or text.startswith("**/")
+
+    def _spell(self, cwd: Path, *, through_links: bool) -> str:
+        """The pattern as an absolute glob."""
+        starts = {"//": Path("/"), "~/": Path.home(), "/": self._root, "": cwd}
+        prefix = next(filter(self._text.startswith, starts))
+        names = ["**"] * self._is_anywhere + self._text.removeprefix(prefix).split("/")
+        plain = list(takewhile(lambda name: not re.search(r"[\\*?\[{]", name), names))
+        # A link in the project is not the user's doing, so it must not widen an allow rule.
+        settle = os.path.realpath if through_links or prefix in ("//", "~/") else os.path.normpath
+        folder = Path(settle(starts[prefix].joinpath(*plain))).as_posix().rstrip("/")
+        return "/".join([escape_path(folder), *filter(None, names[len(plain) :])])
+
+    @cached_property
+    def _narrow(self) -> re.Pattern[str]:
+        return _compile({self._spell(self._cwd, through_links=False)}, any_case=False)
+
+    @cached_property
+    def _wide(self) -> re.Pattern[str]:
+        """A team's `./.env` still means the root's when Buddy starts in a subfolder."""
+        starts = [Path("/")] if self._is_anywhere else [self._cwd, self._root]
+        spellings = {
+            self._spell(start, through_links=through_links)
+            for start in starts
+            for through_links in (False, True)
+        }
+        return _compile(spellings, any_case=True)
+
+    def restricts(self, need: Need) -> bool:
+        target = need.target
+        if target is None or target.is_written != self.is_for_writes:
+            return False
+        return any(map(self._wide.match, {target.given, target.real}))
+
+    def permits(self, need: Need) -> bool:
+        target = need.target
+        if target is None or target.is_written != self.is_for_writes:
+            return False
+        if not self._narrow.match(target.real):
+            return False
+        return need.kind not in GUARDED or self._singles_out(target.real)
+
+    def _singles_out(self, path: str) -> bool:
+        """Whether its author had a guarded file in mind: `.env*` yes, `**` and `*.json` no."""
+        spelled = self._spell(self._cwd, through_links=False)
+        bare = os.path.normpath(spelled.replace("*", "")).replace(os.sep, "/")
+        is_exact = spelled.replace("\\", "") == path.replace("\\", "")
+        return is_exact or is_secret(bare) or is_control_file(bare)
+
+
+def _compile(globs: set[str], *, any_case: bool) -> re.Pattern[str]:
+    from wcmatch import glob as wc
+
+    flags = wc.GLOBSTAR | wc.DOTGLOB | wc.BRACE | wc.FORCEUNIX | (wc.IGNORECASE if any_case else 0)
+    # As in .gitignore, a folder stands for all that is in it.
+    folders = {pattern.removesuffix("/**") for pattern in globs}
+    both = [*filter(None, folders), *(f"{name}/**" for name in folders)]
+    return re.compile("|".join(wc.translate(both, flags=flags, limit=0)[0]))
+
+
+class DomainPattern:
+    def __init__(self, text: str) -> None:
+        if not (
+            found := re.fullmatch(
+                r"domain:\s*([a-z\d_.*-]+|[a-f\d]*:[a-f\d]*:[a-f\d:.]*)", text.lower()
+            )
+        ):
+            raise UsageError("write it as WebFetch(domain:example.com), in ASCII and with no port.")
+        self._domain = found[1].rstrip(".")
+
+    def restricts(self, need: Need) -> bool:
+        return self.permits(need) or fnmatch.fnmatchcase(need.host, f"*.{self._domain}")
+
+    def permits(self, need: Need) -> bool:
+        return bool(need.host) and fnmatch.fnmatchcase(need.host, self._domain)
+
 
 _SHELLS = ("bash", "powershell")
 _READERS = ("read", "grep", "glob", "ls", "notebookread")

@@ -1,1 +1,1 @@
-"""What outlasts a run: conversations and undo."""
+"""Conversations that outlast a run."""

@@ -1,21 +1,90 @@
-"""One conversation's journal: a header, then a line for each entry, written as it happens."""
+"""One conversation's journal: a header, then a line for each entry, written as it happens.
+
+Every later release must read what this writes: never change a record's name, or rename a field of
+an entry's class, without reading the old one too. A new field needs a default.
+"""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
+from functools import cache
 from io import FileIO
 from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from filelock import lock_descriptor
 
 from buddy import __version__
 from buddy.config.storage import refuse_newer
+from buddy.core import conversation, messages
 from buddy.core.conversation import Entry, RequestStarted
 from buddy.core.errors import UsageError
 from buddy.core.messages import UserMessage
 from buddy.core.text import counted, cut_end, mask
-from buddy.sessions.entries import decode, encode
-from buddy.sessions.records import Record, from_line, line_break_needed, open_private, to_line
+from buddy.host.records import Record, from_line, line_break_needed, open_private, to_line
+
+CLASSES: dict[str, type] = {
+    "request": conversation.RequestStarted,
+    "user": messages.UserMessage,
+    "assistant": messages.AssistantMessage,
+    "result": messages.ToolResult,
+    "file_read": conversation.FileRead,
+    "files_changed": conversation.FilesChanged,
+    "task": conversation.Task,
+    "groups": conversation.GroupsSet,
+    "spent": conversation.Spent,
+    "compacted": conversation.Compacted,
+    "rewound": conversation.Rewound,
+    # These appear only inside others.
+    "text": messages.TextBlock,
+    "image": messages.ImageBlock,
+    "call": messages.ToolCall,
+    "usage": messages.Usage,
+}
+_NAMES = {cls: name for name, cls in CLASSES.items()}
+
+
+def _as_record(value: Any) -> Record:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return {"type": _NAMES[type(value)], **vars(value)}
+
+
+encode = json.JSONEncoder(default=_as_record, ensure_ascii=False, separators=(",", ":")).encode
+
+
+def decode(record: Record) -> Entry:
+    """Raises ValueError if the record is no entry, or a field is missing or of the wrong type."""
+    try:
+        entry: Entry = _build(record, Entry)
+    except (KeyError, TypeError) as error:
+        raise ValueError(error) from error
+    return entry
+
+
+@cache
+def _field_types(cls: type) -> dict[str, Any]:
+    return get_type_hints(cls)
+
+
+def _build(value: Any, expected: Any) -> Any:
+    origin = get_origin(expected)
+    if origin is tuple and isinstance(value, list):
+        return tuple(_build(item, get_args(expected)[0]) for item in value)
+    if origin is Literal and value in get_args(expected):
+        return value
+    if origin is Mapping and isinstance(value, dict):
+        return value
+    if isinstance(value, dict):
+        cls = CLASSES[value["type"]]
+        types = _field_types(cls)
+        value = cls(**{name: _build(value[name], types[name]) for name in types.keys() & value})
+    choices = get_args(expected) if origin is UnionType else (expected,)
+    if type(value) in choices or (type(value) is int and float in choices):
+        return value
+    raise TypeError(f"expected {expected}")
+
 
 FORMAT, VERSION = "buddy-journal", 1
 TITLE_CHARS = 200

@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from buddy.config.flags import Flags
+from buddy.config.settings import Flags
 from buddy.core.errors import UsageError
 
 

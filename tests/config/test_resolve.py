@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from buddy.config.endpoint import Price
 from buddy.config.presets import DEFAULT_LOCAL_MODEL, PRESETS
 from buddy.config.resolve import NoEndpointError, library_endpoint
+from buddy.config.settings import Price
 from buddy.core.errors import UsageError
 from support.settings import load, load_without_model, write
 

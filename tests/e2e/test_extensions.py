@@ -79,5 +79,5 @@ def test_project_files_grant_nothing_and_unused_servers_cost_nothing(model, proj
     assert (done.returncode, done.stdout) == (3, "Done.\n")
     assert not (project / "ran").exists()
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "buddy.tools.mcp" in imported and not imported & {"mcp", "mcp_types", "yaml"}
+    assert "buddy.tools.mcp.group" in imported and not imported & {"mcp", "mcp_types", "yaml"}
     assert "reset_tools" in model.tool_names and not (project / "server.pid").exists()

@@ -1,8 +1,14 @@
 """What `-p` shows of its calls on stderr."""
 
 from buddy.core.conversation import Task
-from buddy.core.display import Checklist, CommandOutput, Diff
-from buddy.core.events import ToolFinished, ToolProgress, ToolStarted
+from buddy.core.events import (
+    Checklist,
+    CommandOutput,
+    Diff,
+    ToolFinished,
+    ToolProgress,
+    ToolStarted,
+)
 from buddy.core.messages import ToolCall, failure
 from buddy.core.text import MASK
 from buddy.ui.headless.log import Log

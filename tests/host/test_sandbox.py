@@ -15,9 +15,8 @@ from buddy.core.permission import Mode
 from buddy.host.sandbox import Sandbox
 from buddy.host.shell import Shell
 from buddy.permissions.policy import Policy
-from buddy.tools.builtin.bash import Bash
-from buddy.tools.builtin.jobs import BashOutput, KillShell
-from buddy.tools.builtin.powershell import PowerShell
+from buddy.tools.commands.bash import Bash, PowerShell
+from buddy.tools.commands.jobs import BashOutput, KillShell
 from buddy.tools.context import ToolContext
 from support.commands import needs_sandbox, result_of, until
 from support.running import git, needs

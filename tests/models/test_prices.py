@@ -4,7 +4,7 @@ from dataclasses import astuple
 import genai_prices
 import pytest
 
-from buddy.config.endpoint import Price
+from buddy.config.settings import Price
 from buddy.core.errors import ModelError
 from buddy.models import price_lookup, prices
 from buddy.models.child import start_child

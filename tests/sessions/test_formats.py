@@ -7,16 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from buddy.config.endpoint import Endpoint, Price
-from buddy.config.flags import Flags
 from buddy.config.load import load_settings
-from buddy.config.project_record import read_record, record_path
+from buddy.config.settings import Endpoint, Flags, Price
+from buddy.config.trust import read_record, record_path
 from buddy.core.conversation import Task
 from buddy.core.messages import ImageBlock, TextBlock, Usage
 from buddy.models.cache import Cache, digest
 from buddy.models.prices import Catalogue
-from buddy.sessions.entries import decode, encode
-from buddy.sessions.journal import read_entries
+from buddy.sessions.journal import decode, encode, read_entries
 from buddy.sessions.store import list_sessions, open_session
 from buddy.ui.repl.history import PromptHistory
 from support.running import needs

@@ -8,9 +8,9 @@ import pytest
 from buddy.core.conversation import RequestStarted
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.messages import AssistantMessage, TextBlock, ToolCall, ToolResult, UserMessage
-from buddy.host.snapshots.store import Store, blob_id
 from buddy.sessions.store import open_session
 from buddy.ui.arguments import subcommand_parser
+from buddy.undo.store import Store, blob_id
 from support.running import needs
 from support.trees import Work, sh, tree
 

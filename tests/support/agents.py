@@ -4,8 +4,8 @@ from pathlib import Path
 
 from buddy import create_agent
 from buddy.assemble import assemble
-from buddy.config.flags import Flags
 from buddy.config.load import load_settings
+from buddy.config.settings import Flags
 
 
 async def ask(prompt="go", *, events=None, **options):

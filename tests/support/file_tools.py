@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from buddy.core.errors import ToolError
-from buddy.tools.builtin.edit import Edit
-from buddy.tools.builtin.read import Read
-from buddy.tools.builtin.write import Write
+from buddy.tools.files.edit import Edit
+from buddy.tools.files.read import Read
+from buddy.tools.files.write import Write
 
 
 def put(name, content=b""):

@@ -1,8 +1,7 @@
 """Using MCP servers without a model."""
 
 from buddy.config.settings import McpServer
-from buddy.tools.base import Invocation
-from buddy.tools.invoke import invoke
+from buddy.tools.base import Invocation, invoke
 from support.mcp_server import COMMAND
 
 

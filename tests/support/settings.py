@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from buddy.config.flags import Flags
 from buddy.config.load import load_settings
+from buddy.config.settings import Flags
 
 
 def write(path, text):

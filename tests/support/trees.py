@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from buddy.core.access import RunCommand, WritePath
-from buddy.sessions.undo import Checkpoints
+from buddy.undo.checkpoints import Checkpoints
 
 
 def tree(root, skip=()):

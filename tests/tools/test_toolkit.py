@@ -22,7 +22,7 @@ from buddy import (
     UsageError,
     create_agent,
 )
-from buddy.tools.loading import load_tool_files
+from buddy.tools.toolkit import load_tool_files
 from support.agents import ask
 from support.scripted import call, calls
 

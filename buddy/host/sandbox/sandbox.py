@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING
 
 from buddy.config.settings import SandboxSettings
 from buddy.core.errors import ToolError
-from buddy.host.process import Child, Program
-from buddy.host.process_env import command_environment
+from buddy.host.process import Child, Program, command_environment
 from buddy.host.sandbox.confinement import Confinement
 from buddy.host.sandbox.limits import confined_environment, walls_met
 from buddy.host.threads import in_thread

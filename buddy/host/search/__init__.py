@@ -1,7 +1,6 @@
 """Finding files and lines: with `rg` where it is installed, else in Python, to the same effect."""
 
-from buddy.host.search.lines import Query
-from buddy.host.search.names import NameFilter
+from buddy.host.search.query import NameFilter, Query
 from buddy.host.search.search import Search, list_files
 
 __all__ = ["NameFilter", "Query", "Search", "list_files"]

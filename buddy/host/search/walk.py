@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from buddy.host.search.names import compile_globs
+from buddy.host.search.query import compile_globs
 
 
 @dataclass(frozen=True)

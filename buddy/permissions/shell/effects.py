@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from buddy.core.sensitive import is_secret_variable
 from buddy.permissions.modes import Kind
-from buddy.permissions.sensitive import is_secret_variable
 from buddy.permissions.shell import git, options
 from buddy.permissions.shell.find import filled, read_find
 from buddy.permissions.shell.guesses import guess

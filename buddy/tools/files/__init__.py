@@ -1,1 +1,1 @@
-"""The parts behind the file tools: Read, Write, Edit, Glob and Grep."""
+"""The file tools: Read, Write, Edit, Glob and Grep."""

@@ -5,8 +5,8 @@ import logging
 import re
 from pathlib import Path
 
-from buddy.core.display import Summary
 from buddy.core.errors import ToolError
+from buddy.core.events import Summary
 from buddy.core.messages import ImageBlock, TextBlock
 from buddy.core.text import counted, cut_end
 from buddy.tools.base import ToolChunk

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import IO
 
 from buddy.core.conversation import FileRead
-from buddy.core.display import Summary
 from buddy.core.errors import ToolError
+from buddy.core.events import Summary
 from buddy.core.text import MAX_RESULT_CHARS, counted, sendable
 from buddy.tools.base import ToolChunk
 from buddy.tools.files.read_record import END, MAX_EDITABLE_BYTES, digest_of_file, merged

@@ -12,14 +12,13 @@ from typing import TextIO
 
 from buddy.agent.agent import Agent
 from buddy.assemble import assemble
-from buddy.config.commands import find_commands
 from buddy.config.load import load_settings
 from buddy.config.settings import Settings
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Event
 from buddy.core.messages import TextBlock, UserMessage
-from buddy.host.signals import every_second, on_stop_signal
-from buddy.host.stdio import take_stdin, take_stdout
+from buddy.host.stdio import every_second, on_stop_signal, take_stdin, take_stdout
+from buddy.prompts.commands import find_commands
 from buddy.ui import exit_status
 from buddy.ui.flags import flags_from
 from buddy.ui.headless.log import Log

@@ -3,8 +3,7 @@
 With no colours and no width to fit, `rich` would only slow each round down by a third.
 """
 
-from buddy.core.display import Checklist, CommandOutput, Diff, Summary
-from buddy.core.events import ToolFinished, ToolStarted
+from buddy.core.events import Checklist, CommandOutput, Diff, Summary, ToolFinished, ToolStarted
 from buddy.core.text import counted
 from buddy.ui.render.changes import find_changes
 

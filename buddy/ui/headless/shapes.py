@@ -5,12 +5,12 @@ import uuid
 from typing import Any
 
 from buddy.agent.runtime import Runtime
-from buddy.config.commands import find_commands
 from buddy.core.errors import LimitError, ModelError, StructuredOutputError, ToolError
 from buddy.core.events import ModelReplied, Retrying
 from buddy.core.messages import ToolCall, ToolResult, Usage
-from buddy.tools.builtin.skill import SkillTool
-from buddy.tools.validation import parse_arguments
+from buddy.prompts.commands import find_commands
+from buddy.tools.builtin import SkillTool
+from buddy.tools.schema import parse_arguments
 from buddy.ui.headless.outcome import Outcome
 
 Json = dict[str, Any]

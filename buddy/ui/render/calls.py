@@ -6,8 +6,15 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from buddy.core.conversation import Task
-from buddy.core.display import Checklist, CommandOutput, Diff, Display, Summary
-from buddy.core.events import ToolFinished, ToolStarted
+from buddy.core.events import (
+    Checklist,
+    CommandOutput,
+    Diff,
+    Display,
+    Summary,
+    ToolFinished,
+    ToolStarted,
+)
 from buddy.ui.render.diff import diff_view
 from buddy.ui.render.rows import Hanging, clip, clipped, literal, more_lines
 

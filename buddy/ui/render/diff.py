@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.text import Text
 
-from buddy.core.display import Diff
+from buddy.core.events import Diff
 from buddy.core.text import printable
 from buddy.ui.render.changes import Change, find_changes
 from buddy.ui.render.rows import LONGEST_CLIPPED_LINE, Hanging, clip, literal, more_lines

@@ -8,12 +8,12 @@ from typing import Any
 from buddy.agent.agent import Agent
 from buddy.agent.runtime import Runtime
 from buddy.assemble import assemble
-from buddy.config.commands import Command, find_commands
 from buddy.config.settings import Settings
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.permission import Mode
 from buddy.core.text import did_you_mean
 from buddy.host.threads import in_thread
+from buddy.prompts.commands import Command, find_commands
 from buddy.ui.repl.commands.command import SlashCommand, split_command
 from buddy.ui.repl.dialog import DismissedError
 from buddy.ui.repl.greeting import greet, say_goodbye

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from prompt_toolkit.history import History
 
-from buddy.sessions.records import line_break_needed, open_private, to_line
+from buddy.host.records import line_break_needed, open_private, to_line
 
 FILE_NAME = "history-v1.jsonl"  # a later format takes another name, so none is ever misread
 MOST_ENTRIES = 1000

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from buddy.config.flags import Flags
-from buddy.config.home import buddy_home
+from buddy.config.settings import Flags
+from buddy.config.storage import buddy_home
 from buddy.core.errors import UsageError
 from buddy.host.threads import in_thread
 from buddy.ui.repl.draft import Draft

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from buddy.config.flags import Flags
 from buddy.config.load import load_settings
+from buddy.config.settings import Flags
 from buddy.config.trust import Offer, grant_trust, pending_trust
 from buddy.host.threads import in_thread
 from buddy.ui.render.rows import Hanging, literal

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 
 from buddy.agent.attach import attach_file
 from buddy.agent.runtime import Runtime
-from buddy.core.display import CommandOutput
 from buddy.core.errors import ToolError, UsageError
-from buddy.core.events import ToolFinished, ToolProgress, ToolStarted
+from buddy.core.events import CommandOutput, ToolFinished, ToolProgress, ToolStarted
 from buddy.core.messages import Block, TextBlock, ToolCall, ToolResult, UserMessage, failure
 from buddy.core.permission import Mode
 from buddy.core.text import counted, cut_middle, sendable

@@ -6,8 +6,10 @@ from rich.console import Group, RenderableType
 from rich.styled import Styled
 from rich.text import Text
 
-from buddy.core.display import Checklist, Diff, Display, Summary
 from buddy.core.events import (
+    Checklist,
+    Diff,
+    Display,
     Event,
     ModelReplied,
     Nested,
@@ -15,6 +17,7 @@ from buddy.core.events import (
     ReasoningDelta,
     Retrying,
     Steered,
+    Summary,
     TextDelta,
     ToolFinished,
     ToolStarted,

@@ -12,9 +12,8 @@ from rich.console import Console
 from rich.text import Text
 
 from buddy import __version__
-from buddy.config.endpoint import Endpoint
 from buddy.config.load import load_settings
-from buddy.config.settings import Settings
+from buddy.config.settings import Endpoint, Settings
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Notice
 from buddy.core.text import counted, did_you_mean

@@ -11,12 +11,18 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from buddy.config import checks
-from buddy.config.edit import editing_user_config
-from buddy.config.flags import Flags
+from buddy.config.config_file import editing_user_config
 from buddy.config.foreign import server_fields
-from buddy.config.home import CONFIG_NAME, buddy_home, project_root
 from buddy.config.load import load_settings
-from buddy.config.storage import is_file, parse_json, read_text
+from buddy.config.settings import Flags
+from buddy.config.storage import (
+    CONFIG_NAME,
+    buddy_home,
+    is_file,
+    parse_json,
+    project_root,
+    read_text,
+)
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.text import did_you_mean, printable, sendable
 from buddy.host.files import write_whole

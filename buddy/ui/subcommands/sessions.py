@@ -5,14 +5,14 @@ import json
 import sys
 from pathlib import Path
 
-from buddy.config.home import buddy_home
+from buddy.config.storage import buddy_home
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.text import cut_end, printable, sendable
+from buddy.sessions.export import transcript
 from buddy.sessions.journal import open_as_writer, read_entries
 from buddy.sessions.store import LATEST, describe, find_journal, list_sessions
-from buddy.sessions.transcript import transcript
-from buddy.sessions.undo.log import UndoFolder
-from buddy.sessions.undo.prune import forget
+from buddy.undo.log import UndoFolder
+from buddy.undo.prune import forget
 
 EXAMPLES = """\
 examples:

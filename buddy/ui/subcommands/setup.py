@@ -15,10 +15,10 @@ from buddy.config import checks
 from buddy.config.checks import Check
 from buddy.config.choice import Choice, name_for, save_choice
 from buddy.config.config_file import ConfigFile, read_config
-from buddy.config.flags import Flags
-from buddy.config.home import CONFIG_NAME, buddy_home, full_path
 from buddy.config.load import load_settings
 from buddy.config.presets import DEFAULT_LOCAL_MODEL, EMBEDDED, Provider, known_providers
+from buddy.config.settings import Flags
+from buddy.config.storage import CONFIG_NAME, buddy_home, full_path
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.text import printable
 from buddy.models import local

@@ -4,11 +4,12 @@ import argparse
 import sys
 from pathlib import Path
 
-from buddy.config.home import buddy_home
+from buddy.config.storage import buddy_home
 from buddy.core.errors import BuddyError
 from buddy.core.text import mask, printable
 from buddy.sessions.store import LATEST, find_journal, list_sessions
-from buddy.sessions.undo import Checkpoints, NothingToUndoError
+from buddy.undo.checkpoints import Checkpoints
+from buddy.undo.log import NothingToUndoError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,8 +43,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show(checkpoints: Checkpoints, request: int | None, cwd: Path) -> None:
-    from buddy.config.flags import Flags
     from buddy.config.load import load_settings
+    from buddy.config.settings import Flags
 
     secrets = load_settings(Flags(), cwd, needs_model=False).secrets
     if not sys.stdout.isatty() and (patch := checkpoints.patch(request)):

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from buddy.core.access import RunCommand
-from buddy.core.display import CommandOutput
 from buddy.core.errors import ToolError
+from buddy.core.events import CommandOutput
 from buddy.host import output as outputs
-from buddy.host import process_group
-from buddy.tools.builtin.bash import Bash
+from buddy.host import process as process_group
+from buddy.tools.commands.bash import Bash
 from support.commands import linux_only, pid_from, result_of
 from support.running import git, is_running
 

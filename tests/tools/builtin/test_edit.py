@@ -8,9 +8,9 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from buddy.core.display import Diff
+from buddy.core.events import Diff
 from buddy.core.text import MASK
-from buddy.tools.builtin.edit import Edit
+from buddy.tools.files.edit import Edit
 from buddy.tools.files.read_record import refresh
 from support.file_tools import disk_full_after, edit, put, read, refusal, write
 

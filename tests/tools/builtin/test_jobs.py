@@ -4,8 +4,8 @@ import pytest
 
 from buddy.core.access import Bookkeeping
 from buddy.core.errors import ToolError
-from buddy.tools.builtin.bash import Bash
-from buddy.tools.builtin.jobs import BashOutput, KillShell
+from buddy.tools.commands.bash import Bash
+from buddy.tools.commands.jobs import BashOutput, KillShell
 from support.commands import linux_only, pid_from, result_of, until
 from support.running import is_running
 

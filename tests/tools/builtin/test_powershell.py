@@ -1,7 +1,7 @@
 import pytest
 
 from buddy.core.access import RunCommand
-from buddy.tools.builtin.powershell import PowerShell
+from buddy.tools.commands.bash import PowerShell
 from support.commands import result_of
 from support.running import needs
 

@@ -12,8 +12,8 @@ from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from buddy.core.messages import ImageBlock
 from buddy.core.text import MAX_RESULT_CHARS, sendable
-from buddy.tools.builtin.read import Read
 from buddy.tools.files.media import MAX_IMAGE_BYTES
+from buddy.tools.files.read import Read
 from support.file_tools import edit, put, read, refusal
 
 PNG = base64.b64decode(

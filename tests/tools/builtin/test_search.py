@@ -13,8 +13,7 @@ import pytest
 from buddy.core.access import ReadPath
 from buddy.core.permission import Mode, PermissionBehavior, Rule
 from buddy.host.search import list_files
-from buddy.tools.builtin.glob import MAX_FILES, Glob
-from buddy.tools.builtin.grep import Grep
+from buddy.tools.files.search import MAX_FILES, Glob, Grep
 from support.file_tools import put, refusal
 from support.running import git, is_running, needs
 

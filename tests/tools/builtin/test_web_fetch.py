@@ -8,7 +8,7 @@ import pytest
 from buddy import create_agent
 from buddy.core.access import ReachHost
 from buddy.core.errors import ToolError
-from buddy.tools.builtin.web_fetch import MAX_BYTES, MAX_CHARS, WebFetch
+from buddy.tools.web_fetch import MAX_BYTES, MAX_CHARS, WebFetch
 from support.file_tools import refusal
 from support.scripted import Response, call
 
@@ -86,7 +86,7 @@ async def test_a_page_that_unpacks_to_a_huge_size_takes_little_memory(ctx, serve
 
 
 async def test_a_server_that_trickles_runs_out_of_time(ctx, serve, monkeypatch):
-    monkeypatch.setattr("buddy.tools.builtin.web_fetch.MAX_SECONDS", 0.3)
+    monkeypatch.setattr("buddy.tools.web_fetch.MAX_SECONDS", 0.3)
     done = threading.Event()
     url = serve(b"x" for _ in iter(lambda: done.wait(0.02), True))
     assert "took over" in await refusal(fetch(ctx, url))

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from buddy import create_agent
-from buddy.core.display import Diff
+from buddy.core.events import Diff
 from buddy.core.text import MASK
 from support.file_tools import edit, put, read, refusal, write
 from support.scripted import call

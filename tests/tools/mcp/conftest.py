@@ -2,7 +2,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from buddy.tools.mcp import McpGroup
+from buddy.tools.mcp.group import McpGroup
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from buddy.config.settings import McpServer
 from buddy.core.errors import ToolError
 from buddy.core.messages import ImageBlock
-from buddy.host import process_group
-from buddy.tools import mcp_transport
-from buddy.tools.mcp_names import server_name, told_apart, tool_names
+from buddy.host import process as process_group
+from buddy.tools.mcp import transport as mcp_transport
+from buddy.tools.mcp.names import server_name, told_apart, tool_names
 from support.mcp_calls import tiny, use
 from support.mcp_server import NAMES
 from support.running import is_running

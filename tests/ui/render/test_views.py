@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 from rich.text import Text
 
-from buddy.core.display import CommandOutput, Diff, Summary
-from buddy.core.events import Denial, ToolFinished
+from buddy.core.events import CommandOutput, Denial, Diff, Summary, ToolFinished
 from buddy.core.messages import TextBlock, ToolCall, ToolResult
 from buddy.ui.render.calls import call_line, result_view
 from buddy.ui.render.changes import find_changes

@@ -3,15 +3,16 @@
 Restoring blocks the prompt on purpose, so that Esc cannot abandon it half-way.
 """
 
-from buddy.agent.verify import run_check
+from buddy.agent.finish import run_check
 from buddy.core.conversation import Rewound
 from buddy.core.errors import UsageError
 from buddy.core.text import counted
 from buddy.host.threads import in_thread
-from buddy.sessions.undo import Checkpoints, NothingToUndoError, Restored
 from buddy.ui.render.diff import diff_view
 from buddy.ui.render.rows import literal
 from buddy.ui.repl.chat import Chat
+from buddy.undo.checkpoints import Checkpoints, Restored
+from buddy.undo.log import NothingToUndoError
 
 # Whether each takes back the files, and the conversation.
 REWINDS = {

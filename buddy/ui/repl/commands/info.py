@@ -3,7 +3,7 @@
 from buddy.agent.window import breakdown, tokens_in_use
 from buddy.core.messages import Usage
 from buddy.core.text import cut_end
-from buddy.tools.mcp import McpGroup
+from buddy.tools.mcp.group import McpGroup
 from buddy.ui.render.tables import columns
 from buddy.ui.repl.chat import Chat
 from buddy.ui.repl.status import money

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from buddy.config.project_record import record_path
-from buddy.config.saved_rules import remove_rule
+from buddy.config.trust import record_path, remove_rule
 from buddy.core.errors import UsageError
 from buddy.core.permission import THIS_CONVERSATION, Mode, Rule, parse_mode
 from buddy.permissions.engine import explain

@@ -1,0 +1,163 @@
+"""What stands between a model's call and its running: validation, hooks, rules and the user."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from buddy.agent.runtime import Run, Runtime
+from buddy.config.trust import save_rule
+from buddy.core.access import Access, ReadPath, WritePath
+from buddy.core.errors import BuddyError, ToolError
+from buddy.core.events import Denial
+from buddy.core.messages import ToolCall
+from buddy.core.permission import (
+    THIS_CONVERSATION,
+    Mode,
+    PermissionBehavior,
+    PermissionDecision,
+    Rule,
+)
+from buddy.core.user import Approval, ApprovalRequest
+from buddy.permissions.engine import Verdict, decide
+from buddy.tools.base import Arguments, ToolBase, call_sync_or_async
+from buddy.tools.schema import parse_arguments
+
+ALLOW, ASK, DENY = PermissionBehavior.ALLOW, PermissionBehavior.ASK, PermissionBehavior.DENY
+
+
+class RefusedError(Exception):
+    """The message is for the model."""
+
+    def __init__(self, message: str, denial: Denial) -> None:
+        super().__init__(message)
+        self.denial = denial
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A valid call that has not been permitted yet."""
+
+    call: ToolCall
+    tool: ToolBase
+    tool_input: Arguments  # as the model sent it
+    arguments: Arguments  # validated, with defaults
+    accesses: Sequence[Access]
+
+    @property
+    def for_hooks(self) -> dict[str, Any]:
+        # Hook scripts expect an absolute `file_path`, and guard files by matching on it.
+        paths = [str(a.path) for a in self.accesses if isinstance(a, ReadPath | WritePath)]
+        absolute = {"file_path": paths[0]} if paths and "file_path" in self.tool_input else {}
+        tool_input = {**self.tool_input, **absolute}
+        return {"tool_name": self.tool.name, "tool_input": tool_input, "tool_use_id": self.call.id}
+
+    def verdict(self, runtime: Runtime, opinion: PermissionDecision | None = None) -> Verdict:
+        name, is_read_only = self.tool.name, self.tool.is_read_only
+        return decide(
+            runtime.policy, name, self.accesses, is_read_only=is_read_only, opinion=opinion
+        )
+
+    def refused(self, reason: str, advice: str, unanswered: Verdict | None = None) -> RefusedError:
+        denial = Denial(self.tool.name, self.call.id, self.tool_input, reason)
+        if unanswered:
+            denial = replace(
+                denial,
+                needed_approval=True,
+                allow_rules=tuple(filter(None, (*unanswered.allow_rules, unanswered.wide_rule))),
+                needs_a_person=unanswered.rule is not None,
+            )
+        return RefusedError(f"Permission denied: {reason.rstrip('.')}. {advice}", denial)
+
+
+def propose(call: ToolCall, runtime: Runtime, tool_input: Arguments | None = None) -> Proposal:
+    tool = runtime.toolkit.find(call.name, runtime.conversation.open_groups)
+    tool_input = parse_arguments(call) if tool_input is None else tool_input
+    arguments = tool.declaration.validate(tool_input)
+    return Proposal(call, tool, tool_input, arguments, tool.accesses(arguments, runtime.context))
+
+
+async def permit(proposal: Proposal, run: Run) -> tuple[Proposal, bool]:
+    """Return what may run, and whether it can change files. Raise `RefusedError` otherwise."""
+    proposal, hooks_opinion = await _ask_hooks(proposal, run)
+    opinions = [o for o in (hooks_opinion, await _ask_tool(proposal, run.runtime)) if o]
+    strictest = max(opinions, key=lambda o: (ALLOW, ASK, DENY).index(o.behavior), default=None)
+    verdict = proposal.verdict(run.runtime, strictest)
+    if verdict.behavior is DENY:
+        raise proposal.refused(verdict.reason, "Do not work around this.")
+    if hooks_opinion and hooks_opinion.behavior is ASK:  # the user's own guard, like an ask rule
+        reason = f"A hook asks for approval. {hooks_opinion.message}".strip()
+        rule = Rule(ASK, proposal.tool.name, "a hook")
+        verdict = Verdict(ASK, reason, changes=verdict.changes, rule=rule)
+    if verdict.behavior is ASK:
+        await _ask_user(proposal, verdict, run)
+    return proposal, verdict.changes
+
+
+def confirm(proposal: Proposal, runtime: Runtime, permitted_in: Mode) -> None:
+    """The mode can be switched during a snapshot, and leaving `auto` takes the sandbox away."""
+    if runtime.policy.mode is not permitted_in and proposal.verdict(runtime).behavior is not ALLOW:
+        raise ToolError("Not run: the user switched the permission mode just now. Call it again.")
+
+
+async def _ask_hooks(proposal: Proposal, run: Run) -> tuple[Proposal, PermissionDecision | None]:
+    if not run.runtime.hooks.has("PreToolUse", proposal.tool.name):
+        return proposal, None
+    outcome = await run.hook("PreToolUse", **proposal.for_hooks)
+    if outcome.stop is not None:
+        return proposal, PermissionDecision(DENY, f"a hook stopped the run: {outcome.stop}")
+    if outcome.blocked is not None:
+        return proposal, PermissionDecision(DENY, f"a hook blocked it: {outcome.blocked}")
+    if outcome.updated_input is not None:
+        proposal = propose(proposal.call, run.runtime, outcome.updated_input)
+    run.pending_context.append(outcome.context)
+    return proposal, outcome.decision
+
+
+async def _ask_tool(proposal: Proposal, runtime: Runtime) -> PermissionDecision | None:
+    check = proposal.tool.check_permissions
+    if getattr(check, "__func__", None) is ToolBase.check_permissions:
+        return None  # spares a thread
+    opinion = await call_sync_or_async(
+        check, tool_input=proposal.arguments, context=runtime.context
+    )
+    if opinion is not None and not isinstance(opinion, PermissionDecision):
+        raise ToolError(f"Not run: check_permissions gave {opinion!r}, not a PermissionDecision.")
+    return opinion and PermissionDecision(PermissionBehavior(opinion.behavior), opinion.message)
+
+
+async def _ask_user(proposal: Proposal, verdict: Verdict, run: Run) -> None:
+    tool, context = proposal.tool, run.runtime.context
+    preview = tool.preview(proposal.arguments, context)  # a call that is bound to fail ends here
+    if context.user is None or context.policy.mode is Mode.DONT_ASK:
+        advice = "It needs an approval that nobody can give. Go on without it, and say so."
+        raise proposal.refused(verdict.reason, advice, unanswered=verdict)
+    request = ApprovalRequest(
+        tool.name,
+        proposal.tool_input,
+        tool.subject(proposal.arguments),
+        verdict.reason,
+        tuple(proposal.accesses),
+        preview,
+        verdict.allow_rules,
+    )
+    answer = await call_sync_or_async(context.user.approve, request)
+    approval = answer if isinstance(answer, Approval) else Approval(answer is True)
+    if not approval.allowed:
+        advice = f"They say: {approval.note}" if approval.note else "Ask what they want instead."
+        raise proposal.refused("the user refused", advice)
+    # The mode or a link's target may have changed while the dialog was open.
+    if (now := proposal.verdict(run.runtime)).behavior is DENY:
+        raise proposal.refused(now.reason, "Do not work around this.")
+    if approval.remember:
+        for text in verdict.allow_rules:
+            context.policy.add(_remembered(text, approval, run))
+
+
+def _remembered(text: str, approval: Approval, run: Run) -> Rule:
+    settings = run.runtime.settings
+    if approval.remember == "project" and settings.home:
+        try:
+            return save_rule(settings.home, settings.root, text)
+        except (BuddyError, OSError) as error:
+            run.warn(f"{text} holds for this conversation only, as it was not saved: {error}")
+    return Rule(ALLOW, text, THIS_CONVERSATION)

@@ -1,1 +1,0 @@
-"""Saving the state of files (start at `tree`), and putting it back (`restore`)."""

@@ -1,0 +1,1 @@
+"""Text that people write for the model: instructions, skills and commands."""

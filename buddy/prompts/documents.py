@@ -1,0 +1,184 @@
+"""Finding and reading the Markdown files that people write for a model.
+
+They are read unasked and a fresh clone can hold them, so a project's own are not taken on trust.
+
+Front matter is often not valid YAML, so each key is read by itself and only when asked for: a fault
+in one cannot spoil the others.
+"""
+
+import re
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from os.path import realpath
+from pathlib import Path
+
+from buddy.config.checks import Warn
+from buddy.config.storage import down_to
+from buddy.core.errors import UsageError
+from buddy.core.text import cut_end, sendable
+
+MAX_BYTES = 1_000_000
+MAX_CHARS = 40_000
+MAX_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """A folder of documents."""
+
+    folder: Path
+    project: Path | None  # what its links must stay inside; None for the user's own
+
+    def read(self, path: Path, may_link_to: Callable[[Path], bool]) -> str:
+        """Raise `UsageError` with a reason that reads on from the file's name."""
+        target = self._follow(path)
+        if self.project and not may_link_to(target):
+            raise UsageError(f"it leads to {target}, which Buddy does not read unasked")
+        try:
+            if not target.is_file():  # opening a FIFO would hang
+                raise UsageError("it is a broken link, or not a regular file")
+            if target.stat().st_size > MAX_BYTES:
+                raise UsageError(f"it is larger than {MAX_BYTES:,} bytes")
+            text = target.read_text("utf-8-sig", "backslashreplace")
+        except OSError as error:
+            raise UsageError(f"it cannot be read ({error.strerror})") from error
+        if "\0" in text:
+            raise UsageError("it holds NUL bytes, as UTF-16 does; save it as UTF-8")
+        return text.strip()
+
+    def walk(self, stop_at: str, warn: Warn) -> Iterator[Path]:
+        """Its files in order of name. A folder with a `stop_at` file yields only that one."""
+        seen: set[Path] = set()
+
+        def descend(folder: Path, depth: int) -> Iterator[Path]:
+            try:
+                if depth > MAX_DEPTH or not folder.is_dir():
+                    return
+                if (target := self._follow(folder)) in seen:
+                    return
+                seen.add(target)
+                entries = sorted(folder.iterdir())
+                marks = [entry for entry in entries if entry.name.lower() == stop_at]
+                for entry in marks[:1] if depth and marks else entries:
+                    if not entry.name.startswith("."):
+                        yield from descend(entry, depth + 1) if entry.is_dir() else [entry]
+            except (OSError, UsageError) as error:
+                warn(skipped(folder, error))
+
+        return descend(self.folder, 0)
+
+    def _follow(self, path: Path) -> Path:
+        target = Path(realpath(path))  # unlike Path.resolve, this survives a loop of links
+        if self.project and not target.is_relative_to(realpath(self.project)):
+            raise UsageError("it is a link that leads out of the project")
+        return target
+
+
+def shelves(
+    kind: str, owners: tuple[str, ...], cwd: Path, root: Path, home: Path | None
+) -> list[Shelf]:
+    """Every `OWNER/KIND` folder, strongest first: from `cwd` up to `root`, then the user's."""
+    own = [home / kind, *(Path.home() / owner / kind for owner in owners)] if home else []
+    near = [folder / owner / kind for folder in reversed(down_to(cwd, root)) for owner in owners]
+    return [
+        Shelf(folder, None if folder in own else root) for folder in dict.fromkeys([*near, *own])
+    ]
+
+
+def is_markdown(path: Path) -> bool:
+    return path.suffix.lower() == ".md"
+
+
+def shortened(text: str, path: Path) -> str:
+    if len(text) <= MAX_CHARS:
+        return text
+    return f"{text[:MAX_CHARS]}\n[Cut here. Read {path} for the rest.]"
+
+
+def skipped(path: Path, reason: Exception) -> str:
+    return f"Skipped {path}: {getattr(reason, 'strerror', reason)}."
+
+
+MAX_DESCRIPTION_CHARS = 1024
+
+_OPENING = re.compile(r"---+[ \t]*\n")
+_CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.MULTILINE)
+_KEY = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:""", re.MULTILINE)
+_COMMENT_LINE = re.compile(r"^#.*", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Page:
+    fields: Mapping[str, str]  # as typed
+    body: str
+
+    def text(self, key: str) -> str:
+        """A field's value on one line."""
+        value = self.fields.get(key, "").strip()
+        if value.startswith(("'", '"', ">", "|")):
+            value = _yaml_string(value)
+        return " ".join(value.split())
+
+    def flag(self, key: str, default: bool) -> bool:
+        word = self.text(key).partition(" ")[0].lower()
+        return word in ("true", "yes", "on", "1") if word else default
+
+    @property
+    def description(self) -> str:
+        first_line = self.body.partition("\n")[0].strip("# \t")
+        return cut_end(self.text("description") or first_line, MAX_DESCRIPTION_CHARS)
+
+
+def parse_page(text: str) -> Page:
+    """Raise `UsageError` with a reason that reads on from the file's name."""
+    page = Page({}, text)
+    if opening := _OPENING.match(text):
+        closing = _CLOSING.search(text, opening.end())
+        if not closing:
+            raise UsageError("its front matter has no closing --- line")
+        header = _COMMENT_LINE.sub("", textwrap.dedent(text[opening.end() : closing.start()]))
+        stray, *pairs = _KEY.split(header)
+        if pairs or not stray.strip():  # else the dashes were rules around ordinary text
+            keys = (key.lower().replace("_", "-") for key in pairs[::2])
+            page = Page(dict(zip(keys, pairs[1::2], strict=True)), text[closing.end() :].strip())
+    if not page.body and not page.description:
+        raise UsageError("it is empty")
+    return page
+
+
+def _yaml_string(typed: str) -> str:
+    import yaml
+
+    try:
+        value = yaml.load(typed, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    except yaml.YAMLError:
+        return typed
+    return sendable(value) if isinstance(value, str) else typed
+
+
+# `$1` is a placeholder; the prices `$10` and `$1.50` are not.
+_PLACEHOLDER = re.compile(r"\$ARGUMENTS(?:\[(\d{1,2})\]|\b)|\$([1-9])(?![.,]?\d)", re.ASCII)
+# Not shlex, which refuses "don't" and eats the backslashes of a Windows path.
+_WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
+
+
+def fill(template: str, arguments: str, *, numbered: bool = True) -> str:
+    """Arguments that find no place are added at the end, so none is lost."""
+    arguments = arguments.strip()
+    words = ["".join(groups) for groups in _WORD.findall(arguments)]
+    unplaced = set(range(len(words)))
+
+    def replace(match: re.Match[str]) -> str:
+        from_zero, from_one = match.groups()
+        if not from_zero and not from_one:
+            unplaced.clear()
+            return arguments
+        index = int(from_zero) if from_zero else int(from_one) - 1
+        if index >= len(words) or (from_one and not numbered):
+            return match[0]
+        unplaced.discard(index)
+        return words[index]
+
+    text = _PLACEHOLDER.sub(replace, template)
+    return f"{text}\n\nARGUMENTS: {arguments}" if unplaced else text

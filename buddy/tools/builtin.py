@@ -1,0 +1,169 @@
+"""Which built-in tools exist. A new one is a file in this folder and a row here."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from buddy.core.access import Access, Bookkeeping
+from buddy.core.conversation import Task, TaskStatus
+from buddy.core.errors import ToolError, UsageError
+from buddy.core.events import Checklist, Summary
+from buddy.core.text import counted, cut_end, did_you_mean
+from buddy.core.user import AnsweringUser, Question
+from buddy.prompts.skills import Skill
+from buddy.tools.base import Arguments, BookkeepingTool, ToolBase, ToolChunk, call_sync_or_async
+from buddy.tools.commands.bash import Bash, PowerShell
+from buddy.tools.commands.jobs import BashOutput, KillShell
+from buddy.tools.context import ToolContext
+from buddy.tools.files.edit import Edit
+from buddy.tools.files.read import Read
+from buddy.tools.files.search import Glob, Grep
+from buddy.tools.files.write import Write
+from buddy.tools.web_fetch import WebFetch
+
+
+class AskUser(BookkeepingTool):
+    name = "AskUser"
+
+    def subject(self, args: Arguments) -> str:
+        return str(args["question"])
+
+    async def call(self, ctx: ToolContext, question: str, options: list[str]) -> str:
+        """Ask the user to choose, when only they can decide. They may also answer freely."""
+        if not isinstance(ctx.user, AnsweringUser):
+            raise ToolError("Nobody can answer. Choose sensibly, and say what you assumed.")
+        answer = await call_sync_or_async(ctx.user.answer, Question(question, tuple(options)))
+        return f"The user answered: {answer}" if answer else "The user declined to answer."
+
+
+DESCRIPTIONS_BUDGET = 8_000  # characters, for all skills together
+SHORTEST_USEFUL_DESCRIPTION = 30
+
+
+class SkillTool(ToolBase):
+    name = "Skill"
+    is_read_only = True
+
+    def __init__(self, skills: Sequence[Skill]) -> None:
+        self.skills = {skill.name: skill for skill in skills if skill.for_model}
+        self.description = (
+            "Load a skill's instructions. Do so first whenever one fits the task.\n"
+            + _listing(list(self.skills.values()))
+        )
+
+    def call(self, ctx: ToolContext, skill: str, args: str = "") -> ToolChunk:
+        name = skill.strip().removeprefix("/")
+        if name not in self.skills:
+            hint = did_you_mean(name, self.skills) or " This tool's description lists them."
+            raise ToolError(f"There is no skill named {name}.{hint}")
+        if not ctx.policy.can_read(self.skills[name].path):
+            raise ToolError(f"The user's rules keep the file of {name} closed. Go on without it.")
+        text = self.skills[name].expand(args)
+        return ToolChunk(text, display=Summary(counted(text.count("\n") + 1, "line")))
+
+    def accesses(self, args: Arguments, ctx: ToolContext) -> Sequence[Access]:
+        return [Bookkeeping()]
+
+    def subject(self, args: Arguments) -> str:
+        return str(args["skill"])
+
+
+def _listing(skills: Sequence[Skill]) -> str:
+    """Over the budget the longest descriptions are cut first, and at last only names remain."""
+    limit = left = DESCRIPTIONS_BUDGET
+    for done, length in enumerate(sorted(len(skill.description) for skill in skills)):
+        limit = left // (len(skills) - done)
+        if length > limit:
+            break
+        left -= length
+    if limit < SHORTEST_USEFUL_DESCRIPTION:
+        return ", ".join(skill.name for skill in skills)
+    return "\n".join(f"- {skill.name}: {cut_end(skill.description, limit)}" for skill in skills)
+
+
+class Subagent(BookkeepingTool):  # each of the subagent's own calls is judged when it is made
+    name = "Agent"
+    is_concurrency_safe = True
+
+    def subject(self, args: Arguments) -> str:
+        return str(args["description"] or cut_end(args["prompt"], 60))
+
+    async def call(self, ctx: ToolContext, prompt: str, description: str = "") -> str:
+        """Have a read-only subagent do a broad search and report back. Several can run at once.
+
+        Args:
+            prompt: The whole task; it sees nothing else
+        """
+        if not ctx.delegate:
+            raise ToolError("No subagent can start here. Do the search yourself.")
+        return await ctx.delegate(prompt, ctx.emit)
+
+
+def list_tasks(tasks: Iterable[Task]) -> str:
+    lines = (f"#{t.id} [{t.status}] {t.subject}: {t.description}".removesuffix(": ") for t in tasks)
+    return "\n".join(lines) or "There are no tasks."
+
+
+def _with_checklist(text: str, ctx: ToolContext) -> ToolChunk:
+    return ToolChunk(text, display=Checklist(tuple(ctx.conversation.tasks.values())))
+
+
+class TaskCreate(BookkeepingTool):
+    name = "TaskCreate"
+
+    def subject(self, args: Arguments) -> str:
+        return str(args["subject"])
+
+    async def call(self, ctx: ToolContext, subject: str, description: str = "") -> ToolChunk:
+        """Add a step to the checklist that the user sees. For jobs of 3 or more steps."""
+        task = Task(max(ctx.conversation.tasks, default=0) + 1, subject, description)
+        ctx.conversation.add(task)
+        return _with_checklist(f"Created task #{task.id}.", ctx)
+
+
+class TaskList(BookkeepingTool):
+    name = "TaskList"
+
+    async def call(self, ctx: ToolContext) -> ToolChunk:
+        """Show the checklist."""
+        return _with_checklist(list_tasks(ctx.conversation.tasks.values()), ctx)
+
+
+class TaskUpdate(BookkeepingTool):
+    name = "TaskUpdate"
+
+    def subject(self, args: Arguments) -> str:
+        return f"#{args['task_id']} {args['status'] or ''}".strip()
+
+    async def call(
+        self,
+        ctx: ToolContext,
+        task_id: int,
+        status: TaskStatus | None = None,
+        subject: str | None = None,
+    ) -> ToolChunk:
+        """Update a step as you start and finish it."""
+        tasks = ctx.conversation.tasks
+        if not (task := tasks.get(task_id)):
+            raise ToolError(f"There is no task #{task_id}.\n{list_tasks(tasks.values())}")
+        task = replace(task, status=status or task.status, subject=subject or task.subject)
+        ctx.conversation.add(task)
+        return _with_checklist(f"Task #{task.id} is {task.status}.", ctx)
+
+
+CORE = (Read, Write, Edit, Glob, Grep, Bash)
+EXTRA = (BashOutput, KillShell, TaskCreate, TaskList, TaskUpdate, AskUser, Subagent, WebFetch)
+CORE_NAMES = frozenset(tool.name for tool in CORE)
+ALL_NAMES = [tool.name for tool in (*CORE, *EXTRA, PowerShell, SkillTool)]
+
+
+def builtin_tools(wanted: Sequence[str] | None, skills: Sequence[Skill]) -> list[ToolBase]:
+    tools: list[ToolBase] = [tool() for tool in (*CORE, *EXTRA)]
+    tools += [PowerShell()] if PowerShell.is_installed() else []
+    tools += [SkillTool(skills)] if any(skill.for_model for skill in skills) else []
+    for name in wanted or ():
+        if name.lower() not in map(str.lower, ALL_NAMES):
+            raise UsageError(
+                f"--tools: {name!r} is no built-in tool.{did_you_mean(name, ALL_NAMES)} "
+                f"They are: {', '.join(ALL_NAMES)}."
+            )
+    return [t for t in tools if wanted is None or t.name.lower() in map(str.lower, wanted)]

@@ -1,1 +1,0 @@
-"""The tools that ship with Buddy, one file per tool or family."""

@@ -1,0 +1,200 @@
+"""Write: create a file, or replace one that the model has read in full."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from buddy.core.access import WritePath
+from buddy.core.conversation import FileRead
+from buddy.core.errors import ToolError
+from buddy.core.events import Diff
+from buddy.core.text import MASK, counted, sendable
+from buddy.host.files import is_read_only, write_whole
+from buddy.host.threads import in_thread
+from buddy.tools.base import Arguments, ToolBase, ToolChunk
+from buddy.tools.context import ToolContext
+from buddy.tools.files.paths import explaining, locate, require_regular
+from buddy.tools.files.read_record import (
+    MAX_EDITABLE_BYTES,
+    WHOLE,
+    Ranges,
+    digest_of,
+    digest_of_file,
+    first_unseen,
+    is_just_read,
+    record_of,
+)
+from buddy.tools.files.text import (
+    BOM,
+    ENCODING_ADVICE,
+    UNDECODABLE,
+    count_line_ends,
+    survives,
+    usual_line_end,
+    with_line_ends_of,
+)
+
+_CHANGED = "{} has changed since you read it. Read it again first."
+
+
+@dataclass(frozen=True)
+class Original:
+    """A file before a change. The defaults describe one that does not exist yet."""
+
+    path: Path
+    name: str
+    text: str = ""
+    bom: str = ""
+    encoding: str = "utf-8"
+    digest: str | None = None
+    seen: Ranges = WHOLE
+
+    @classmethod
+    def load(cls, ctx: ToolContext, path: Path) -> "Original":
+        """Only a file that the model has read as it is now, and that can be written back."""
+        name = ctx.short(path)
+        with explaining(ctx, path):
+            if require_regular(ctx, path).st_size > MAX_EDITABLE_BYTES:
+                limit = MAX_EDITABLE_BYTES // 1_000_000
+                raise ToolError(f"{name} is over {limit} MB. Change it with a command.")
+            if is_read_only(path):
+                raise ToolError(f"{name} is read-only. Ask the user before making it writable.")
+            if not (record := record_of(ctx, path)):
+                raise ToolError(f"{name} exists, and you have not read it. Read it first.")
+            data = path.read_bytes()
+        if digest_of(data) != record.digest:
+            raise ToolError(_CHANGED.format(name))
+        try:
+            text = data.decode(record.encoding, "surrogateescape")
+            is_exact = text.encode(record.encoding, "surrogateescape") == data
+        except UnicodeError:
+            is_exact = False
+        if not is_exact:
+            raise ToolError(
+                f"Saving {name} as {record.encoding} would alter bytes that you did not mean to"
+                " change. Read it with another `encoding`; latin-1 keeps every byte."
+            )
+        bom = BOM if text.startswith(BOM) else ""
+        return cls(path, name, text[len(bom) :], bom, record.encoding, record.digest, record.seen)
+
+    def check_new_text(self, new: str) -> None:
+        """Refuse what the file cannot hold, and stand-ins for what the model could not be shown."""
+        if MASK in new and MASK not in self.text:
+            raise ToolError(
+                f"{MASK} only stands for a key; writing it would lose the real one."
+                " Use Edit on the text around it."
+            )
+        for spelling in map(sendable, set(UNDECODABLE.findall(self.text))):
+            if spelling in new and spelling not in self.text:
+                raise ToolError(
+                    f"{spelling} only stands for a byte of {self.name} that is not valid"
+                    f" {self.encoding}; writing it would lose that character. {ENCODING_ADVICE}"
+                )
+        if not survives(new, self.encoding):
+            lost = next((char for char in new if not survives(char, self.encoding)), "the text")
+            raise ToolError(
+                f"{self.name} is {self.encoding}, which cannot hold {lost!r}."
+                " Use other characters or an escape sequence."
+            )
+
+
+@dataclass(frozen=True)
+class Change:
+    original: Original
+    text: str
+    seen: Ranges
+    report: str
+
+    @property
+    def diff(self) -> Diff:
+        before = self.original
+        return Diff(
+            before.name, sendable(before.text) if before.digest else None, sendable(self.text)
+        )
+
+
+class ChangeTool(ToolBase):
+    """A tool that changes the one file named by `file_path`."""
+
+    def plan(self, args: Arguments, ctx: ToolContext) -> Change:
+        """Work the change out, touching nothing."""
+        raise NotImplementedError
+
+    def accesses(self, args: Arguments, ctx: ToolContext) -> list[WritePath]:
+        return [WritePath(locate(ctx, args["file_path"]))]
+
+    def subject(self, args: Arguments) -> str:
+        return str(args["file_path"])
+
+    def preview(self, args: Arguments, ctx: ToolContext) -> Diff:
+        return self.plan(args, ctx).diff
+
+    async def carry_out(self, ctx: ToolContext, **args: object) -> ToolChunk:
+        change = await in_thread(self.plan, args, ctx)
+        # Nothing is awaited from here on. An interrupt abandons a thread, and one that was
+        # writing could land its change after the model had been told that there was none.
+        ctx.conversation.add(_save(change))
+        return ToolChunk(change.report + _encoding_warning(change), display=change.diff)
+
+
+def _save(change: Change) -> FileRead:
+    before = change.original
+    target = Path(os.path.realpath(before.path))
+    data = (before.bom + change.text).encode(before.encoding, "surrogateescape")
+    try:
+        if (digest_of_file(target) if target.is_file() else None) != before.digest:
+            raise ToolError(_CHANGED.format(before.name))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(target, data)
+    except OSError as error:
+        raise ToolError(f"{before.name} was not written: {error.strerror or error}.") from None
+    return FileRead(str(target), digest_of(data), change.seen, before.encoding)
+
+
+def _encoding_warning(change: Change) -> str:
+    before = change.original
+    if not UNDECODABLE.search(before.text):
+        return ""
+    if all(char.isascii() for char in set(change.text) - set(before.text)):
+        return ""
+    return (
+        f" The new text was saved as {before.encoding}, though the file was not valid"
+        f" {before.encoding}. To check that it fits the rest: {ENCODING_ADVICE}"
+    )
+
+
+class Write(ChangeTool):
+    name = "Write"
+
+    async def call(self, ctx: ToolContext, file_path: str, content: str) -> ToolChunk:
+        """Create a file, or replace one that you have Read in full. Edit is for partial changes."""
+        return await self.carry_out(ctx, file_path=file_path, content=content)
+
+    def plan(self, args: Arguments, ctx: ToolContext) -> Change:
+        path = locate(ctx, args["file_path"])
+        if args["file_path"].endswith("/"):
+            raise ToolError(f"{args['file_path']} names a folder. Add the file's name.")
+        with explaining(ctx, path):
+            try:
+                path.stat()
+            except FileNotFoundError:
+                original = Original(path, ctx.short(path))
+            else:
+                original = Original.load(ctx, path)
+        if original.seen != WHOLE:
+            raise ToolError(
+                f"You have not seen all of {original.name}, so replacing it could lose something."
+                f" Use Edit, or first Read the rest from offset={first_unseen(original.seen)}"
+                " (limit=1 shows more of a line that was cut)."
+            )
+        if original.text and is_just_read(ctx, path):
+            raise ToolError(
+                f"You wrote this before you saw {original.name}, so replacing it could lose"
+                " something. Look at what Read has just returned, then Write again."
+            )
+        content = args["content"].removeprefix(original.bom)
+        original.check_new_text(content)
+        text = with_line_ends_of(original.text, content, usual_line_end(original.text))
+        lines = count_line_ends(text) + (text[-1:] not in "\r\n")
+        verb = "Replaced" if original.digest else "Created"
+        return Change(original, text, WHOLE, f"{verb} {original.name} ({counted(lines, 'line')}).")

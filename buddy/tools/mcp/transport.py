@@ -1,0 +1,205 @@
+"""The two ways to reach an MCP server. Each keeps what would explain a failure."""
+
+import asyncio
+import math
+import os
+import re
+import socket
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+import httpx2
+from mcp import types
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+
+from buddy.config import checks
+from buddy.config.settings import McpServer
+from buddy.core.errors import UsageError
+from buddy.host.process import Process, Program, child_environment, spawn_here
+from buddy.models.address import is_loopback
+
+if TYPE_CHECKING:
+    from mcp.client._transport import TransportStreams
+
+MAX_MESSAGE_BYTES = 32_000_000
+TAIL_BYTES = 1_500
+TAIL_LINES = 12
+EXIT_SECONDS = 1.0  # for a server to leave by itself, before it is stopped
+CONNECT_SECONDS = 30
+
+
+class HttpLink:
+    def __init__(self, server: McpServer) -> None:
+        self._server = server
+        self.last_words = ""
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator["TransportStreams"]:
+        url = checks.url(self._server.url, "its url")
+        is_plain_loopback = url.startswith("http:") and is_loopback(url)
+        headers = {
+            name: checks.header_value(value, f"its header {name}")
+            for name, value in self._server.headers.items()
+            if value.strip()
+        }
+        async with (
+            httpx2.AsyncClient(
+                headers=headers,
+                timeout=httpx2.Timeout(CONNECT_SECONDS, read=None),
+                trust_env=not is_plain_loopback,  # a proxy's loopback is not ours
+                event_hooks={"response": [self._note_status]},
+            ) as http,
+            streamable_http_client(
+                self._server.url.strip(),
+                http_client=http,
+                max_sse_event_size=MAX_MESSAGE_BYTES,
+                keep_open_on_network_error=True,
+            ) as streams,
+        ):
+            yield streams
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        """The SDK's own error leaves the status out."""
+        if response.request.method == "POST":
+            status = response.status_code
+            self.last_words = f"It answered with HTTP {status}." if response.is_error else ""
+            if status in (401, 403):
+                self.last_words += " Put a valid token in its headers; Buddy has no OAuth login."
+
+
+class StdioLink:
+    """A server as one of Buddy's own processes, so that it ends whole however Buddy does.
+
+    The SDK's stdio transport leaves the children of a server behind, and hides its exit status.
+    """
+
+    def __init__(
+        self,
+        server: McpServer,
+        cwd: Path,
+        hidden_env: Collection[str],
+        on_end: Callable[[str], None],
+    ) -> None:
+        argv = [os.path.expanduser(server.command), *server.args]  # noqa: PTH111
+        self._program = Program(argv, cwd, {**child_environment(cwd, hidden_env), **server.env})
+        self._on_end = on_end
+        self._tail = b""
+
+    @property
+    def last_words(self) -> str:
+        lines = self._tail.decode(errors="backslashreplace").strip().splitlines()
+        return "\n".join(["The end of its output:", *lines[-TAIL_LINES:]]) if lines else ""
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator["TransportStreams"]:
+        deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](math.inf)
+        outgoing, to_send = anyio.create_memory_object_stream[SessionMessage](math.inf)
+        ours, theirs = socket.socketpair()  # a Process's own stdin closes after one write
+        pending = bytearray()
+
+        def receive(data: bytes) -> None:
+            *line_ends, rest = data.split(b"\n")
+            for end in line_ends:
+                if message := self._parse(bytes(pending) + end):
+                    with suppress(anyio.BrokenResourceError):  # the client has left
+                        deliver.send_nowait(message)
+                pending.clear()
+            pending.extend(rest)
+            if len(pending) > MAX_MESSAGE_BYTES:
+                pending.clear()
+                self._on_end(f"it sent a message of over {MAX_MESSAGE_BYTES:,} bytes.")
+
+        async def send() -> None:
+            with suppress(OSError):  # it has exited, which `watch` reports
+                async for sent in to_send:
+                    line = sent.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n"
+                    await asyncio.get_running_loop().sock_sendall(ours, line.encode())
+
+        async def watch(process: Process) -> None:
+            self._on_end(f"it exited with status {await process.wait(None)}.")
+
+        async with AsyncExitStack() as stack:
+            for resource in (deliver, incoming, outgoing, to_send, ours):
+                stack.callback(resource.close)
+            ours.setblocking(False)
+            with theirs:
+                process = await self._start(theirs, receive)
+            stack.push_async_callback(_stop, process, ours)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(send)
+                tasks.start_soon(watch, process)
+                yield incoming, outgoing
+                tasks.cancel_scope.cancel()
+
+    async def _start(self, stdin: socket.socket, receive: Callable[[bytes], None]) -> Process:
+        try:
+            return await Process.start(
+                self._program,
+                b"",
+                receive,
+                self._keep,
+                spawn=lambda program, pipes: spawn_here(program, [stdin.fileno(), *pipes[1:]]),
+            )
+        except OSError as error:
+            raise UsageError(
+                f"{self._program.argv[0]} cannot be run ({error.strerror or error}). Install it, "
+                "or correct the server's command."
+            ) from error
+
+    def _parse(self, line: bytes) -> SessionMessage | None:
+        try:
+            text = line.decode("utf-8-sig", "replace")
+            return SessionMessage(types.jsonrpc_message_adapter.validate_json(text, by_name=False))
+        except ValueError:  # many servers print a banner or a log on stdout
+            self._keep(line + b"\n")
+            return None
+
+    def _keep(self, data: bytes) -> None:
+        self._tail = (self._tail + data)[-TAIL_BYTES:]
+
+
+async def _stop(process: Process, stdin: socket.socket) -> None:
+    stdin.close()
+    with anyio.CancelScope(shield=True):
+        try:
+            await process.wait(EXIT_SECONDS)
+        finally:
+            await process.stop()
+
+
+_VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
+
+
+def expanded(server: McpServer, hidden_env: Collection[str]) -> McpServer:
+    def value_of(match: re.Match[str]) -> str:
+        name, default = match.groups()
+        value = os.environ.get(name)
+        if value and name in hidden_env:
+            raise UsageError(
+                f"its settings use ${{{name}}}, which holds Buddy's own key. To share it, start "
+                f"Buddy with --pass-env {name}."
+            )
+        if default is not None:
+            return value or default
+        if value is None:
+            raise UsageError(
+                f"its settings use ${{{name}}}, which is not set. Export it and restart Buddy."
+            )
+        return value
+
+    def expand(text: str) -> str:
+        return _VARIABLE.sub(value_of, text)
+
+    return replace(
+        server,
+        command=expand(server.command),
+        args=tuple(map(expand, server.args)),
+        env={name: expand(value) for name, value in server.env.items()},
+        url=expand(server.url),
+        headers={name: expand(value) for name, value in server.headers.items()},
+    )

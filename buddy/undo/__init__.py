@@ -1,0 +1,1 @@
+"""Undo, redo and diff, whichever tool made the changes. Start at `checkpoints`."""

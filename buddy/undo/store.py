@@ -1,0 +1,180 @@
+"""File contents, kept as blobs in a private, bare git repository.
+
+Contents go in and come out as bytes, so no attribute, filter or line-end setting ever sees them.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Set
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from threading import Thread
+
+_INHERITED = ("PATH", "HOME", "XDG_CONFIG_HOME", "LD_LIBRARY_PATH", "SYSTEMROOT", "USERPROFILE")
+# Asking a project's repository a question must not write to it, or run what its settings name.
+_OPTIONS = ("--no-optional-locks", "-c", "core.fsmonitor=false")
+_NO_FETCHING = {"GIT_ALLOW_PROTOCOL": "none"}
+_NO_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+
+Git = subprocess.Popen[bytes]
+
+
+class SnapshotError(OSError):
+    """Its message is a reason, to follow a colon."""
+
+
+def start_git(*arguments: str, cwd: str | Path, with_settings: bool = False) -> Git:
+    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    return subprocess.Popen(
+        ["git", *_OPTIONS, *arguments],
+        cwd=cwd,
+        env=inherited | _NO_FETCHING | ({} if with_settings else _NO_SETTINGS),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+        umask=0o077,
+    )
+
+
+def finish_git(git: Git, stdin: bytes = b"", good: tuple[int, ...] = (0,)) -> bytes:
+    """Returns what it printed."""
+    output, complaint = git.communicate(stdin)
+    if git.returncode not in good:
+        reason = os.fsdecode(complaint).strip().partition("\n")[0]
+        raise SnapshotError(f"git: {reason or f'exit status {git.returncode}'}")
+    return output
+
+
+# The first few blobs of a batch are written directly, which is quicker than starting git and works
+# without it. The rest go into one pack, rather than taking a disk block each.
+MOST_LOOSE = 200
+
+
+def blob_id(data: bytes) -> str:
+    digest = hashlib.sha1(b"blob %d\0" % len(data))
+    digest.update(data)
+    return digest.hexdigest()
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Other processes see the old content or the new, never a part."""
+    path.parent.mkdir(0o700, exist_ok=True)
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix="tmp_")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+        Path(temporary).replace(path)
+    except BaseException:
+        Path(temporary).unlink(missing_ok=True)
+        raise
+
+
+class Store:
+    """Use it inside `with`: what was added is safe, and can be read, once the block has ended."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.bytes_added = 0
+        self._objects = path / "objects"
+        self._added_in_batch = 0
+        self._packer: Git | None = None
+        self._reader: Git | None = None
+
+    def __enter__(self) -> "Store":
+        if not (self.path / "HEAD").exists():
+            for folder in (self.path, self.path / "refs", self._objects, self._objects / "pack"):
+                folder.mkdir(0o700, exist_ok=True)
+            replace_file(self.path / "HEAD", b"ref: refs/heads/main\n")
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        packer, reader = self._packer, self._reader
+        self._packer, self._reader, self._added_in_batch = None, None, 0
+        if reader:
+            reader.communicate()
+        if packer:
+            finish_git(packer)
+
+    def add(self, data: bytes) -> str:
+        blob = blob_id(data)
+        self.bytes_added += len(data)
+        self._added_in_batch += 1
+        if self._added_in_batch == MOST_LOOSE and shutil.which("git"):
+            self._packer = self._git("-c", "pack.compression=1", "fast-import", "--depth=0")
+        if self._packer and self._packer.stdin:
+            self._packer.stdin.writelines([b"blob\ndata %d\n" % len(data), data])
+        else:
+            loose = zlib.compress(b"blob %d\0%b" % (len(data), data), 1)
+            replace_file(self._loose(blob), loose)
+        return blob
+
+    def read(self, blob: str) -> bytes:
+        try:
+            data = zlib.decompress(self._loose(blob).read_bytes()).partition(b"\0")[2]
+        except (FileNotFoundError, zlib.error):
+            self._reader = self._reader or self._git("cat-file", "--batch")
+            _ask(self._reader, [blob])
+            data = _next_answer(self._reader)
+        return self._checked(blob, data)
+
+    def read_each(self, blobs: Collection[str]) -> Iterator[bytes]:
+        """Quicker than a `read` for each, because git works ahead."""
+        with self._git("cat-file", "--batch", "--buffer") as git:
+            asking = Thread(target=_ask, args=(git, blobs, True), daemon=True)
+            asking.start()
+            try:
+                yield from (self._checked(blob, _next_answer(git)) for blob in blobs)
+            finally:
+                git.kill()
+                asking.join()
+
+    def size(self) -> int:
+        """On disk, where a small file takes a whole block."""
+        return sum(max(file.stat().st_size, 4096) for file in self._objects.glob("*/*"))
+
+    def blob_sizes(self) -> dict[str, int]:
+        listing = "--batch-check=%(objectname) %(objectsize:disk)"
+        words = finish_git(self._git("cat-file", "--batch-all-objects", listing)).decode().split()
+        return dict(zip(words[::2], map(int, words[1::2]), strict=True))
+
+    def keep_only(self, blobs: Set[str]) -> None:
+        """Nothing else may use the store meanwhile. The new pack is whole before anything goes."""
+        packer = self._git("pack-objects", "--window=0", "--quiet", "objects/pack/pack")
+        pack = finish_git(packer, _one_to_a_line(blobs)).decode().strip()
+        for file in self._objects.glob("*/*"):
+            if file.stem != f"pack-{pack}":
+                file.unlink()
+
+    def _checked(self, blob: str, data: bytes) -> bytes:
+        if blob_id(data) != blob:
+            raise SnapshotError(f"content {blob[:8]} is missing from {self.path}, or damaged")
+        return data
+
+    def _loose(self, blob: str) -> Path:
+        return self._objects / blob[:2] / blob[2:]
+
+    def _git(self, *arguments: str) -> Git:
+        return start_git("--git-dir=.", *arguments, cwd=self.path)
+
+
+def _one_to_a_line(blobs: Iterable[str]) -> bytes:
+    return "".join(f"{blob}\n" for blob in blobs).encode()
+
+
+def _ask(git: Git, blobs: Iterable[str], is_last: bool = False) -> None:
+    assert git.stdin
+    with suppress(BrokenPipeError), git.stdin if is_last else nullcontext():
+        git.stdin.write(_one_to_a_line(blobs))
+        git.stdin.flush()
+
+
+def _next_answer(git: Git) -> bytes:
+    """Empty for a blob that is missing."""
+    assert git.stdout
+    size = git.stdout.readline().strip().rpartition(b" ")[2]
+    return git.stdout.read(int(size) + 1)[:-1] if size.isdigit() else b""
