@@ -18,18 +18,18 @@ def open_private(path: Path) -> FileIO:
 
 
 def line_break_needed(file: FileIO) -> bytes:
-    """A line that a crash tore must not swallow the next one."""
+    """Return a line break if the last line is torn, so that it does not swallow the next one."""
     file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
     return b"" if file.read(1) in (b"", b"\n") else b"\n"
 
 
 def to_line(text: str) -> bytes:
-    # A lone surrogate, which stands for an undecodable byte, becomes its own JSON escape.
+    """Encode a line of JSON. A lone surrogate (an undecodable byte) becomes its own escape."""
     return text.encode("utf-8", "backslashreplace") + b"\n"
 
 
 def from_line(line: bytes) -> Record:
-    """Raises ValueError for a damaged line."""
+    """Decode a record. Raises ValueError for a damaged line."""
     # A file system that lost a write leaves zeros, and the next line may follow them intact.
     try:
         record = json.loads(line.rpartition(b"\0")[2])

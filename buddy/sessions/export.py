@@ -12,7 +12,7 @@ BRIEF_CHARS = 400
 
 
 def transcript(info: SessionInfo, entries: Iterable[Entry], *, brief: bool) -> Iterator[str]:
-    """Paragraph by paragraph. `brief` cuts long attachments, arguments and results."""
+    """Yield the paragraphs. `brief` cuts long attachments, arguments and results."""
 
     def block(text: str, language: str = "") -> str:
         text = cut_middle(text, BRIEF_CHARS) if brief else text

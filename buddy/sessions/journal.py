@@ -24,6 +24,11 @@ from buddy.core.messages import UserMessage
 from buddy.core.text import counted, cut_end, mask
 from buddy.host.records import Record, from_line, line_break_needed, open_private, to_line
 
+FORMAT = "buddy-journal"
+VERSION = 1
+TITLE_CHARS = 200
+HEADER_BYTES = 64 * 1024
+
 CLASSES: dict[str, type] = {
     "request": conversation.RequestStarted,
     "user": messages.UserMessage,
@@ -55,7 +60,7 @@ encode = json.JSONEncoder(default=_as_record, ensure_ascii=False, separators=(",
 
 
 def decode(record: Record) -> Entry:
-    """Raises ValueError if the record is no entry, or a field is missing or of the wrong type."""
+    """Build the entry that a record holds. Raises ValueError if it is malformed."""
     try:
         entry: Entry = _build(record, Entry)
     except (KeyError, TypeError) as error:
@@ -86,13 +91,8 @@ def _build(value: Any, expected: Any) -> Any:
     raise TypeError(f"expected {expected}")
 
 
-FORMAT, VERSION = "buddy-journal", 1
-TITLE_CHARS = 200
-HEADER_BYTES = 64 * 1024
-
-
 def read_header(path: Path) -> Record:
-    """Empty if the header is damaged."""
+    """Return a journal's first record, or an empty one if that is damaged."""
     with path.open("rb") as file:
         try:
             return from_line(file.readline(HEADER_BYTES))
@@ -101,6 +101,7 @@ def read_header(path: Path) -> Record:
 
 
 def read_entries(path: Path, warn: Callable[[str], None]) -> Iterator[Entry]:
+    """Yield a journal's entries, and warn once of the damaged lines that were skipped."""
     damaged = []
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
@@ -119,7 +120,7 @@ def read_entries(path: Path, warn: Callable[[str], None]) -> Iterator[Entry]:
 
 
 def open_as_writer(path: Path) -> FileIO:
-    """The lock lasts until the file is closed, however the process ends."""
+    """Open and lock a journal. The lock lasts until the file is closed or the process ends."""
     file = open_private(path)
     if not lock_descriptor(file.fileno(), blocking=False):
         file.close()
@@ -128,7 +129,7 @@ def open_as_writer(path: Path) -> FileIO:
 
 
 class Journal:
-    """Its one writer. A new journal gets its file only once something is said."""
+    """Appends entries to a journal. A new one gets its file only once something is said."""
 
     def __init__(
         self, path: Path, cwd: Path, secrets: Iterable[str], warn: Callable[[str], None]
@@ -143,7 +144,7 @@ class Journal:
         self._has_header = False
         self._is_failing = False
 
-    def take_over(self) -> None:
+    def reopen(self) -> None:
         """Become the writer of a journal that exists."""
         self._unwritten += line_break_needed(self._open())
         self._has_header = True
@@ -181,7 +182,7 @@ class Journal:
         return to_line(mask(encode(value), self._secrets))
 
     def _flush(self) -> None:
-        """What cannot be written now waits, so the journal is whole again once there is room."""
+        """Write what is pending. On a full disk it waits, so that the journal can catch up."""
         try:
             while self._has_header and self._unwritten:
                 del self._unwritten[: self._open().write(self._unwritten)]

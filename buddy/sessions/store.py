@@ -21,10 +21,11 @@ from buddy.core.messages import AssistantMessage, Message, ToolCall, ToolResult,
 from buddy.core.text import counted
 from buddy.sessions.journal import Journal, read_entries, read_header
 
+LATEST = "latest"
 INTERRUPTED = "This call was interrupted; its effect is unknown. Check before you repeat it."
 
 
-class Repairer:
+class CallPairer:
     """Adds entries to a conversation so that each call gets exactly one result.
 
     Repairs are made on the way in, so that a later rewind finds a sound history at every point.
@@ -51,7 +52,7 @@ class Repairer:
         self._conversation.add(entry)
 
     def close_calls(self) -> int:
-        """Returns how many were open."""
+        """Give each open call an "interrupted" result, and return how many there were."""
         calls, reads = self._open.values(), self._reads
         self._open, self._reads = {}, []
         for call in calls:
@@ -62,18 +63,15 @@ class Repairer:
         return len(calls)
 
     def _cut_between_pairs(self, entry: Compacted) -> Compacted:
-        """`kept` counts from the end, so a message lost from there moves the cut."""
+        """Repair a compaction whose cut splits a call from its result, as a lost line can."""
         messages = self._conversation.messages
         result = [*entry.head, *messages[max(len(messages) - entry.kept, 0) :]]
-        scratch = Repairer(Conversation())
+        scratch = CallPairer(Conversation())
         for message in result:
             scratch.add(message)
         scratch.close_calls()
         paired = scratch._conversation.messages
         return entry if paired == result else Compacted(tuple(paired), kept=0)
-
-
-LATEST = "latest"
 
 
 @dataclass(frozen=True)
@@ -100,15 +98,15 @@ def open_session(
     secrets: Iterable[str],
     warn: Callable[[str], None],
 ) -> Session:
-    """A new conversation, or the one that `resume` names: an id, a prefix of one, or LATEST."""
+    """Open a new conversation, or the one that `resume` names: an id, its start, or LATEST."""
     folder = _folder_for(home, cwd)
     path = folder / f"{uuid.uuid4()}.jsonl" if resume is None else find_journal(home, cwd, resume)
     journal, conversation = Journal(path, cwd, secrets, warn), Conversation()
-    repairer = Repairer(conversation)
+    pairer = CallPairer(conversation)
     if resume is not None:
-        _replay(path, journal, repairer, warn)
+        _replay(path, journal, pairer, warn)
     conversation.on_entry = journal.append
-    if interrupted := repairer.close_calls():
+    if interrupted := pairer.close_calls():
         warn(f"{counted(interrupted, 'call')} did not finish last time; the effect is unknown.")
     if path.parent != folder:
         warn(
@@ -118,11 +116,11 @@ def open_session(
     return Session(path.stem, path, conversation, journal.close)
 
 
-def _replay(path: Path, journal: Journal, repairer: Repairer, warn: Callable[[str], None]) -> None:
+def _replay(path: Path, journal: Journal, pairer: CallPairer, warn: Callable[[str], None]) -> None:
     try:
-        journal.take_over()
+        journal.reopen()
         for entry in read_entries(path, warn):
-            repairer.add(entry)
+            pairer.add(entry)
     except BaseException as error:
         journal.close()
         if isinstance(error, OSError):
@@ -131,6 +129,7 @@ def _replay(path: Path, journal: Journal, repairer: Repairer, warn: Callable[[st
 
 
 def find_journal(home: Path, cwd: Path, name: str) -> Path:
+    """Return the journal that `name` stands for: an id, the start of one, or LATEST."""
     prefix = name.strip().lower()
     if prefix == LATEST:
         if journals := _journals(home, cwd):
@@ -147,7 +146,7 @@ def find_journal(home: Path, cwd: Path, name: str) -> Path:
 
 
 def list_sessions(home: Path, cwd: Path | None) -> list[SessionInfo]:
-    """Those of one folder, or of all; the latest first."""
+    """List the conversations of one folder, or of all, the latest first."""
     sessions = []
     for path in _journals(home, cwd):
         with suppress(OSError):  # deleted meanwhile

@@ -14,9 +14,10 @@ from filelock import lock_descriptor
 from buddy.config.storage import refuse_newer
 from buddy.core.errors import BuddyError
 from buddy.host.records import Record, from_line, line_break_needed, open_private, to_line
-from buddy.undo.snapshot import Change, Version
+from buddy.undo.snapshot import PathChange, PathState
 
-FORMAT, VERSION = "buddy-undo", 1
+FORMAT = "buddy-undo"
+VERSION = 1
 
 
 class BusyError(BuddyError):
@@ -81,7 +82,7 @@ class UndoFolder:
         return UndoLog(self.logs / f"{session_id}.jsonl")
 
     @contextmanager
-    def gate(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Pruning holds this throughout, and everyone else passes it to lock a log."""
         with open_private(self.path / "lock") as file:
             lock_descriptor(file.fileno(), poll_interval=0.005)
@@ -90,24 +91,24 @@ class UndoFolder:
     def enter(self, log: UndoLog, *, wait: bool = False) -> ExitStack:
         """Until the result is closed, the log is ours and nothing leaves the store."""
         held = ExitStack()
-        with self.gate():
+        with self.locked():
             held.enter_context(log.locked(wait=wait))
         return held
 
 
-def as_rows(changes: Iterable[Change]) -> list[list[str]]:
+def as_rows(changes: Iterable[PathChange]) -> list[list[str]]:
     return [[str(part) for part in change] for change in changes]
 
 
-def _from_rows(rows: list[list[str]]) -> list[Change]:
-    return [Change(path, Version.parse(was), Version.parse(now)) for path, was, now in rows]
+def _from_rows(rows: list[list[str]]) -> list[PathChange]:
+    return [PathChange(path, PathState.parse(was), PathState.parse(now)) for path, was, now in rows]
 
 
 @dataclass
 class Step:
     """One request's effect."""
 
-    changes: list[Change] = field(default_factory=list)  # in the order of the calls
+    changes: list[PathChange] = field(default_factory=list)  # in the order of the calls
     missed: dict[str, str] = field(default_factory=dict)  # paths it changed unsaved, with the kind
     notes: list[str] = field(default_factory=list)  # whatever else undo cannot take back
     unsure: set[str] = field(default_factory=set)  # these changes may be the user's
@@ -121,14 +122,14 @@ class Step:
         self.ran_commands |= later.ran_commands
 
     @property
-    def net_changes(self) -> list[Change]:
+    def net_changes(self) -> list[PathChange]:
         """Without, say, a temporary file that it made and removed, unless the user touched that."""
-        net: dict[str, Change] = {}
+        net: dict[str, PathChange] = {}
         touched = set()
         for path, before, after in self.changes:
             if path in net and net[path].after != before:
                 touched.add(path)
-            net[path] = Change(path, net[path].before if path in net else before, after)
+            net[path] = PathChange(path, net[path].before if path in net else before, after)
         return [c for path, c in sorted(net.items()) if c.before != c.after or path in touched]
 
     @property
@@ -137,33 +138,33 @@ class Step:
 
 
 @dataclass
-class Restoring:
+class Restoration:
     """One undo or redo."""
 
     action: str
     requests: list[int]
-    changes: list[Change]
+    changes: list[PathChange]
     steps: dict[int, Step] = field(default_factory=dict)  # those that an undo took back
 
 
 @dataclass
-class History:
+class UndoState:
     done: dict[int, Step] = field(default_factory=dict)  # by request, the latest last
-    undone: list[Restoring] = field(default_factory=list)
-    finished: list[Restoring] = field(default_factory=list)
+    undone: list[Restoration] = field(default_factory=list)
+    finished: list[Restoration] = field(default_factory=list)
     told: int = 0  # how many of `finished` the model has heard of
     pruned_through: int = 0
     watch: Record | None = None  # the state before a call whose end is not recorded
-    unfinished: Restoring | None = None
+    unfinished: Restoration | None = None
 
     @classmethod
-    def of(cls, log: UndoLog) -> "History":
+    def read(cls, log: UndoLog) -> "UndoState":
         """A damaged record is skipped: no file is overwritten on the log's word alone."""
-        history = cls()
+        state = cls()
         for record in log.records():
             with suppress(ValueError, LookupError, TypeError):
-                history._apply(record)
-        return history
+                state._apply(record)
+        return state
 
     @property
     def undoable(self) -> list[int]:
@@ -183,7 +184,7 @@ class History:
                 self.watch = None
             case "restoring":
                 changes = _from_rows(record["changes"])
-                self.unfinished = Restoring(record["action"], record["requests"], changes)
+                self.unfinished = Restoration(record["action"], record["requests"], changes)
             case "restored" if self.unfinished:
                 self._finish(self.unfinished)
             case "told":
@@ -197,12 +198,12 @@ class History:
         self.done[request] = self.done.pop(request, Step())
         self.done[request].extend(step)
 
-    def _finish(self, restoring: Restoring) -> None:
+    def _finish(self, restoration: Restoration) -> None:
         self.unfinished = None
-        self.finished.append(restoring)
-        if restoring.action == "redo":
+        self.finished.append(restoration)
+        if restoration.action == "redo":
             for request, step in self.undone.pop().steps.items():
                 self._add(request, step)
         else:
-            restoring.steps = {number: self.done.pop(number) for number in restoring.requests}
-            self.undone.append(restoring)
+            restoration.steps = {number: self.done.pop(number) for number in restoration.requests}
+            self.undone.append(restoration)

@@ -9,13 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from buddy.core.errors import BuddyError
-from buddy.undo.log import History, UndoFolder, UndoLog
-from buddy.undo.snapshot import MB, Snapshot, Version
+from buddy.undo.log import UndoFolder, UndoLog, UndoState
+from buddy.undo.snapshot import MB, PathState, Snapshot
 from buddy.undo.store import Store
 
 CAP = 1024 * MB  # past this, the store is cut to half of it
 KEEP_SECONDS = 30 * 24 * 60 * 60
-CHECK_AFTER_BYTES, CHECK_AFTER_SECONDS = 8 * MB, 600
+CHECK_AFTER_BYTES = 8 * MB
+CHECK_AFTER_SECONDS = 600
 
 
 def prune_if_due(folder: UndoFolder, store: Store) -> None:
@@ -30,10 +31,10 @@ def prune_if_due(folder: UndoFolder, store: Store) -> None:
 
 def prune(folder: UndoFolder, store: Store) -> None:
     """Raises BusyError, having changed nothing, while any conversation is using the store."""
-    with folder.gate():
+    with folder.locked():
         for path in _newest_first(folder.logs):
             with UndoLog(path).locked():
-                History.of(UndoLog(path))  # a newer format may need blobs that we cannot see
+                UndoState.read(UndoLog(path))  # a newer format may need blobs that we cannot see
         for path in list(_expired(folder)):
             _remove(path)
         with store:
@@ -75,7 +76,7 @@ class _Budget:
 
 
 def _keep_newest(log: UndoLog, budget: _Budget, store: Store) -> None:
-    for request, blobs in sorted(_needs(History.of(log), store).items(), reverse=True):
+    for request, blobs in sorted(_needs(UndoState.read(log), store).items(), reverse=True):
         if not budget.admits(blobs):
             status = log.path.stat()
             log.append({"type": "pruned", "through": request})
@@ -83,21 +84,21 @@ def _keep_newest(log: UndoLog, budget: _Budget, store: Store) -> None:
             return
 
 
-def _needs(history: History, store: Store) -> dict[int, set[str]]:
+def _needs(state: UndoState, store: Store) -> dict[int, set[str]]:
     """The blobs that undoing or redoing each request takes."""
-    changes = [(request, step.changes) for request, step in history.done.items()]
-    for restoring in filter(None, [*history.undone, history.unfinished]):
-        last = max(restoring.requests)
+    changes = [(request, step.changes) for request, step in state.done.items()]
+    for restoration in filter(None, [*state.undone, state.unfinished]):
+        last = max(restoration.requests)
         changes += [
-            (last, restoring.changes),
-            *((last, s.changes) for s in restoring.steps.values()),
+            (last, restoration.changes),
+            *((last, s.changes) for s in restoration.steps.values()),
         ]
     needs: dict[int, set[str]] = defaultdict(set)
     for request, some in changes:
         needs[request] |= {side.content for _, *sides in some for side in sides if side.has_blob}
-    if watch := history.watch:
+    if watch := state.watch:
         blobs = needs[watch["request"]]
-        blobs |= {Version.parse(text).content for text in watch["paths"].values()}
+        blobs |= {PathState.parse(text).content for text in watch["paths"].values()}
         blobs.update(*(_blobs_of(each, store) for each in watch["snapshots"].values()))
     return needs
 

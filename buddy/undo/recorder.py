@@ -10,15 +10,15 @@ from pathlib import Path
 
 from buddy.core.access import Access, ReadPath, RunCommand, WritePath
 from buddy.core.errors import BuddyError
-from buddy.undo.log import History, UndoFolder, UndoLog, as_rows
+from buddy.undo.log import UndoFolder, UndoLog, UndoState, as_rows
 from buddy.undo.prune import prune_if_due
 from buddy.undo.report import COMMITS, missed_warnings, reason_of
-from buddy.undo.scan import Tree
+from buddy.undo.scan import Snapshotter
 from buddy.undo.snapshot import (
     ABSENT,
-    Change,
+    PathChange,
+    PathState,
     Snapshot,
-    Version,
     capture,
     differences,
     is_real_folder,
@@ -43,13 +43,13 @@ class Call:
 
 
 @dataclass
-class Watch:
+class Baseline:
     """The state of everything that the running calls can change."""
 
     request: int
-    paths: dict[str, Version] = field(default_factory=dict)
-    snapshots: dict[Tree, Snapshot] = field(default_factory=dict)
-    heads: dict[Tree, int] = field(default_factory=dict)
+    paths: dict[str, PathState] = field(default_factory=dict)
+    snapshots: dict[Snapshotter, Snapshot] = field(default_factory=dict)
+    heads: dict[Snapshotter, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
@@ -64,24 +64,24 @@ class Recorder:
         roots = dict.fromkeys(workspace)
         self._roots = [root for root in roots if roots.keys().isdisjoint(root.parents)]
         self._cwd = workspace[0]
-        self._trees: dict[str, Tree] = {}
-        self._turn = threading.Lock()
+        self._trees: dict[str, Snapshotter] = {}
+        self._lock = threading.Lock()
         self._running: list[Call] = []
-        self._watch: Watch | None = None
+        self._watch: Baseline | None = None
         self._held: ExitStack | None = None
         self._has_recovered = False
         self._written: defaultdict[int, set[str]] = defaultdict(set)  # files, by request
 
     def begin(self, call: Call) -> None:
-        with self._turn:
+        with self._lock:
             if not call.is_over:
                 self._switch([*self._running, call], call)
 
     def end(self, call: Call, *, has_run: bool = True) -> None:
-        with self._turn:
+        with self._lock:
             call.is_over = True
             if self._watch and self._running == [call] and not has_run:
-                self._watch = Watch(call.request)  # whatever changed meanwhile is the user's
+                self._watch = Baseline(call.request)  # whatever changed meanwhile is the user's
             if call in self._running:
                 self._switch([other for other in self._running if other is not call], call)
             with suppress(OSError, BuddyError):  # it is tried again after the next call
@@ -89,10 +89,10 @@ class Recorder:
 
     def recover(self) -> None:
         """With the log locked: if Buddy was killed during a call, record what differs by now."""
-        if not (record := History.of(self._log).watch):
+        if not (record := UndoState.read(self._log).watch):
             return
-        paths = {path: Version.parse(text) for path, text in record["paths"].items()}
-        watch = Watch(record["request"], paths, notes=record["notes"])
+        paths = {path: PathState.parse(text) for path, text in record["paths"].items()}
+        watch = Baseline(record["request"], paths, notes=record["notes"])
         for root, snapshot_id in record["snapshots"].items():
             try:
                 with self._store:
@@ -123,7 +123,7 @@ class Recorder:
         if not self._has_recovered:
             self.recover()
             self._has_recovered = True
-        self._watch = watch = Watch(cause.request)
+        self._watch = watch = Baseline(cause.request)
         accesses = [access for call in running for access in call.accesses]
         for access in accesses:
             if isinstance(access, WritePath):
@@ -156,7 +156,7 @@ class Recorder:
             }
         )
 
-    def _close(self, watch: Watch, cause: Call, *, is_unsure: bool = False) -> None:
+    def _close(self, watch: Baseline, cause: Call, *, is_unsure: bool = False) -> None:
         found = self._changes_since(watch)
         changes = [each for each in found if each.before.is_saved and each.after.is_saved]
         missed = {
@@ -182,8 +182,8 @@ class Recorder:
             }
         )
 
-    def _changes_since(self, watch: Watch) -> list[Change]:
-        found: dict[str, Change] = {}
+    def _changes_since(self, watch: Baseline) -> list[PathChange]:
+        found: dict[str, PathChange] = {}
         for tree, before in watch.snapshots.items():
             try:
                 found |= {each.path: each for each in differences(before, tree.after(before))}
@@ -194,10 +194,10 @@ class Recorder:
         for path, now in self._capture(list(watch.paths), watch.notes).items():
             is_only_copy = path in found and found[path].after.kind == "moved"
             if now != watch.paths[path] and not is_only_copy:
-                found[path] = Change(path, watch.paths[path], now)
+                found[path] = PathChange(path, watch.paths[path], now)
         return list(found.values())
 
-    def _capture(self, paths: list[str], notes: list[str]) -> dict[str, Version]:
+    def _capture(self, paths: list[str], notes: list[str]) -> dict[str, PathState]:
         try:
             with self._store:
                 real = [path for path in paths if is_real_folder(Path(path).parent)]
@@ -209,10 +209,10 @@ class Recorder:
     def _holds(self, path: Path) -> bool:
         return any(Path(os.path.realpath(path)).is_relative_to(root) for root in self._roots)
 
-    def _tree(self, root: str) -> Tree:
+    def _tree(self, root: str) -> Snapshotter:
         if root not in self._trees:
             home = self._folder.path.parent
-            self._trees[root] = Tree(Path(root), self._store, self._folder.latest, home)
+            self._trees[root] = Snapshotter(Path(root), self._store, self._folder.latest, home)
         return self._trees[root]
 
 

@@ -12,23 +12,23 @@ from buddy.config.storage import make_private_folder
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.text import counted
 from buddy.host.files import write_whole
-from buddy.undo import report as wording
+from buddy.undo import report
 from buddy.undo.log import (
     BusyError,
-    History,
     NothingToUndoError,
     Step,
     UndoFolder,
     UndoLog,
+    UndoState,
     as_rows,
 )
 from buddy.undo.plan import Plan
 from buddy.undo.recorder import Recorder
-from buddy.undo.snapshot import ABSENT, Change, Version, is_real_folder
+from buddy.undo.snapshot import ABSENT, PathChange, PathState, is_real_folder
 from buddy.undo.store import Store
 
 
-def restore(changes: Sequence[Change], store: Store) -> None:
+def restore(changes: Sequence[PathChange], store: Store) -> None:
     """Give each path its `after`. They come sorted, so a folder precedes what it holds."""
     wanted = {Path(change.path): change.after for change in changes}
     with ExitStack() as afterwards:
@@ -48,7 +48,7 @@ def restore(changes: Sequence[Change], store: Store) -> None:
                 path.chmod(version.mode)
 
 
-def _remove_unless_reusable(path: Path, version: Version) -> None:
+def _remove_unless_reusable(path: Path, version: PathState) -> None:
     status = path.lstat()
     if stat.S_ISDIR(status.st_mode):
         if not version.is_folder:
@@ -61,7 +61,7 @@ def _remove_unless_reusable(path: Path, version: Version) -> None:
         path.unlink()
 
 
-def _create(path: Path, version: Version, store: Store) -> None:
+def _create(path: Path, version: PathState, store: Store) -> None:
     if version.is_folder:
         path.mkdir(0o700, exist_ok=True)
     elif version.kind == "link":
@@ -71,99 +71,99 @@ def _create(path: Path, version: Version, store: Store) -> None:
 
 
 T = TypeVar("T")
-View = Callable[[Iterable[Change], Store, Path], Iterator[T]]
+View = Callable[[Iterable[PathChange], Store, Path], Iterator[T]]
 
 
 class Restorer:
-    """What returns lines returns them for the user."""
+    """Undo, redo and rewind. Each returns the lines of a report to show."""
 
     def __init__(self, folder: UndoFolder, log: UndoLog, recorder: Recorder, cwd: Path) -> None:
         self._folder, self._log, self._recorder, self._cwd = folder, log, recorder, cwd
         self._store = Store(folder.store)
 
     def undo(self, force: bool) -> list[str]:
-        with self._history() as history:
-            if not (requests := history.undoable[-1:]):
-                raise NothingToUndoError(f"There is nothing to undo.{_pruning_note(history)}")
-            lines = self._take_back(history, requests, force)
+        with self._locked_state() as state:
+            if not (requests := state.undoable[-1:]):
+                raise NothingToUndoError(f"There is nothing to undo.{_pruning_note(state)}")
+            lines = self._take_back(state, requests, force)
         # Going on to an earlier request unasked would undo work that the user meant to keep.
-        if not history.done[requests[0]].net_changes:
+        if not state.done[requests[0]].net_changes:
             raise BuddyError("\n".join([*lines, "Undo again to go further back."]))
         return lines
 
     def rewind(self, request: int, force: bool) -> list[str]:
-        with self._history() as history:
-            if 0 < request <= history.pruned_through:
-                raise BuddyError(f"Files cannot go back that far.{_pruning_note(history)}")
-            if not (requests := [number for number in history.undoable if number >= request]):
+        with self._locked_state() as state:
+            if 0 < request <= state.pruned_through:
+                raise BuddyError(f"Files cannot go back that far.{_pruning_note(state)}")
+            if not (requests := [number for number in state.undoable if number >= request]):
                 raise NothingToUndoError(f"No file has changed since request {request} began.")
-            return self._take_back(history, requests, force)
+            return self._take_back(state, requests, force)
 
     def redo(self, force: bool) -> list[str]:
-        with self._history() as history:
-            if history.unfinished and history.unfinished.action == "undo":
+        with self._locked_state() as state:
+            if state.unfinished and state.unfinished.action == "undo":
                 raise BuddyError("An undo was cut short. Undo again to finish it, and then redo.")
-            if not history.undone:
+            if not state.undone:
                 raise NothingToUndoError("There is nothing to redo.")
-            undo = history.undone[-1]
-            lines = self._restore("redo", undo.requests, Step(undo.changes), history, force)
-        return [f"Redid {wording.requests_named(undo.requests)}.", *lines]
+            undo = state.undone[-1]
+            lines = self._restore("redo", undo.requests, Step(undo.changes), state, force)
+        return [f"Redid {report.requests_named(undo.requests)}.", *lines]
 
     def show(self, request: int | None, view: View[T]) -> list[T]:
-        with suppress(BusyError), self._history():
+        with suppress(BusyError), self._locked_state():
             pass  # that records a call which was killed; one that still runs shows when it ends
-        history = History.of(self._log)
+        state = UndoState.read(self._log)
         if request is None:
-            request = history.undoable[-1] if history.undoable else 0
-        if not (changes := history.done.get(request, Step()).net_changes):
+            request = state.undoable[-1] if state.undoable else 0
+        if not (changes := state.done.get(request, Step()).net_changes):
             return []
         with _explained("Cannot show the changes"), self._store:
             return list(view(changes, self._store, self._cwd))
 
     def news(self) -> str:
         try:
-            history = History.of(self._log)
+            state = UndoState.read(self._log)
         except UsageError:  # a newer format, which the next call warns of
             return ""
-        if untold := history.finished[history.told :]:
+        if untold := state.finished[state.told :]:
             with suppress(OSError):
-                self._log.append({"type": "told", "count": len(history.finished)})
-        return "\n".join(wording.news_of(each, self._cwd) for each in untold if each.changes)
+                self._log.append({"type": "told", "count": len(state.finished)})
+        return "\n".join(report.news_of(each, self._cwd) for each in untold if each.changes)
 
     @contextmanager
-    def _history(self) -> Iterator[History]:
+    def _locked_state(self) -> Iterator[UndoState]:
         with _explained("No file was touched"):
             if not self._log.path.exists():
-                yield History()
+                yield UndoState()
                 return
             with self._folder.enter(self._log):
                 self._log.append()  # whatever a full disk held back
                 self._recorder.recover()
-                yield History.of(self._log)
+                yield UndoState.read(self._log)
 
-    def _take_back(self, history: History, requests: list[int], force: bool) -> list[str]:
-        step, name = Step(), wording.requests_named(requests)
+    def _take_back(self, state: UndoState, requests: list[int], force: bool) -> list[str]:
+        step, name = Step(), report.requests_named(requests)
         for request in requests:
-            step.extend(history.done[request])
-        lines = self._restore("undo", requests, step, history, force)
+            step.extend(state.done[request])
+        lines = self._restore("undo", requests, step, state, force)
         return [
             f"Undid {name}." if step.net_changes else f"Nothing of {name} can be undone.",
             *lines,
-            *wording.missed_warnings(step.missed, self._cwd).values(),
+            *report.missed_warnings(step.missed, self._cwd).values(),
             *step.notes,
-            *([wording.COMMANDS] if step.ran_commands else []),
+            *([report.COMMANDS] if step.ran_commands else []),
         ]
 
     def _restore(
-        self, action: str, requests: list[int], step: Step, history: History, force: bool
+        self, action: str, requests: list[int], step: Step, state: UndoState, force: bool
     ) -> list[str]:
-        earlier = history.unfinished
+        earlier = state.unfinished
         is_retry = earlier and (earlier.action, earlier.requests) == (action, requests)
         with self._store:
             plan = Plan(step.changes, self._store)
-            changes = plan.settle(step.unsure, earlier.changes if earlier and is_retry else [])
+            changes = plan.resolve(step.unsure, earlier.changes if earlier and is_retry else [])
         if plan.obstacles or (plan.conflicts and not force):
-            raise BuddyError(wording.refusal(action, requests, plan, self._cwd))
+            raise BuddyError(report.refusal(action, requests, plan, self._cwd))
         with self._store:
             for change in changes:
                 if change.after.has_blob:  # find damage before any file is touched
@@ -174,10 +174,10 @@ class Restorer:
             with _explained(f"The {action} stopped part-way. Nothing is lost; run it again"):
                 restore(changes, self._store)
                 self._log.append({"type": "restored"})
-        kept = [wording.kept_line(folder, self._cwd) for folder in plan.kept]
-        return [*(wording.change_line(change, self._cwd) for change in changes), *kept, *saved]
+        kept = [report.kept_line(folder, self._cwd) for folder in plan.kept]
+        return [*(report.change_line(change, self._cwd) for change in changes), *kept, *saved]
 
-    def _save_copies(self, versions: list[tuple[str, Version]]) -> list[str]:
+    def _save_copies(self, versions: list[tuple[str, PathState]]) -> list[str]:
         """The user's own work, as plain files that take no tool to get back."""
         if not versions:
             return []
@@ -199,10 +199,10 @@ def _explained(outcome: str) -> Iterator[None]:
         yield
     except OSError as error:
         where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
-        raise BuddyError(f"{outcome}: {where}{wording.reason_of(error)}") from error
+        raise BuddyError(f"{outcome}: {where}{report.reason_of(error)}") from error
 
 
-def _pruning_note(history: History) -> str:
-    if not history.pruned_through:
+def _pruning_note(state: UndoState) -> str:
+    if not state.pruned_through:
         return ""
-    return f" Requests up to {history.pruned_through} were pruned to keep the store within its cap."
+    return f" Requests up to {state.pruned_through} were pruned to keep the store within its cap."

@@ -25,8 +25,8 @@ from buddy.undo.snapshot import (
     TRACED_KINDS,
     Item,
     Listing,
+    PathState,
     Snapshot,
-    Version,
     capture,
     identity,
 )
@@ -218,9 +218,9 @@ class Scan:
         was_saved = self.is_after and old_version.startswith("file")
         is_folder = stat.S_ISDIR(status.st_mode)
         if path in self.private:
-            return str(Version("private"))
+            return str(PathState("private"))
         if path.endswith(os.sep + ".git"):
-            return str(Version("repository"))
+            return str(PathState("repository"))
         if is_ignored:
             kind = "ignored"
         elif is_folder and not os.access(path, os.R_OK | os.X_OK):
@@ -230,7 +230,7 @@ class Scan:
         elif self.is_after and identity(status) in self._unsaved:
             kind = "moved"  # undo could not put it back, so it must not delete it either
         elif is_folder:
-            return str(Version("folder", stat.S_IMODE(status.st_mode)))
+            return str(PathState("folder", stat.S_IMODE(status.st_mode)))
         else:
             self._new_bytes += status.st_size
             if self._new_bytes > MOST_NEW_BYTES:
@@ -238,7 +238,7 @@ class Scan:
                     f"it holds over {MOST_NEW_BYTES // MB} MB that no .gitignore lists"
                 )
             return _UNREAD
-        return str(Version(kind, content=identity(status)))
+        return str(PathState(kind, content=identity(status)))
 
     @cached_property
     def _unsaved(self) -> set[str]:
@@ -264,7 +264,7 @@ def _listing(items: Iterable[Item], own_stamp: int, rules: int) -> Listing:
     return Listing(names, versions, stamps, own_stamp, rules)
 
 
-class Tree:
+class Snapshotter:
     def __init__(self, root: Path, store: Store, latest_folder: Path, buddy_home: Path) -> None:
         """`latest_folder` holds a file for each tree, naming its latest snapshot."""
         self.root, self._store = root, store

@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 from buddy.undo.store import SnapshotError, Store
 
+FORMAT = "buddy-snapshot"
+VERSION = 1
+
 MB = 1024 * 1024
 LARGEST_SAVED = 100 * MB  # it passes through memory
 
@@ -24,7 +27,7 @@ _NEVER_WAIT_OR_FOLLOW = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW",
 
 
 @dataclass(frozen=True)
-class Version:
+class PathState:
     kind: str
     mode: int = 0
     content: str = ""  # a blob's id; for what is not saved, its `identity`
@@ -34,7 +37,7 @@ class Version:
         return f"{self.kind} {self.mode:o} {self.content or '-'} {self.inode}"
 
     @classmethod
-    def parse(cls, text: str) -> "Version":
+    def parse(cls, text: str) -> "PathState":
         kind, mode, content, inode = text.split(" ")
         return cls(kind, int(mode, 8), content.removeprefix("-"), int(inode))
 
@@ -51,13 +54,13 @@ class Version:
         return self.kind in BLOB_KINDS
 
 
-ABSENT = Version("absent")
+ABSENT = PathState("absent")
 
 
-class Change(NamedTuple):
+class PathChange(NamedTuple):
     path: str  # absolute, with no link among its folders
-    before: Version
-    after: Version
+    before: PathState
+    after: PathState
 
 
 def identity(status: os.stat_result) -> str:
@@ -65,29 +68,29 @@ def identity(status: os.stat_result) -> str:
     return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
 
 
-def capture(path: str, store: Store) -> Version:
+def capture(path: str, store: Store) -> PathState:
     """Save what is at `path`. A link is saved as a link."""
     try:
         status = os.lstat(path)
         mode = stat.S_IMODE(status.st_mode)
         if stat.S_ISDIR(status.st_mode):
-            return Version("folder", mode)
+            return PathState("folder", mode)
         if stat.S_ISLNK(status.st_mode):
             data = os.readlink(os.fsencode(path))  # noqa: PTH115 (a Path would tidy the text)
         elif status.st_size > LARGEST_SAVED:
-            return Version("large", content=identity(status))
+            return PathState("large", content=identity(status))
         elif stat.S_ISREG(status.st_mode):
             with open(path, "rb", buffering=0, opener=_open) as file:
                 data = file.read() or b""
         else:
-            return Version("special")
+            return PathState("special")
     except (FileNotFoundError, NotADirectoryError):
         return ABSENT
     except OSError:
-        return Version("unreadable")
+        return PathState("unreadable")
     if stat.S_ISLNK(status.st_mode):
-        return Version("link", content=store.add(data))
-    return Version("file", mode, store.add(data), status.st_ino if status.st_nlink > 1 else 0)
+        return PathState("link", content=store.add(data))
+    return PathState("file", mode, store.add(data), status.st_ino if status.st_nlink > 1 else 0)
 
 
 def is_real_folder(folder: str | Path) -> bool:
@@ -104,8 +107,6 @@ def written_paths(path: Path) -> list[str]:
 def _open(path: str, flags: int) -> int:
     return os.open(path, flags | _NEVER_WAIT_OR_FOLLOW)
 
-
-FORMAT, VERSION = "buddy-snapshot", 1
 
 Item = tuple[str, str, int]  # a name, its version as text, and its stamp
 
@@ -159,7 +160,7 @@ class Listing:
 @dataclass
 class Snapshot:
     root: str
-    version: Version = ABSENT  # of the root itself
+    version: PathState = ABSENT  # of the root itself
     listings: dict[str, Listing] = field(default_factory=dict)  # by absolute path
     id: str = field(default="", compare=False)
 
@@ -177,21 +178,21 @@ class Snapshot:
         for path, row in zip(folders, store.read_each(folders.values()), strict=True):
             listings[root + path] = listing = Listing(*json.loads(row.decode()))
             listing.id = folders[path]
-        return cls(root, Version.parse(manifest["own"]), listings, snapshot_id)
+        return cls(root, PathState.parse(manifest["own"]), listings, snapshot_id)
 
     def contents(self, *kinds: str) -> set[str]:
         items = (item for listing in self.listings.values() for item in listing.items(*kinds))
-        return {Version.parse(version).content for _, version, _ in items}
+        return {PathState.parse(version).content for _, version, _ in items}
 
     def blobs(self) -> set[str]:
         """Everything in the store that it depends on."""
         return {self.id, *(each.id for each in self.listings.values())} | self.contents(*BLOB_KINDS)
 
 
-def differences(before: Snapshot, after: Snapshot) -> Iterator[Change]:
+def differences(before: Snapshot, after: Snapshot) -> Iterator[PathChange]:
     """Nothing is reported from inside a folder that either of them left out."""
     if before.version != after.version:
-        yield Change(before.root, before.version, after.version)
+        yield PathChange(before.root, before.version, after.version)
     empty, left_out = Listing(), set()
     for folder in sorted(
         folder
@@ -207,10 +208,10 @@ def differences(before: Snapshot, after: Snapshot) -> Iterator[Change]:
         )
         for name in sorted({name for name, _ in old.items() ^ new.items()}):
             was, now = (
-                Version.parse(each[name]) if name in each else ABSENT for each in (old, new)
+                PathState.parse(each[name]) if name in each else ABSENT for each in (old, new)
             )
             path = folder + os.sep + name
             if not (was.is_saved and now.is_saved):
                 left_out.add(path)
             if was != now:
-                yield Change(path, was, now)
+                yield PathChange(path, was, now)

@@ -11,7 +11,7 @@ import pytest
 from buddy.core.access import RunCommand, WritePath
 from buddy.core.errors import BuddyError
 from buddy.core.events import Diff
-from buddy.undo.scan import Tree
+from buddy.undo.scan import Snapshotter
 from support.running import git, needs, wait_for
 from support.trees import Work, sh, tree
 
@@ -386,7 +386,7 @@ async def test_an_interrupted_call_can_be_undone(work, project):
 
 
 async def test_a_call_cancelled_before_it_ran_claims_nothing(work, monkeypatch):
-    scanned, go_on, before = threading.Event(), threading.Event(), Tree.before
+    scanned, go_on, before = threading.Event(), threading.Event(), Snapshotter.before
 
     def slow(tree):
         snapshot = before(tree)
@@ -394,7 +394,7 @@ async def test_a_call_cancelled_before_it_ran_claims_nothing(work, monkeypatch):
         go_on.wait()
         return snapshot
 
-    monkeypatch.setattr(Tree, "before", slow)
+    monkeypatch.setattr(Snapshotter, "before", slow)
     task = asyncio.create_task(work.bash("touch never"))
     await asyncio.to_thread(scanned.wait)
     task.cancel()
