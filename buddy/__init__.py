@@ -13,7 +13,7 @@ _NAMES_BY_MODULE = {
     "core.messages": "ImageBlock TextBlock Usage",
     "core.permission": "PermissionBehavior PermissionDecision",
     "core.user": "Approval ApprovalRequest Question User",
-    "tools.base": "Invocation ToolBase ToolChunk",
+    "tools.base": "FunctionTool Invocation ToolBase ToolChunk",
     "tools.builtin": "AskUser Subagent TaskCreate TaskList TaskUpdate",
     "tools.commands.bash": "Bash PowerShell",
     "tools.commands.jobs": "BashOutput KillShell",
@@ -23,7 +23,6 @@ _NAMES_BY_MODULE = {
     "tools.files.write": "Write",
     "tools.web_fetch": "WebFetch",
     "tools.context": "ToolContext",
-    "tools.function": "FunctionTool",
     "tools.toolkit": "ToolGroup Toolkit",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

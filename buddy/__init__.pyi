@@ -24,7 +24,7 @@ from buddy.core.events import (
 from buddy.core.messages import ImageBlock, TextBlock, Usage
 from buddy.core.permission import PermissionBehavior, PermissionDecision
 from buddy.core.user import Approval, ApprovalRequest, Question, User
-from buddy.tools.base import Invocation, ToolBase, ToolChunk
+from buddy.tools.base import FunctionTool, Invocation, ToolBase, ToolChunk
 from buddy.tools.builtin import AskUser, Subagent, TaskCreate, TaskList, TaskUpdate
 from buddy.tools.commands.bash import Bash, PowerShell
 from buddy.tools.commands.jobs import BashOutput, KillShell
@@ -33,7 +33,6 @@ from buddy.tools.files.edit import Edit
 from buddy.tools.files.read import Read
 from buddy.tools.files.search import Glob, Grep
 from buddy.tools.files.write import Write
-from buddy.tools.function import FunctionTool
 from buddy.tools.toolkit import ToolGroup, Toolkit
 from buddy.tools.web_fetch import WebFetch
 

@@ -12,7 +12,7 @@ from buddy.core.events import CommandOutput, Emit, ToolFinished, ToolProgress, T
 from buddy.core.messages import AssistantMessage, TextBlock, ToolCall, ToolResult, failure
 from buddy.core.text import sendable
 from buddy.models.leaks import leaks_call
-from buddy.tools.schema import described, misfits, parse_json
+from buddy.tools.schema import describe_errors, parse_json, schema_errors
 
 TIMEOUT = 30 * 60
 NAME = "Verify"
@@ -99,7 +99,7 @@ def _schema_misfit(answer: AssistantMessage, run: Run) -> str | None:
     fenced = _FENCED.search(answer.text)
     try:
         value = parse_json(fenced[1] if fenced else answer.text)
-        problems = described(misfits(value, schema))
+        problems = describe_errors(schema_errors(value, schema))
     except ValueError as error:
         problems = [f"it is not JSON ({error})"]
     if not problems:

@@ -15,7 +15,7 @@ _NOT_REPLACEABLE = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTSUP, errno
 
 
 def write_whole(path: Path, data: bytes, *, mode: int | None = None, is_copy: bool = False) -> None:
-    """Links are followed and stay links. On `OSError` the file is as it was.
+    """Write a file, or on `OSError` leave it as it was. Links are followed and stay links.
 
     A new file that `is_copy` of something kept elsewhere is not synced to disk, which is slow.
     """
@@ -36,7 +36,7 @@ def write_whole(path: Path, data: bytes, *, mode: int | None = None, is_copy: bo
 
 
 def is_read_only(path: Path) -> bool:
-    """The mode counts even for root, who could write anyway: someone set it on purpose."""
+    """Whether a file is not to be written. The mode counts even for root: it was set on purpose."""
     return not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
 
 
@@ -104,7 +104,7 @@ def _copy_attributes(source: Path, old: os.stat_result, draft: Path) -> None:
 
 
 def _overwrite(target: Path, data: bytes, mode: int) -> None:
-    """This cannot be done in one step, so a process does it that finishes if Buddy is killed."""
+    """Write in place, in a process that finishes even if Buddy is killed halfway."""
     done = subprocess.run(
         [*script_command("overwrite"), str(target), str(len(data)), str(mode)],
         input=data,

@@ -1,4 +1,4 @@
-"""The one base class of built-in tools and users' tools."""
+"""What a tool is, whether built in or a user's, and how one call of it runs."""
 
 import inspect
 import json
@@ -21,6 +21,7 @@ from buddy.tools.context import ToolContext
 from buddy.tools.schema import Declaration, declare
 
 Arguments = Mapping[str, Any]
+OnProgress = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,10 @@ class ToolChunk:
     display: Display | None = None
 
     def __post_init__(self) -> None:
-        """Either slip would otherwise reach the model as a success with nothing in it."""
+        """Refuse a wrong state or content, which would reach the model as an empty success."""
         if self.state not in ("running", "success", "error"):
             raise ValueError(f"ToolChunk's state is running, success or error, not {self.state!r}")
-        if not (isinstance(self.content, str) or are_blocks(self.content)):
+        if not (isinstance(self.content, str) or _are_blocks(self.content)):
             raise TypeError("ToolChunk's content is a str or a list of TextBlock and ImageBlock")
 
     @property
@@ -46,10 +47,6 @@ class ToolChunk:
     @property
     def text(self) -> str:
         return text_of(self.blocks)
-
-
-def are_blocks(value: object) -> bool:
-    return isinstance(value, list | tuple) and all(isinstance(item, Block) for item in value)
 
 
 @dataclass(frozen=True)
@@ -66,7 +63,7 @@ Middleware = Callable[[Invocation, CallNext], Awaitable[Any]]
 
 
 class ToolBase:
-    """Set `name` and write `call`. The rest is optional, as class or instance attributes.
+    """A tool. Set `name` and write `call`; the rest is optional, on the class or the instance.
 
     Without `description` and `input_schema`, they come from the docstring and signature of `call`.
     """
@@ -107,6 +104,32 @@ class ToolBase:
         return declare(self.name, self.description, self.input_schema, self.call)
 
 
+class FunctionTool(ToolBase):
+    """A function as a tool, described by its own name, docstring and annotations."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        is_read_only: bool = False,
+        *,
+        name: str | None = None,
+        description: str = "",
+        is_concurrency_safe: bool | None = None,
+        check_permissions: Callable[..., Any] | None = None,
+        middleware: Sequence[Middleware] = (),
+    ) -> None:
+        self.name = name or getattr(fn, "__name__", "")
+        self.description = description
+        self.is_read_only = is_read_only
+        self.is_concurrency_safe = is_concurrency_safe
+        self.middleware = middleware
+        self.call = fn  # type: ignore[method-assign]
+        if check_permissions:
+            self.check_permissions = check_permissions  # type: ignore[method-assign]
+        # Declared at once, so that a mistake is reported on the line that made it.
+        self.description, self.input_schema = self.declaration.description, self.declaration.schema
+
+
 class BookkeepingTool(ToolBase):
     """Touches only Buddy's own state, so it never asks."""
 
@@ -117,21 +140,10 @@ class BookkeepingTool(ToolBase):
         return [Bookkeeping()]
 
 
-OnProgress = Callable[[str], None]
-
-
-async def call_sync_or_async(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-        outcome = function(*args, **kwargs)
-    else:
-        outcome = await in_thread(function, *args, **kwargs)
-    return await outcome if inspect.isawaitable(outcome) else outcome
-
-
 async def invoke(
     tool: ToolBase, middleware: Sequence[Middleware], on_progress: OnProgress, call: Invocation
 ) -> ToolChunk:
-    """The first middleware is the outermost."""
+    """Run a call through `middleware`, of which the first is the outermost."""
     if not middleware:
         return await _call(tool, call, on_progress)
 
@@ -146,10 +158,23 @@ async def invoke(
     return _as_chunk(await call_sync_or_async(middleware[0], copy(), call_next))
 
 
+async def call_sync_or_async(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Await an async function, or run a plain one in a thread."""
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        outcome = function(*args, **kwargs)
+    else:
+        outcome = await in_thread(function, *args, **kwargs)
+    return await outcome if inspect.isawaitable(outcome) else outcome
+
+
+def _are_blocks(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, Block) for item in value)
+
+
 async def _call(tool: ToolBase, call: Invocation, on_progress: OnProgress) -> ToolChunk:
     arguments = dict(call.arguments)
-    if parameter := tool.declaration.context_parameter:
-        arguments[parameter] = call.context
+    if tool.declaration.context_parameter:
+        arguments[tool.declaration.context_parameter] = call.context
     outcome = await call_sync_or_async(tool.call, **arguments)
     parts: list[ToolChunk] = []
 
@@ -166,7 +191,8 @@ async def _call(tool: ToolBase, call: Invocation, on_progress: OnProgress) -> To
             async for step in outcome:
                 take(step)
     elif inspect.isgenerator(outcome):
-        if (returned := await drain_in_thread(outcome, take)) is not None:
+        returned = await drain_in_thread(outcome, take)
+        if returned is not None:
             take(returned)
     else:
         return _as_chunk(outcome)
@@ -185,6 +211,6 @@ def _as_chunk(value: Any) -> ToolChunk:
             return ToolChunk(value)
         case TextBlock() | ImageBlock():
             return ToolChunk([value])
-        case [_, *_] if are_blocks(value):
+        case [_, *_] if _are_blocks(value):
             return ToolChunk(value)
     return ToolChunk(json.dumps(to_jsonable_python(value, fallback=str), ensure_ascii=False))

@@ -1,4 +1,4 @@
-"""Which built-in tools exist. A new one is a file in this folder and a row here."""
+"""The table of built-in tools, and the small ones: questions, skills, subagents and tasks."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -20,6 +20,9 @@ from buddy.tools.files.search import Glob, Grep
 from buddy.tools.files.write import Write
 from buddy.tools.web_fetch import WebFetch
 
+DESCRIPTIONS_BUDGET = 8_000  # characters, for all skills together
+SHORTEST_USEFUL_DESCRIPTION = 30
+
 
 class AskUser(BookkeepingTool):
     name = "AskUser"
@@ -35,10 +38,6 @@ class AskUser(BookkeepingTool):
         return f"The user answered: {answer}" if answer else "The user declined to answer."
 
 
-DESCRIPTIONS_BUDGET = 8_000  # characters, for all skills together
-SHORTEST_USEFUL_DESCRIPTION = 30
-
-
 class SkillTool(ToolBase):
     name = "Skill"
     is_read_only = True
@@ -47,7 +46,7 @@ class SkillTool(ToolBase):
         self.skills = {skill.name: skill for skill in skills if skill.for_model}
         self.description = (
             "Load a skill's instructions. Do so first whenever one fits the task.\n"
-            + _listing(list(self.skills.values()))
+            + _list_skills(list(self.skills.values()))
         )
 
     def call(self, ctx: ToolContext, skill: str, args: str = "") -> ToolChunk:
@@ -67,8 +66,8 @@ class SkillTool(ToolBase):
         return str(args["skill"])
 
 
-def _listing(skills: Sequence[Skill]) -> str:
-    """Over the budget the longest descriptions are cut first, and at last only names remain."""
+def _list_skills(skills: Sequence[Skill]) -> str:
+    """List the skills within the budget: the longest descriptions are cut first, then all go."""
     limit = left = DESCRIPTIONS_BUDGET
     for done, length in enumerate(sorted(len(skill.description) for skill in skills)):
         limit = left // (len(skills) - done)
@@ -143,7 +142,8 @@ class TaskUpdate(BookkeepingTool):
     ) -> ToolChunk:
         """Update a step as you start and finish it."""
         tasks = ctx.conversation.tasks
-        if not (task := tasks.get(task_id)):
+        task = tasks.get(task_id)
+        if not task:
             raise ToolError(f"There is no task #{task_id}.\n{list_tasks(tasks.values())}")
         task = replace(task, status=status or task.status, subject=subject or task.subject)
         ctx.conversation.add(task)
@@ -157,6 +157,7 @@ ALL_NAMES = [tool.name for tool in (*CORE, *EXTRA, PowerShell, SkillTool)]
 
 
 def builtin_tools(wanted: Sequence[str] | None, skills: Sequence[Skill]) -> list[ToolBase]:
+    """The built-in tools that can work here, or those of them that `wanted` names."""
     tools: list[ToolBase] = [tool() for tool in (*CORE, *EXTRA)]
     tools += [PowerShell()] if PowerShell.is_installed() else []
     tools += [SkillTool(skills)] if any(skill.for_model for skill in skills) else []

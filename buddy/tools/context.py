@@ -31,6 +31,7 @@ class ToolContext:
         return cls(folder, Policy(cwd=folder, root=folder), Shell(folder))
 
     def locate(self, path: str) -> Path:
+        """The absolute form of a path that the model gave."""
         # Unlike Path.expanduser, this leaves a name such as "~draft.txt" alone.
         return self.cwd / os.path.expanduser(path)  # noqa: PTH111
 

@@ -1,4 +1,4 @@
-"""A tool's description and input schema, from what its author wrote."""
+"""A tool's description and input schema, from what its author wrote, and checks against it."""
 
 import inspect
 import json
@@ -31,88 +31,9 @@ from buddy.core.text import cut_end
 from buddy.tools.context import ToolContext
 
 Validator = Callable[[Mapping[str, Any]], dict[str, Any]]
-Problem = tuple[Sequence[str | int], str]  # where in the value, and what is wrong there
+SchemaError = tuple[Sequence[str | int], str]  # where in the value, and what is wrong there
+
 MAX_PROBLEMS = 10
-
-
-def parse_json(text: str | bytes) -> Any:
-    """Python alone reads NaN and 1e999, and would write them back into JSON that nobody can."""
-
-    def finite(literal: str) -> float:
-        if not math.isfinite(number := float(literal)):
-            raise ValueError(f"{literal} is no JSON number")
-        return number
-
-    return json.loads(text, parse_float=finite, parse_constant=finite)
-
-
-def parse_arguments(call: ToolCall) -> dict[str, Any]:
-    if call.is_cut_off:
-        raise ToolError(
-            "The output limit cut this call off, so it was not run. Make a smaller call, "
-            "such as writing a long file in several steps."
-        )
-    try:
-        arguments = parse_json(call.arguments.strip() or "{}")
-    except (ValueError, RecursionError) as error:
-        raise ToolError(
-            f"The arguments are not valid JSON ({error}), so the call was not run. Send it again "
-            "with one whole JSON object; if it was cut off, make it smaller."
-        ) from error
-    if not isinstance(arguments, dict):
-        raise ToolError("The arguments must be one JSON object. Send the call again.")
-    return arguments
-
-
-def pydantic_validator(adapter: TypeAdapter[Any], schema: Mapping[str, Any]) -> Validator:
-    def validate(arguments: Mapping[str, Any]) -> dict[str, Any]:
-        try:
-            return dict(adapter.validate_python(arguments))
-        except ValidationError as error:
-            problems = [(problem["loc"], problem["msg"]) for problem in error.errors()]
-        return validate(_without_refused_nulls(arguments, problems, schema))
-
-    return validate
-
-
-def json_schema_validator(schema: Mapping[str, Any]) -> Validator:
-    def validate(arguments: Mapping[str, Any]) -> dict[str, Any]:
-        if problems := misfits(arguments, schema):
-            return validate(_without_refused_nulls(arguments, problems, schema))
-        return dict(arguments)
-
-    return validate
-
-
-def _without_refused_nulls(
-    arguments: Mapping[str, Any], problems: Sequence[Problem], schema: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Some models send null for each parameter that they do not use. Other problems raise."""
-    faulty = {path[0] for path, _ in problems if path}
-    kept = {k: value for k, value in arguments.items() if value is not None or k not in faulty}
-    if len(kept) < len(arguments):
-        return kept
-    listed = "".join(f"- {line}\n" for line in described(problems))
-    names = ", ".join(schema.get("properties", ())) or "none"
-    raise ToolError(f"Bad arguments:\n{listed}Fix them and call again. Parameters: {names}.")
-
-
-def misfits(value: Any, schema: Mapping[str, Any]) -> list[Problem]:
-    from jsonschema.validators import Draft202012Validator, validator_for
-    from referencing import Registry
-
-    # The empty registry keeps a remote `$ref` from being fetched.
-    validator = validator_for(schema, Draft202012Validator)(dict(schema), registry=Registry())
-    return [(error.absolute_path, error.message) for error in validator.iter_errors(value)]
-
-
-def described(problems: Sequence[Problem]) -> list[str]:
-    return [
-        cut_end(f"{'.'.join(map(str, path))}: {complaint}" if path else complaint, 300)
-        for path, complaint in problems[:MAX_PROBLEMS]
-    ]
-
-
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 # `name：text` or `name（type）：text`, as a Chinese keyboard types an entry of `Args:`.
 _FULL_WIDTH_ENTRY = re.compile(
@@ -126,6 +47,8 @@ _ABOUT_THE_SIGNATURE = re.compile(
 
 @dataclass(frozen=True)
 class Declaration:
+    """What the model is told of a tool, and how its arguments are checked."""
+
     name: str
     description: str
     schema: Mapping[str, Any]
@@ -150,6 +73,7 @@ def declare(
     input_schema: Mapping[str, Any] | type[BaseModel] | None,
     call: Callable[..., Any],
 ) -> Declaration:
+    """Describe a tool. What is not given comes from the docstring and signature of `call`."""
     if not TOOL_NAME.fullmatch(name):
         raise UsageError(
             f"{name!r} cannot be a tool's name. Give {getattr(call, '__qualname__', call)} a "
@@ -164,18 +88,18 @@ def declare(
     parameters = inspect.signature(call).parameters.values()
     context_parameter = next((p.name for p in parameters if _wants_context(p)), None)
     if isinstance(input_schema, Mapping):
-        schema, validate = input_schema, json_schema_validator(input_schema)
+        schema, validate = input_schema, _json_schema_validator(input_schema)
     else:
         try:
-            adapter = TypeAdapter(input_schema or _fields_of(name, call, notes))
-            schema = _plain_schema(adapter)
+            adapter = TypeAdapter(input_schema or _parameters_type(name, call, notes))
+            schema = _compact_schema(adapter)
         except (NameError, PydanticUserError) as error:
             raise UsageError(
                 f"The parameters of {name} cannot be described as JSON: "
                 f"{str(error).splitlines()[0]} Use plain types or Pydantic models, "
                 "defined at the top level of the module."
             ) from error
-        validate = pydantic_validator(adapter, schema)
+        validate = _pydantic_validator(adapter, schema)
     is_plain = schema is input_schema
     return Declaration(name, description or summary, schema, validate, context_parameter, is_plain)
 
@@ -197,8 +121,8 @@ def _function_of(call: Callable[..., Any]) -> Any:
     return getattr(call, "func", call)  # through a functools.partial
 
 
-def _resolved(annotation: Any, call: Callable[..., Any]) -> Any:
-    """One at a time: the return type may be imported for type checkers alone."""
+def _evaluate(annotation: Any, call: Callable[..., Any]) -> Any:
+    """Evaluate one annotation. Not all at once: some may be imported for type checkers alone."""
     names = getattr(inspect.unwrap(_function_of(call)), "__globals__", None)
     names = names or vars(sys.modules[call.__module__])  # a callable object has no globals
     holder = SimpleNamespace(__annotations__={"it": annotation})
@@ -210,8 +134,8 @@ def _wants_context(parameter: inspect.Parameter) -> bool:
     return annotation is ToolContext or str(annotation).rpartition(".")[2] == "ToolContext"
 
 
-def _fields_of(name: str, call: Callable[..., Any], notes: Mapping[str, str]) -> Any:
-    """A TypedDict rather than a model, whose fields could not be called `schema` or `copy`."""
+def _parameters_type(name: str, call: Callable[..., Any], notes: Mapping[str, str]) -> Any:
+    """The parameters as a TypedDict. A model's fields could not be called `schema` or `copy`."""
     fields = {}
     for p in inspect.signature(call).parameters.values():
         if _wants_context(p):
@@ -226,7 +150,7 @@ def _fields_of(name: str, call: Callable[..., Any], notes: Mapping[str, str]) ->
         extras = [Field(description=notes[p.name])] if notes.get(p.name) else []
         if p.default is not p.empty:
             extras.append(p.default if isinstance(p.default, FieldInfo) else Field(p.default))
-        kind = _resolved(p.annotation, call)
+        kind = _evaluate(p.annotation, call)
         fields[p.name] = Annotated[kind, *extras] if extras else kind
     config = ConfigDict(extra="forbid", validate_by_name=True)
     return with_config(config)(cast(Any, TypedDict)(name, fields))
@@ -237,8 +161,8 @@ class _WithoutTitles(GenerateJsonSchema):
         return False
 
 
-def _plain_schema(adapter: TypeAdapter[Any]) -> dict[str, Any]:
-    """Leave out what costs tokens and tells the model nothing."""
+def _compact_schema(adapter: TypeAdapter[Any]) -> dict[str, Any]:
+    """The JSON Schema, without what costs tokens and tells the model nothing."""
     schema = adapter.json_schema(schema_generator=_WithoutTitles)
     for key in ("title", "description", "additionalProperties"):
         schema.pop(key, None)
@@ -250,3 +174,84 @@ def _plain_schema(adapter: TypeAdapter[Any]) -> dict[str, Any]:
                 del field["anyOf"]
                 field.update(kinds[0] | field)
     return schema
+
+
+def parse_json(text: str | bytes) -> Any:
+    """Parse strict JSON: Python alone takes NaN and 1e999, which no other reader would."""
+
+    def finite(literal: str) -> float:
+        number = float(literal)
+        if not math.isfinite(number):
+            raise ValueError(f"{literal} is no JSON number")
+        return number
+
+    return json.loads(text, parse_float=finite, parse_constant=finite)
+
+
+def parse_arguments(call: ToolCall) -> dict[str, Any]:
+    if call.is_cut_off:
+        raise ToolError(
+            "The output limit cut this call off, so it was not run. Make a smaller call, "
+            "such as writing a long file in several steps."
+        )
+    try:
+        arguments = parse_json(call.arguments.strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        raise ToolError(
+            f"The arguments are not valid JSON ({error}), so the call was not run. Send it again "
+            "with one whole JSON object; if it was cut off, make it smaller."
+        ) from error
+    if not isinstance(arguments, dict):
+        raise ToolError("The arguments must be one JSON object. Send the call again.")
+    return arguments
+
+
+def _pydantic_validator(adapter: TypeAdapter[Any], schema: Mapping[str, Any]) -> Validator:
+    def validate(arguments: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return dict(adapter.validate_python(arguments))
+        except ValidationError as error:
+            problems = [(problem["loc"], problem["msg"]) for problem in error.errors()]
+        return validate(_without_refused_nulls(arguments, problems, schema))
+
+    return validate
+
+
+def _json_schema_validator(schema: Mapping[str, Any]) -> Validator:
+    def validate(arguments: Mapping[str, Any]) -> dict[str, Any]:
+        if problems := schema_errors(arguments, schema):
+            return validate(_without_refused_nulls(arguments, problems, schema))
+        return dict(arguments)
+
+    return validate
+
+
+def _without_refused_nulls(
+    arguments: Mapping[str, Any], problems: Sequence[SchemaError], schema: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Drop the nulls that some models send for unused parameters. Raise for any other problem."""
+    faulty = {path[0] for path, _ in problems if path}
+    kept = {k: value for k, value in arguments.items() if value is not None or k not in faulty}
+    if len(kept) < len(arguments):
+        return kept
+    listed = "".join(f"- {line}\n" for line in describe_errors(problems))
+    names = ", ".join(schema.get("properties", ())) or "none"
+    raise ToolError(f"Bad arguments:\n{listed}Fix them and call again. Parameters: {names}.")
+
+
+def schema_errors(value: Any, schema: Mapping[str, Any]) -> list[SchemaError]:
+    """Where `value` breaks a JSON Schema."""
+    from jsonschema.validators import Draft202012Validator, validator_for
+    from referencing import Registry
+
+    # The empty registry keeps a remote `$ref` from being fetched.
+    validator = validator_for(schema, Draft202012Validator)(dict(schema), registry=Registry())
+    return [(error.absolute_path, error.message) for error in validator.iter_errors(value)]
+
+
+def describe_errors(problems: Sequence[SchemaError]) -> list[str]:
+    """One line for each of the first few problems."""
+    return [
+        cut_end(f"{'.'.join(map(str, path))}: {complaint}" if path else complaint, 300)
+        for path, complaint in problems[:MAX_PROBLEMS]
+    ]

@@ -17,6 +17,7 @@ from buddy.core.text import did_you_mean
 from buddy.host.threads import in_thread
 from buddy.tools.base import (
     BookkeepingTool,
+    FunctionTool,
     Invocation,
     Middleware,
     OnProgress,
@@ -25,7 +26,6 @@ from buddy.tools.base import (
     invoke,
 )
 from buddy.tools.context import ToolContext
-from buddy.tools.function import FunctionTool
 
 ToolLike = ToolBase | Callable[..., Any]
 

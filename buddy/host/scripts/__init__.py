@@ -12,5 +12,5 @@ def script_command(name: str) -> list[str]:
 
 
 def bare_environment() -> dict[str, str]:
-    """No key, and nothing that changes how a program behaves."""
+    """The variables that a program needs to start: no key, and none that changes what it does."""
     return {name: value for name, value in os.environ.items() if name in _NEEDED_TO_START}

@@ -28,7 +28,7 @@ def overwrite(path: Path, data: bytes, mode: int) -> None:
 
 
 def _save(old: bytes, path: Path) -> Path:
-    """The copy is on disk in case the power fails."""
+    """Put the old content on disk, in case the power fails."""
     folder = path.parent if os.access(path.parent, os.W_OK) else None
     descriptor, name = tempfile.mkstemp(prefix=".buddy-", suffix=".saved", dir=folder)
     os.close(descriptor)

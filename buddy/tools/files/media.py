@@ -10,7 +10,7 @@ from buddy.core.events import Summary
 from buddy.core.messages import ImageBlock, TextBlock
 from buddy.core.text import counted, cut_end
 from buddy.tools.base import ToolChunk
-from buddy.tools.files.paging import MAX_PAGE_CHARS
+from buddy.tools.files.text import MAX_PAGE_CHARS
 
 MAX_IMAGE_BYTES = 3_750_000  # 5 MB once in base64, the lowest limit among providers
 MAX_PDF_PAGES = 20
@@ -30,7 +30,7 @@ def image_type(head: bytes) -> str | None:
 
 
 def read_media(path: Path, head: bytes, pages: str) -> ToolChunk | None:
-    """None for any other kind of file."""
+    """Show an image or a PDF. Return None for any other kind of file."""
     if media_type := image_type(head):
         return _read_image(path, media_type)
     return _read_pdf(path, pages) if head.lstrip().startswith(b"%PDF-") else None

@@ -17,7 +17,7 @@ _SPELLED_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
 
 
 def locate(ctx: ToolContext, name: str) -> Path:
-    r"""Also finds a file whose name the model was shown with `\xNN` in it."""
+    r"""The path that the model means, also by a name that it was shown with `\xNN` in it."""
     if re.search("[\0\ud800-\udc7f\udd00-\udfff]", name):
         raise ToolError(f"{name!r} holds a character that no path can.")
     path = ctx.locate(name)
@@ -26,7 +26,7 @@ def locate(ctx: ToolContext, name: str) -> Path:
 
 
 def require_regular(ctx: ToolContext, path: Path) -> os.stat_result:
-    """Opening anything else could wait, or go on, for ever."""
+    """Refuse all but a regular file: opening anything else could wait, or go on, for ever."""
     status = path.stat()
     if stat.S_ISDIR(status.st_mode):
         raise ToolError(f"{ctx.short(path)} is a folder. Glob lists the files in it.")
@@ -36,7 +36,7 @@ def require_regular(ctx: ToolContext, path: Path) -> os.stat_result:
 
 
 @contextlib.contextmanager
-def explaining(ctx: ToolContext, path: Path) -> Iterator[None]:
+def explain_os_errors(ctx: ToolContext, path: Path) -> Iterator[None]:
     """Turn the system's errors about `path` into messages for the model."""
     try:
         yield

@@ -1,20 +1,37 @@
-"""Read: a page of a text file or of a PDF, or an image."""
+"""Read: a page of a text file, in fixed memory however large the file, or a PDF or an image."""
 
-from typing import Annotated
+import io
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import IO, Annotated
 
 from pydantic import Field
 
 from buddy.core.access import ReadPath
 from buddy.core.conversation import FileRead
 from buddy.core.errors import ToolError
+from buddy.core.events import Summary
+from buddy.core.text import counted, sendable
 from buddy.host.threads import in_thread
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
 from buddy.tools.context import ToolContext
 from buddy.tools.files.media import read_media
-from buddy.tools.files.paging import HEAD_BYTES, read_page
-from buddy.tools.files.paths import explaining, locate, require_regular
-from buddy.tools.files.read_record import remember
-from buddy.tools.files.text import ENCODING_ADVICE, exact_encoding
+from buddy.tools.files.paths import explain_os_errors, locate, require_regular
+from buddy.tools.files.read_record import (
+    END,
+    MAX_EDITABLE_BYTES,
+    digest_of_file,
+    merge_ranges,
+    record_read,
+)
+from buddy.tools.files.text import BOM, ENCODING_ADVICE, MAX_PAGE_CHARS, UNDECODABLE, exact_encoding
+
+MAX_LINE_CHARS = 2_000
+HEAD_BYTES = 8 * 1024  # this much of a file tells its kind
+_PIECE_CHARS = 64 * 1024
 
 
 class Read(ToolBase):
@@ -39,7 +56,7 @@ class Read(ToolBase):
         path = locate(ctx, file_path)
 
         def read() -> tuple[ToolChunk, FileRead | None]:
-            with explaining(ctx, path):
+            with explain_os_errors(ctx, path):
                 size = require_regular(ctx, path).st_size
                 with path.open("rb") as file:
                     head = file.read(HEAD_BYTES)
@@ -47,13 +64,13 @@ class Read(ToolBase):
                     return media, None
                 codec = exact_encoding(encoding or "utf-8", head)
                 try:
-                    return read_page(path, size, codec, offset or 1, limit)
+                    return _read_page(path, size, codec, offset or 1, limit)
                 except UnicodeError:
                     raise ToolError(f"The file is not valid {codec}. {ENCODING_ADVICE}") from None
 
         result, record = await in_thread(read)
         if record:
-            remember(ctx, record)
+            record_read(ctx, record)
         return result
 
     def accesses(self, args: Arguments, ctx: ToolContext) -> list[ReadPath]:
@@ -61,3 +78,103 @@ class Read(ToolBase):
 
     def subject(self, args: Arguments) -> str:
         return str(args["file_path"])
+
+
+@dataclass
+class _Page:
+    rows: list[str] = field(default_factory=list)
+    seen: list[tuple[int, int]] = field(default_factory=list)
+    has_cut_lines: bool = False
+    has_undecodable: bool = False
+    has_more: bool = False
+
+
+def _read_page(
+    path: Path, size: int, encoding: str, offset: int, limit: int
+) -> tuple[ToolChunk, FileRead | None]:
+    # A file too large to edit needs no record, so only the page that was asked for is read.
+    # The digest comes first: a change while reading must leave a stale record, not a fresh one.
+    digest = digest_of_file(path) if size <= MAX_EDITABLE_BYTES else None
+    with path.open(encoding=encoding, errors="surrogateescape") as file:
+        if "\0" in file.read(HEAD_BYTES):
+            raise ToolError(
+                f"This is a binary file of {counted(size, 'byte')}; only a command can inspect"
+                " or replace it. If it is text after all, Read it with `encoding`, such as utf-16."
+            )
+        total, is_valid = _count_lines(_rewound(file)) if digest else (None, True)
+        page = _paginate(_rewound(file), offset, limit)
+    if not page.rows and offset > 1:
+        length = "" if total is None else f", which has {counted(total, 'line')}"
+        raise ToolError(f"offset={offset} is past the end of the file{length}.")
+
+    last = offset + len(page.rows) - 1
+    extent = f"{offset}-{last}" + (f" of {total}" if total else "")
+    notes = [] if page.rows else ["The file is empty."]
+    if page.has_more:
+        notes.append(f"Lines {extent}. Read on with offset={last + 1}.")
+    else:
+        page.seen.append((last + 1, END))
+    if page.has_cut_lines and limit > 1:
+        notes.append("Long lines were cut. To see more of one, Read it alone with limit=1.")
+    elif page.has_cut_lines:
+        notes.append("Grep shows any other part of this line, and Edit can change it.")
+    if not is_valid or page.has_undecodable:
+        label = encoding.upper()
+        notes.append(rf"The file is not {label}: \xNN stands for a byte. {ENCODING_ADVICE}")
+
+    text = "\n".join([*page.rows, *(f"[{note}]" for note in notes)])
+    summary = f"lines {extent}" if page.has_more or offset > 1 else counted(last, "line")
+    record = (
+        FileRead(os.path.realpath(path), digest, merge_ranges(page.seen), encoding)
+        if digest
+        else None
+    )
+    return ToolChunk(text, display=Summary(summary)), record
+
+
+def _rewound(file: io.TextIOWrapper) -> IO[str]:
+    file.seek(0)
+    if file.read(1) != BOM:
+        file.seek(0)
+    return file
+
+
+def _count_lines(file: IO[str]) -> tuple[int, bool]:
+    """How many lines there are, and whether every byte could be decoded."""
+    ends, is_valid, last = 0, True, "\n"
+    while piece := file.read(_PIECE_CHARS):
+        ends += piece.count("\n")
+        is_valid = is_valid and (piece.isascii() or not UNDECODABLE.search(piece))
+        last = piece[-1]
+    return ends + (last != "\n"), is_valid
+
+
+def _lines(file: IO[str]) -> Iterator[tuple[str, int]]:
+    """The start of each line, and its full length. No line is ever held whole."""
+    while start := file.readline(_PIECE_CHARS):
+        piece, length = start, len(start)
+        while piece and not piece.endswith("\n"):
+            piece = file.readline(_PIECE_CHARS)
+            length += len(piece)
+        yield start.removesuffix("\n"), length - piece.endswith("\n")
+
+
+def _paginate(file: IO[str], offset: int, limit: int) -> _Page:
+    page, room = _Page(), MAX_PAGE_CHARS
+    for number, (line, length) in enumerate(
+        islice(_lines(file), min(offset - 1, END), None), offset
+    ):
+        shown = sendable(line)[:MAX_PAGE_CHARS] if limit == 1 else sendable(line[:MAX_LINE_CHARS])
+        is_whole = shown == sendable(line)
+        row = f"{number}→{shown}" + ("" if is_whole else f"… [cut; {length:,} characters in all]")
+        room -= len(row) + 1
+        if len(page.rows) == limit or (room < 0 and page.rows):
+            page.has_more = True
+            break
+        page.rows.append(row)
+        page.has_undecodable |= bool(UNDECODABLE.search(line))
+        if is_whole:
+            page.seen.append((number, number))
+        else:
+            page.has_cut_lines = True
+    return page

@@ -27,15 +27,15 @@ def digest_of_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def record_of(ctx: ToolContext, path: Path) -> FileRead | None:
+def read_of(ctx: ToolContext, path: Path) -> FileRead | None:
     return ctx.conversation.reads.get(os.path.realpath(path))
 
 
-def remember(ctx: ToolContext, read: FileRead) -> None:
-    """Pages of the same content add up."""
+def record_read(ctx: ToolContext, read: FileRead) -> None:
+    """Record what was shown of a file. Pages of the same content add up."""
     earlier = ctx.conversation.reads.get(read.path)
     if earlier and (earlier.digest, earlier.encoding) == (read.digest, read.encoding):
-        read = replace(read, seen=merged((*earlier.seen, *read.seen)))
+        read = replace(read, seen=merge_ranges((*earlier.seen, *read.seen)))
     if read != earlier and ctx.just_read is not None:
         ctx.just_read.add(read.path)
     ctx.conversation.add(read)
@@ -47,14 +47,14 @@ def is_just_read(ctx: ToolContext, path: Path) -> bool:
 
 def refresh(ctx: ToolContext, path: Path) -> None:
     """Accept what a hook made of the file just edited. Which lines moved where is unknown."""
-    record = record_of(ctx, path)
+    record = read_of(ctx, path)
     with contextlib.suppress(OSError):
         if record and path.is_file() and (digest := digest_of_file(path)) != record.digest:
             seen = WHOLE if record.seen == WHOLE else ()
             ctx.conversation.add(replace(record, digest=digest, seen=seen))
 
 
-def merged(ranges: Iterable[tuple[int, int]]) -> Ranges:
+def merge_ranges(ranges: Iterable[tuple[int, int]]) -> Ranges:
     joined: list[tuple[int, int]] = []
     for first, last in sorted(ranges):
         if joined and first <= joined[-1][1] + 1:
@@ -68,7 +68,7 @@ def first_unseen(seen: Ranges) -> int:
     return seen[0][1] + 1 if seen and seen[0][0] == 1 else 1
 
 
-def carried_over(seen: Ranges, lines: int, splices: Iterable[tuple[int, int, int]]) -> Ranges:
+def seen_after_edit(seen: Ranges, lines: int, splices: Iterable[tuple[int, int, int]]) -> Ranges:
     """Follow an edit of a file of `lines` lines. New lines count as seen if those they replace did.
 
     A splice is the first line touched, how many lines are touched, and how many take their place.

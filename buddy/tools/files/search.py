@@ -1,4 +1,4 @@
-"""Grep: files by content."""
+"""Glob and Grep: files by name and by content."""
 
 import contextlib
 import os
@@ -14,16 +14,26 @@ from buddy.core.access import ReadPath
 from buddy.core.errors import ToolError
 from buddy.core.events import Summary
 from buddy.core.text import counted, cut_end, sendable
-from buddy.host.search import NameFilter, Query, Search
+from buddy.host.search import Query, Search
+from buddy.host.walk import NameFilter
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
 from buddy.tools.context import ToolContext
-from buddy.tools.files.paths import explaining, locate, require_regular
+from buddy.tools.files.paths import explain_os_errors, locate, require_regular
+
+OutputMode = Literal["files_with_matches", "content", "count"]
 
 MAX_LISTING_CHARS = 30_000
 _MAX_WITHHELD_NAMED = 5
+MAX_PATTERN_CHARS = 5_000
+MAX_CONTEXT = 1_000
+MAX_COUNTED = 200  # protected files must not count, and asking about each file takes time
+_FILES_PER_COMMAND = 128
+MAX_FILES = 200
 
 
 class Listing:
+    """The rows of a result, up to its limits, and the protected files that were left out."""
+
     def __init__(self, ctx: ToolContext, folder: Path, limit: int) -> None:
         self.rows: list[str] = []
         self.withheld: set[str] = set()
@@ -37,7 +47,7 @@ class Listing:
         return self._ctx.short(self._folder / name)
 
     def readable(self, names: Iterable[str]) -> Iterator[str]:
-        """Lazy, so that a search with many hits asks the policy only about those it shows."""
+        """Leave out protected files. Lazy, so that the policy is asked only about those shown."""
         for name in names:
             if self._ctx.policy.can_read(self._folder / name):
                 yield name
@@ -46,7 +56,7 @@ class Listing:
                 self._ctx.withheld.add(self._real_folder / name)
 
     def withhold_as_before(self, only: NameFilter) -> None:
-        """Name such files whether they match or not, or repeated guesses would spell out a key."""
+        """Name the protected files found earlier, match or not, or guesses would spell a key."""
         folder = self._real_folder
         paths = [path for path in list(self._ctx.withheld) if path.is_relative_to(folder)]
         names = [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
@@ -73,18 +83,10 @@ class Listing:
         return ToolChunk("\n".join(lines), display=Summary(summary))
 
 
-def require_searchable(ctx: ToolContext, folder: Path) -> None:
+def _require_searchable(ctx: ToolContext, folder: Path) -> None:
     os.scandir(folder).close()  # a folder that cannot be listed must not pass for an empty one
     if ".git" in Path(os.path.realpath(folder)).parts:
         raise ToolError(f"{ctx.short(folder)} is git's own data. Use git commands to look at it.")
-
-
-OutputMode = Literal["files_with_matches", "content", "count"]
-
-MAX_PATTERN_CHARS = 5_000
-MAX_CONTEXT = 1_000
-MAX_COUNTED = 200  # protected files must not count, and asking about each file takes time
-_FILES_PER_COMMAND = 128
 
 
 class Grep(ToolBase):
@@ -115,10 +117,10 @@ class Grep(ToolBase):
         target = locate(ctx, path)
         before, after = (min(max(n or context, 0), MAX_CONTEXT) for n in (before, after))
         query = Query(pattern, ignore_case, before, after)
-        with explaining(ctx, target):
+        with explain_os_errors(ctx, target):
             if target.is_dir():
-                require_searchable(ctx, target)
-                folder, named, only = target, [], _narrowing(ctx, glob, target)
+                _require_searchable(ctx, target)
+                folder, named, only = target, [], _parse_globs(ctx, glob, target)
             else:
                 require_regular(ctx, target)
                 target.open("rb").close()  # an unreadable file must not pass for one with no match
@@ -137,7 +139,7 @@ class Grep(ToolBase):
             elif output_mode == "content":
                 # Finding the files first lets that part run in parallel and still end up in order.
                 names = named or search.matching(query)
-                rows = _content(search, query, allowed(names), listing, line_numbers)
+                rows = _content_rows(search, query, allowed(names), listing, line_numbers)
                 with contextlib.closing(rows):
                     listing.fill(rows)
             else:
@@ -148,7 +150,7 @@ class Grep(ToolBase):
             return len(list(islice(allowed(names), MAX_COUNTED + 1))) if listing.rows else 0
 
         matched = await search.run(find)
-        files = "over " * (matched > MAX_COUNTED) + counted(min(matched, MAX_COUNTED), "file")
+        files = f"over {MAX_COUNTED} files" if matched > MAX_COUNTED else counted(matched, "file")
         shown = counted(len(listing.rows), "line")
         hint = " A match cannot span lines." if "\n" in pattern or r"\n" in pattern else ""
         return listing.result(
@@ -165,15 +167,15 @@ class Grep(ToolBase):
         return " in ".join([args["pattern"], *reversed(places)])
 
 
-def _narrowing(ctx: ToolContext, text: str, folder: Path) -> NameFilter:
-    """Models also write several globs, as in "*.js,*.ts", and repeat the folder in front of one."""
+def _parse_globs(ctx: ToolContext, text: str, folder: Path) -> NameFilter:
+    """Grep's `glob`. Models also write several, as in "*.js,*.ts", or put the folder in front."""
     globs = [glob for glob in re.split(r"[,\s]+(?=[*!])(?![^{]*\})", text.strip()) if glob]
     in_front = re.compile(f"^(!?)(?:{re.escape(str(folder))}|{re.escape(ctx.short(folder))})/")
     globs += [in_front.sub(r"\1./", glob) for glob in globs if in_front.match(glob)]
     return NameFilter(*globs, at_any_depth=True)
 
 
-def _content(
+def _content_rows(
     search: Search, query: Query, names: Iterator[str], listing: Listing, line_numbers: bool
 ) -> Generator[str, None, None]:
     previous = None
@@ -190,9 +192,6 @@ def _content(
                 yield f"{labels[line.file]}{mark}{number}{line.text}"
 
 
-MAX_FILES = 200
-
-
 class Glob(ToolBase):
     name = "Glob"
     is_read_only = True
@@ -203,12 +202,12 @@ class Glob(ToolBase):
         Args:
             pattern: Such as src/**/*.{ts,tsx}
         """
-        folder, glob = _split(ctx, pattern, path)
+        folder, glob = _split_glob(ctx, pattern, path)
         search = Search(folder, NameFilter(glob))
 
         def find() -> ToolChunk:
-            with explaining(ctx, folder):
-                require_searchable(ctx, folder)
+            with explain_os_errors(ctx, folder):
+                _require_searchable(ctx, folder)
                 names = _newest_first(search.folder, search.files())
             listing = Listing(ctx, folder, MAX_FILES)
             listing.fill(map(listing.label, listing.readable(names)))
@@ -223,14 +222,14 @@ class Glob(ToolBase):
         return await search.run(find)
 
     def accesses(self, args: Arguments, ctx: ToolContext) -> list[ReadPath]:
-        return [ReadPath(_split(ctx, args["pattern"], args["path"])[0])]
+        return [ReadPath(_split_glob(ctx, args["pattern"], args["path"])[0])]
 
     def subject(self, args: Arguments) -> str:
         return str(args["pattern"]) + ("" if args["path"] == "." else f" in {args['path']}")
 
 
-def _split(ctx: ToolContext, pattern: str, path: str) -> tuple[Path, str]:
-    """A pattern that starts outside `path` names its own folder: all before the first wildcard."""
+def _split_glob(ctx: ToolContext, pattern: str, path: str) -> tuple[Path, str]:
+    """The folder to search and the glob within it. One that leaves `path` names its own folder."""
     if pattern.startswith(("/", "~/", "../")) and (fixed := re.match(r"[^*?\[{]*/", pattern)):
         start = f"{path or '.'}/{fixed[0]}" if pattern.startswith("../") else fixed[0]
         return locate(ctx, start), pattern[fixed.end() :] or "*"

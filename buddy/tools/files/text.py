@@ -6,7 +6,10 @@ import re
 from collections import Counter
 
 from buddy.core.errors import ToolError
+from buddy.core.text import MAX_RESULT_CHARS
 
+# Well under the cap on results: if a page were cut on its way, unseen lines would count as seen.
+MAX_PAGE_CHARS = MAX_RESULT_CHARS - 2_000
 BOM = "\ufeff"
 LINE_END = re.compile(r"\r\n|\r|\n")
 UNDECODABLE = re.compile("[\udc80-\udcff]")
@@ -25,7 +28,8 @@ def exact_encoding(name: str, head: bytes) -> str:
     return codec
 
 
-def survives(text: str, encoding: str) -> bool:
+def can_encode(text: str, encoding: str) -> bool:
+    """Whether `text` comes back unchanged from being saved in `encoding`."""
     try:
         return text.encode(encoding).decode(encoding) == text
     except UnicodeError:
@@ -46,7 +50,7 @@ def usual_line_end(text: str) -> str | None:
 
 
 def with_line_ends_of(old: str, new: str, usual: str | None) -> str:
-    """Each line of `new` ends as the line of `old` that it keeps or replaces, else as usual."""
+    """End each line of `new` as the line of `old` that it keeps or replaces, else as usual."""
     if not usual:
         return new
     new_lines, old_ends = re.split(r"\r?\n", new), LINE_END.findall(old)

@@ -1,4 +1,4 @@
-"""Write: create a file, or replace one that the model has read in full."""
+"""Write, and what it shares with Edit: checking, planning and saving a change to one file."""
 
 import os
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from buddy.host.files import is_read_only, write_whole
 from buddy.host.threads import in_thread
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
 from buddy.tools.context import ToolContext
-from buddy.tools.files.paths import explaining, locate, require_regular
+from buddy.tools.files.paths import explain_os_errors, locate, require_regular
 from buddy.tools.files.read_record import (
     MAX_EDITABLE_BYTES,
     WHOLE,
@@ -22,14 +22,14 @@ from buddy.tools.files.read_record import (
     digest_of_file,
     first_unseen,
     is_just_read,
-    record_of,
+    read_of,
 )
 from buddy.tools.files.text import (
     BOM,
     ENCODING_ADVICE,
     UNDECODABLE,
+    can_encode,
     count_line_ends,
-    survives,
     usual_line_end,
     with_line_ends_of,
 )
@@ -38,7 +38,7 @@ _CHANGED = "{} has changed since you read it. Read it again first."
 
 
 @dataclass(frozen=True)
-class Original:
+class OriginalFile:
     """A file before a change. The defaults describe one that does not exist yet."""
 
     path: Path
@@ -50,16 +50,17 @@ class Original:
     seen: Ranges = WHOLE
 
     @classmethod
-    def load(cls, ctx: ToolContext, path: Path) -> "Original":
-        """Only a file that the model has read as it is now, and that can be written back."""
+    def load(cls, ctx: ToolContext, path: Path) -> "OriginalFile":
+        """Load a file, if the model has read it as it is now and it can be written back."""
         name = ctx.short(path)
-        with explaining(ctx, path):
+        with explain_os_errors(ctx, path):
             if require_regular(ctx, path).st_size > MAX_EDITABLE_BYTES:
                 limit = MAX_EDITABLE_BYTES // 1_000_000
                 raise ToolError(f"{name} is over {limit} MB. Change it with a command.")
             if is_read_only(path):
                 raise ToolError(f"{name} is read-only. Ask the user before making it writable.")
-            if not (record := record_of(ctx, path)):
+            record = read_of(ctx, path)
+            if not record:
                 raise ToolError(f"{name} exists, and you have not read it. Read it first.")
             data = path.read_bytes()
         if digest_of(data) != record.digest:
@@ -90,8 +91,8 @@ class Original:
                     f"{spelling} only stands for a byte of {self.name} that is not valid"
                     f" {self.encoding}; writing it would lose that character. {ENCODING_ADVICE}"
                 )
-        if not survives(new, self.encoding):
-            lost = next((char for char in new if not survives(char, self.encoding)), "the text")
+        if not can_encode(new, self.encoding):
+            lost = next((char for char in new if not can_encode(char, self.encoding)), "the text")
             raise ToolError(
                 f"{self.name} is {self.encoding}, which cannot hold {lost!r}."
                 " Use other characters or an escape sequence."
@@ -99,8 +100,10 @@ class Original:
 
 
 @dataclass(frozen=True)
-class Change:
-    original: Original
+class PlannedEdit:
+    """A change that has been worked out and not yet saved."""
+
+    original: OriginalFile
     text: str
     seen: Ranges
     report: str
@@ -113,10 +116,10 @@ class Change:
         )
 
 
-class ChangeTool(ToolBase):
+class WritingTool(ToolBase):
     """A tool that changes the one file named by `file_path`."""
 
-    def plan(self, args: Arguments, ctx: ToolContext) -> Change:
+    def plan(self, args: Arguments, ctx: ToolContext) -> PlannedEdit:
         """Work the change out, touching nothing."""
         raise NotImplementedError
 
@@ -129,7 +132,7 @@ class ChangeTool(ToolBase):
     def preview(self, args: Arguments, ctx: ToolContext) -> Diff:
         return self.plan(args, ctx).diff
 
-    async def carry_out(self, ctx: ToolContext, **args: object) -> ToolChunk:
+    async def apply(self, ctx: ToolContext, **args: object) -> ToolChunk:
         change = await in_thread(self.plan, args, ctx)
         # Nothing is awaited from here on. An interrupt abandons a thread, and one that was
         # writing could land its change after the model had been told that there was none.
@@ -137,7 +140,7 @@ class ChangeTool(ToolBase):
         return ToolChunk(change.report + _encoding_warning(change), display=change.diff)
 
 
-def _save(change: Change) -> FileRead:
+def _save(change: PlannedEdit) -> FileRead:
     before = change.original
     target = Path(os.path.realpath(before.path))
     data = (before.bom + change.text).encode(before.encoding, "surrogateescape")
@@ -151,7 +154,7 @@ def _save(change: Change) -> FileRead:
     return FileRead(str(target), digest_of(data), change.seen, before.encoding)
 
 
-def _encoding_warning(change: Change) -> str:
+def _encoding_warning(change: PlannedEdit) -> str:
     before = change.original
     if not UNDECODABLE.search(before.text):
         return ""
@@ -163,24 +166,24 @@ def _encoding_warning(change: Change) -> str:
     )
 
 
-class Write(ChangeTool):
+class Write(WritingTool):
     name = "Write"
 
     async def call(self, ctx: ToolContext, file_path: str, content: str) -> ToolChunk:
         """Create a file, or replace one that you have Read in full. Edit is for partial changes."""
-        return await self.carry_out(ctx, file_path=file_path, content=content)
+        return await self.apply(ctx, file_path=file_path, content=content)
 
-    def plan(self, args: Arguments, ctx: ToolContext) -> Change:
+    def plan(self, args: Arguments, ctx: ToolContext) -> PlannedEdit:
         path = locate(ctx, args["file_path"])
         if args["file_path"].endswith("/"):
             raise ToolError(f"{args['file_path']} names a folder. Add the file's name.")
-        with explaining(ctx, path):
+        with explain_os_errors(ctx, path):
             try:
                 path.stat()
             except FileNotFoundError:
-                original = Original(path, ctx.short(path))
+                original = OriginalFile(path, ctx.short(path))
             else:
-                original = Original.load(ctx, path)
+                original = OriginalFile.load(ctx, path)
         if original.seen != WHOLE:
             raise ToolError(
                 f"You have not seen all of {original.name}, so replacing it could lose something."
@@ -197,4 +200,6 @@ class Write(ChangeTool):
         text = with_line_ends_of(original.text, content, usual_line_end(original.text))
         lines = count_line_ends(text) + (text[-1:] not in "\r\n")
         verb = "Replaced" if original.digest else "Created"
-        return Change(original, text, WHOLE, f"{verb} {original.name} ({counted(lines, 'line')}).")
+        return PlannedEdit(
+            original, text, WHOLE, f"{verb} {original.name} ({counted(lines, 'line')})."
+        )

@@ -287,7 +287,7 @@ async def test_a_catastrophic_pattern_can_be_interrupted(ctx, children):
 
 
 async def test_a_search_has_a_time_limit(ctx, monkeypatch):
-    monkeypatch.setattr("buddy.host.search.search.MAX_SECONDS", 0)
+    monkeypatch.setattr("buddy.host.search.MAX_SECONDS", 0)
     put("a", "a" * 100)
     assert "simpler pattern" in await refusal(grep(ctx, "(a+)+(?=b)"))
 
