@@ -7,13 +7,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Self
 
-from buddy.agent.briefing import catch_up, say, screen
 from buddy.agent.compaction import compact_on_request
-from buddy.agent.loop import work
+from buddy.agent.loop import run_loop
 from buddy.agent.runtime import Run, Runtime
-from buddy.agent.sandboxing import prepare_sandbox
 from buddy.agent.startup import require_price, start
-from buddy.agent.subagent import investigate
+from buddy.agent.subagent import run_subagent
+from buddy.agent.user_input import append_user_message, flush_reminders, run_prompt_hooks
 from buddy.core.conversation import RequestStarted
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Emit, Event, Finished, Reply, ignore
@@ -73,21 +72,21 @@ class Agent:
 
     async def _serve(self, message: UserMessage, run: Run) -> None:
         runtime, conversation = self.runtime, self.runtime.conversation
-        runtime.context = replace(runtime.context, delegate=partial(investigate, run))
+        runtime.context = replace(runtime.context, delegate=partial(run_subagent, run))
         if not self._has_started:
             await start(run)
             self._has_started = True
-        await prepare_sandbox(run)
-        context = await screen(message, run)
+        await run.prepare_sandbox()
+        context = await run_prompt_hooks(message, run)
         said = sendable(message.text or text_of(message.content))
         title = cut_end(mask(said, runtime.settings.secrets), 200)  # half a key cannot be masked
         conversation.add(RequestStarted(conversation.last_request + 1, title))
         if runtime.checkpoints:
             run.remind(runtime.checkpoints.news())
-        catch_up(run)
-        say(message, context, run)
+        flush_reminders(run)
+        append_user_message(message, context, run)
         try:
-            await work(run)
+            await run_loop(run)
         except asyncio.CancelledError:
             run.remind("The user interrupted that request.")
             raise

@@ -26,7 +26,7 @@ ALLOW, ASK, DENY = PermissionBehavior.ALLOW, PermissionBehavior.ASK, PermissionB
 
 
 class RefusedError(Exception):
-    """The message is for the model."""
+    """A call was not permitted. The message is for the model."""
 
     def __init__(self, message: str, denial: Denial) -> None:
         super().__init__(message)
@@ -76,7 +76,7 @@ def propose(call: ToolCall, runtime: Runtime, tool_input: Arguments | None = Non
     return Proposal(call, tool, tool_input, arguments, tool.accesses(arguments, runtime.context))
 
 
-async def permit(proposal: Proposal, run: Run) -> tuple[Proposal, bool]:
+async def authorize(proposal: Proposal, run: Run) -> tuple[Proposal, bool]:
     """Return what may run, and whether it can change files. Raise `RefusedError` otherwise."""
     proposal, hooks_opinion = await _ask_hooks(proposal, run)
     opinions = [o for o in (hooks_opinion, await _ask_tool(proposal, run.runtime)) if o]
@@ -94,7 +94,7 @@ async def permit(proposal: Proposal, run: Run) -> tuple[Proposal, bool]:
 
 
 def confirm(proposal: Proposal, runtime: Runtime, permitted_in: Mode) -> None:
-    """The mode can be switched during a snapshot, and leaving `auto` takes the sandbox away."""
+    """Decide again if the mode changed during the snapshot: leaving `auto` ends the sandbox."""
     if runtime.policy.mode is not permitted_in and proposal.verdict(runtime).behavior is not ALLOW:
         raise ToolError("Not run: the user switched the permission mode just now. Call it again.")
 

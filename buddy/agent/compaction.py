@@ -3,10 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from buddy.agent.briefing import tell_mode
-from buddy.agent.gauge import block_tokens, text_tokens, tokens
 from buddy.agent.runtime import Run, Runtime
-from buddy.agent.window import breakdown, fixed_parts, tokens_in_use
+from buddy.agent.tokens import (
+    block_tokens,
+    breakdown,
+    fixed_parts,
+    text_tokens,
+    tokens,
+    tokens_in_use,
+)
+from buddy.agent.user_input import announce_mode
 from buddy.core.conversation import Compacted
 from buddy.core.errors import BuddyError, ModelError
 from buddy.core.events import Event, Notice, Retrying
@@ -24,13 +30,193 @@ from buddy.core.text import cut_end, cut_middle
 from buddy.models.model import ModelRequest
 from buddy.tools.builtin import list_tasks
 
+FULL_SHARE = 0.8  # of the window; the rest is for the reply
+ASSUMED_WINDOW = 128_000
+LEAST_ROOM = 200
+
+# Shares of the room that the system prompt and the tools leave for messages:
+RECENT_SHARE = 0.25  # the newest steps, kept word for word
+PRUNED_SHARE = 0.35  # older steps without their output; beyond this they are summarised
+USER_SHARE = 0.35  # the user's own messages
+SUMMARY_SHARE = 0.12
+TOTAL_SHARE = 0.9  # everything, after compaction
+
 DROPPED = TextBlock("[Old output, dropped to make room. Make the call again if you need it.]")
 CUT = "\n[Cut to fit the context window. Take it in smaller parts.]"
 CUT_TOKENS = 30  # what the notices in a cut block take
 INSTRUCTING_TOOLS = ("reset_tools", "Skill")  # their results are instructions, not output
+MAX_CHUNKS = 4
+SUMMARY_PROMPT = (
+    "Summarise this log of a coding session for the assistant who must carry on: what was learnt, "
+    "decided and done, what failed, and what comes next. Keep exact names and paths. "
+    "Write at most {words} words, and only the summary."
+)
 
 
-def without_tool_output(messages: Sequence[Message]) -> list[Message]:
+async def compact_if_full(run: Run) -> None:
+    window = run.runtime.model.context_window
+    if window and tokens_in_use(run.runtime) > window * FULL_SHARE:
+        await _compact(run, _room(run.runtime))
+
+
+async def recover_from_overflow(overflow: ModelError, run: Run) -> None:
+    """Compact to well below what was refused: the estimate was low, or the window unknown."""
+    refused = tokens(run.runtime.conversation.messages)
+    try:
+        await _compact(run, min(_room(run.runtime), refused // 2 + LEAST_ROOM))
+    except BuddyError as error:  # the endpoint's own words may name another cause
+        raise ModelError(f"{error}\n{overflow}", "overflow", status=overflow.status) from overflow
+
+
+async def compact_on_request(run: Run, focus: str) -> None:
+    messages = run.runtime.conversation.messages
+    if not any(isinstance(message, AssistantMessage) for message in messages):
+        raise BuddyError("There is nothing to compact yet.")
+    head = await _condensed(messages, _room(run.runtime), run, focus)
+    if tokens(head) >= tokens(messages):
+        run.emit(Notice("The conversation is no longer than its summary, so it stays as it is."))
+    else:
+        _replace(run, head, kept=0)
+
+
+async def _compact(run: Run, room: int) -> None:
+    messages = run.runtime.conversation.messages
+    cut = _start_of_recent(messages, int(room * RECENT_SHARE))
+    if tokens(m for m in messages[cut:] if isinstance(m, AssistantMessage)) > room * PRUNED_SHARE:
+        cut = len(messages)  # a reply, such as a huge Write, cannot be cut, only summarised
+    old, recent = messages[:cut], messages[cut:]
+    head = _without_tool_output(old)
+    if tokens(head) > room * PRUNED_SHARE:
+        head = await _condensed(old, room, run)
+    kept = len(recent)
+    if tokens(head + recent) > room * TOTAL_SHARE:
+        recent, kept = _cut_to_fit(recent, int(room * TOTAL_SHARE) - tokens(head)), 0
+        run.warn("The latest input or output is too long for the context window, so it was cut.")
+    if (left := tokens(head + recent)) >= tokens(messages) or left > _room(run.runtime):
+        raise _cannot_shrink(run.runtime)
+    _replace(run, head if kept else head + recent, kept)
+
+
+async def _condensed(old: Sequence[Message], room: int, run: Run, focus: str = "") -> list[Message]:
+    run.emit(Notice("Summarising the conversation to make room."))
+    words, were_cut = _user_messages_within(old, max(int(room * USER_SHARE), LEAST_ROOM))
+    if were_cut:
+        run.warn("Your earlier messages no longer all fit: attached text is cut first.")
+    summary = await _summarise(old, int(room * SUMMARY_SHARE), room, focus, run)
+    return [*words, summary, *_state_of_work(run.runtime, int(room * SUMMARY_SHARE))]
+
+
+def _replace(run: Run, head: Sequence[Message], kept: int) -> None:
+    before = tokens_in_use(run.runtime)
+    run.runtime.conversation.add(Compacted(tuple(head), kept))
+    announce_mode(run)
+    after = tokens_in_use(run.runtime)
+    run.emit(Notice(f"Compacted the context from about {before:,} to {after:,} tokens."))
+
+
+def _room(runtime: Runtime) -> int:
+    """How much the messages may take, in the estimate's own units."""
+    fixed = sum(fixed_parts(runtime).values())
+    estimate = fixed + runtime.token_counter.estimate(runtime.conversation.messages)
+    undercount = tokens_in_use(runtime) / max(estimate, 1)
+    room = (
+        int((runtime.model.context_window or ASSUMED_WINDOW) * FULL_SHARE / max(undercount, 1))
+        - fixed
+    )
+    if room < LEAST_ROOM:
+        raise _cannot_shrink(runtime)
+    return room
+
+
+def _start_of_recent(messages: Sequence[Message], budget: int) -> int:
+    """The latest step, and as many before it as fit. A call stays with its results."""
+    start, size = None, 0
+    for position in reversed(range(len(messages))):
+        message = messages[position]
+        size += tokens([message])
+        if size > budget and start is not None:
+            break
+        is_aside = isinstance(message, UserMessage) and message.author == "buddy"
+        if not (is_aside or isinstance(message, ToolResult)):
+            start = position
+    return start or 0
+
+
+def _cannot_shrink(runtime: Runtime) -> BuddyError:
+    parts = sorted(breakdown(runtime).items(), key=lambda part: -part[1])
+    sizes = ", ".join(f"{name} {size:,}" for name, size in parts if size)
+    window = runtime.model.context_window
+    return BuddyError(
+        f"The context is too big for the model's window{f' of {window:,} tokens' if window else ''}"
+        f", and compaction cannot shrink it. In tokens: {sizes}. Shorten the largest part "
+        "(--tools limits the tools), or use a model with a larger window."
+    )
+
+
+# Summarising
+
+
+async def _summarise(
+    messages: Sequence[Message], budget: int, room: int, focus: str, run: Run
+) -> UserMessage:
+    log = "\n".join(map(_logged, messages))
+    system = SUMMARY_PROMPT.format(words=min(budget // 2, 1000))
+    try:
+        summary = await _by_model(log, system + (focus and f" Focus on: {focus}"), room, run)
+    except ModelError as error:
+        run.warn(f"The model wrote no summary, so an excerpt stands in for it. {error}")
+        summary = ""
+    return reminder(
+        "The conversation was compacted. Above are the user's earlier messages. Files must be "
+        f"read again before they are changed. The work so far:\n{cut_text(summary or log, budget)}"
+    )
+
+
+async def _by_model(log: str, system: str, room: int, run: Run) -> str:
+    """Have the model summarise the log, in chunks, as it may be larger than the window."""
+
+    def show_retries(event: Event) -> None:
+        if isinstance(event, Retrying):
+            run.emit(event)
+
+    chunk_tokens = room * 3 // 4
+    log = cut_text(log, chunk_tokens * MAX_CHUNKS)
+    step = len(log) // (text_tokens(log) // chunk_tokens + 1) + 1
+    summary = ""
+    for start in range(0, len(log), step):
+        chunk = UserMessage(f"{summary}\n\n{log[start : start + step]}".strip())
+        replied = await run.runtime.model.complete(ModelRequest(system, [chunk]), show_retries)
+        run.spend(replied.usage)
+        summary = cut_text(replied.message.text, room - chunk_tokens)
+    return summary
+
+
+def _logged(message: Message) -> str:
+    if isinstance(message, AssistantMessage):
+        calls = (f"called {call.name} {cut_end(call.arguments, 300)}" for call in message.calls)
+        return "assistant: " + "\n".join([message.text, *calls]).strip()
+    if isinstance(message, UserMessage):
+        return f"{message.author}: {cut_middle(text_of(message.content), 10_000)}"
+    return f"{message.name} gave: {cut_middle(message.text, 1000)}"
+
+
+def _state_of_work(runtime: Runtime, budget: int) -> list[UserMessage]:
+    """Facts that carry over word for word, rather than through a summary."""
+    conversation = runtime.conversation
+    groups = [g for g in runtime.toolkit.tool_groups if g.name in conversation.open_groups]
+    sections = {
+        "Tasks": list_tasks(conversation.tasks.values()) if conversation.tasks else "",
+        "Files changed": "\n".join(conversation.changed_files),
+        **{f"Instructions of the group {group.name}": group.instructions for group in groups},
+    }
+    state = "\n\n".join(f"{title}:\n{text}" for title, text in sections.items() if text)
+    return [reminder(cut_text(state, max(budget, 200)))] if state else []
+
+
+# Shrinking without a model
+
+
+def _without_tool_output(messages: Sequence[Message]) -> list[Message]:
     return [_dropped(m) if isinstance(m, ToolResult) else m for m in messages]
 
 
@@ -39,7 +225,7 @@ def _dropped(result: ToolResult) -> ToolResult:
     return result if is_kept else replace(result, content=(DROPPED,))
 
 
-def users_own_words(messages: Sequence[Message], budget: int) -> tuple[list[Message], bool]:
+def _user_messages_within(messages: Sequence[Message], budget: int) -> tuple[list[Message], bool]:
     """The first message and then the newest, word for word, and whether anything was cut."""
     said = [m for m in messages if isinstance(m, UserMessage) and m.author == "user"]
     chosen, left = {}, budget
@@ -50,11 +236,11 @@ def users_own_words(messages: Sequence[Message], budget: int) -> tuple[list[Mess
         size = tokens([replace(message, attachments=())]) + CUT_TOKENS * len(message.attachments)
         if size <= left or position == 0:
             chosen[position], left = message, left - size
-    words = cut_to_fit([chosen[position] for position in sorted(chosen)], budget)
+    words = _cut_to_fit([chosen[position] for position in sorted(chosen)], budget)
     return words, words != said
 
 
-def cut_to_fit(messages: Sequence[Message], budget: int) -> list[Message]:
+def _cut_to_fit(messages: Sequence[Message], budget: int) -> list[Message]:
     """Cut attachments, results and reminders, the longest most. The rest stays whole."""
     sizes = sorted(block_tokens(block) for message in messages for block in _cuttable(message))
     left = budget - (tokens(messages) - sum(sizes))
@@ -97,172 +283,3 @@ def _cut_block(block: Block, limit: int) -> Block:
 def cut_text(text: str, limit: int) -> str:
     size = text_tokens(text)
     return text if size <= limit else cut_middle(text, len(text) * limit // size)
-
-
-MAX_CHUNKS = 4
-INSTRUCTIONS = (
-    "Summarise this log of a coding session for the assistant who must carry on: what was learnt, "
-    "decided and done, what failed, and what comes next. Keep exact names and paths. "
-    "Write at most {words} words, and only the summary."
-)
-
-
-async def summarise(
-    messages: Sequence[Message], budget: int, room: int, focus: str, run: Run
-) -> UserMessage:
-    log = "\n".join(map(_logged, messages))
-    system = INSTRUCTIONS.format(words=min(budget // 2, 1000))
-    try:
-        summary = await _by_model(log, system + (focus and f" Focus on: {focus}"), room, run)
-    except ModelError as error:
-        run.warn(f"The model wrote no summary, so an excerpt stands in for it. {error}")
-        summary = ""
-    return reminder(
-        "The conversation was compacted. Above are the user's earlier messages. Files must be "
-        f"read again before they are changed. The work so far:\n{cut_text(summary or log, budget)}"
-    )
-
-
-async def _by_model(log: str, system: str, room: int, run: Run) -> str:
-    """In chunks, as the log may be larger than the window."""
-
-    def show_retries(event: Event) -> None:
-        if isinstance(event, Retrying):
-            run.emit(event)
-
-    chunk_tokens = room * 3 // 4
-    log = cut_text(log, chunk_tokens * MAX_CHUNKS)
-    step = len(log) // (text_tokens(log) // chunk_tokens + 1) + 1
-    summary = ""
-    for start in range(0, len(log), step):
-        chunk = UserMessage(f"{summary}\n\n{log[start : start + step]}".strip())
-        replied = await run.runtime.model.complete(ModelRequest(system, [chunk]), show_retries)
-        run.spend(replied.usage)
-        summary = cut_text(replied.message.text, room - chunk_tokens)
-    return summary
-
-
-def _logged(message: Message) -> str:
-    if isinstance(message, AssistantMessage):
-        calls = (f"called {call.name} {cut_end(call.arguments, 300)}" for call in message.calls)
-        return "assistant: " + "\n".join([message.text, *calls]).strip()
-    if isinstance(message, UserMessage):
-        return f"{message.author}: {cut_middle(text_of(message.content), 10_000)}"
-    return f"{message.name} gave: {cut_middle(message.text, 1000)}"
-
-
-def state_of_work(runtime: Runtime, budget: int) -> list[UserMessage]:
-    """Facts that carry over word for word, rather than through a summary."""
-    conversation = runtime.conversation
-    groups = [g for g in runtime.toolkit.tool_groups if g.name in conversation.open_groups]
-    sections = {
-        "Tasks": list_tasks(conversation.tasks.values()) if conversation.tasks else "",
-        "Files changed": "\n".join(conversation.changed_files),
-        **{f"Instructions of the group {group.name}": group.instructions for group in groups},
-    }
-    state = "\n\n".join(f"{title}:\n{text}" for title, text in sections.items() if text)
-    return [reminder(cut_text(state, max(budget, 200)))] if state else []
-
-
-FULL = 0.8  # of the window; the rest is for the reply
-ASSUMED_WINDOW = 128_000
-LEAST_ROOM = 200
-# Shares of the room that the system prompt and the tools leave for messages:
-RECENT, PRUNED, USERS_WORDS, SUMMARY, AFTERWARDS = 0.25, 0.35, 0.35, 0.12, 0.9
-
-
-async def make_room(run: Run) -> None:
-    window = run.runtime.model.context_window
-    if window and tokens_in_use(run.runtime) > window * FULL:
-        await _compact(run, _room(run.runtime))
-
-
-async def recover_from_overflow(overflow: ModelError, run: Run) -> None:
-    """The estimate was too low or the window is unknown, so aim well below what was refused."""
-    refused = tokens(run.runtime.conversation.messages)
-    try:
-        await _compact(run, min(_room(run.runtime), refused // 2 + LEAST_ROOM))
-    except BuddyError as error:  # the endpoint's own words may name another cause
-        raise ModelError(f"{error}\n{overflow}", "overflow", status=overflow.status) from overflow
-
-
-async def compact_on_request(run: Run, focus: str) -> None:
-    messages = run.runtime.conversation.messages
-    if not any(isinstance(message, AssistantMessage) for message in messages):
-        raise BuddyError("There is nothing to compact yet.")
-    head = await _condensed(messages, _room(run.runtime), run, focus)
-    if tokens(head) >= tokens(messages):
-        run.emit(Notice("The conversation is no longer than its summary, so it stays as it is."))
-    else:
-        _replace(run, head, kept=0)
-
-
-async def _compact(run: Run, room: int) -> None:
-    messages = run.runtime.conversation.messages
-    cut = _start_of_recent(messages, int(room * RECENT))
-    if tokens(m for m in messages[cut:] if isinstance(m, AssistantMessage)) > room * PRUNED:
-        cut = len(messages)  # a reply, such as a huge Write, cannot be cut, only summarised
-    old, recent = messages[:cut], messages[cut:]
-    head = without_tool_output(old)
-    if tokens(head) > room * PRUNED:
-        head = await _condensed(old, room, run)
-    kept = len(recent)
-    if tokens(head + recent) > room * AFTERWARDS:
-        recent, kept = cut_to_fit(recent, int(room * AFTERWARDS) - tokens(head)), 0
-        run.warn("The latest input or output is too long for the context window, so it was cut.")
-    if (left := tokens(head + recent)) >= tokens(messages) or left > _room(run.runtime):
-        raise _cannot_shrink(run.runtime)
-    _replace(run, head if kept else head + recent, kept)
-
-
-async def _condensed(old: Sequence[Message], room: int, run: Run, focus: str = "") -> list[Message]:
-    run.emit(Notice("Summarising the conversation to make room."))
-    words, were_cut = users_own_words(old, max(int(room * USERS_WORDS), LEAST_ROOM))
-    if were_cut:
-        run.warn("Your earlier messages no longer all fit: attached text is cut first.")
-    summary = await summarise(old, int(room * SUMMARY), room, focus, run)
-    return [*words, summary, *state_of_work(run.runtime, int(room * SUMMARY))]
-
-
-def _replace(run: Run, head: Sequence[Message], kept: int) -> None:
-    before = tokens_in_use(run.runtime)
-    run.runtime.conversation.add(Compacted(tuple(head), kept))
-    tell_mode(run)
-    after = tokens_in_use(run.runtime)
-    run.emit(Notice(f"Compacted the context from about {before:,} to {after:,} tokens."))
-
-
-def _room(runtime: Runtime) -> int:
-    """How much the messages may take, in the estimate's own units."""
-    fixed = sum(fixed_parts(runtime).values())
-    estimate = fixed + runtime.gauge.estimate(runtime.conversation.messages)
-    undercount = tokens_in_use(runtime) / max(estimate, 1)
-    room = int((runtime.model.context_window or ASSUMED_WINDOW) * FULL / max(undercount, 1)) - fixed
-    if room < LEAST_ROOM:
-        raise _cannot_shrink(runtime)
-    return room
-
-
-def _start_of_recent(messages: Sequence[Message], budget: int) -> int:
-    """The latest step, and as many before it as fit. A call stays with its results."""
-    start, size = None, 0
-    for position in reversed(range(len(messages))):
-        message = messages[position]
-        size += tokens([message])
-        if size > budget and start is not None:
-            break
-        is_aside = isinstance(message, UserMessage) and message.author == "buddy"
-        if not (is_aside or isinstance(message, ToolResult)):
-            start = position
-    return start or 0
-
-
-def _cannot_shrink(runtime: Runtime) -> BuddyError:
-    parts = sorted(breakdown(runtime).items(), key=lambda part: -part[1])
-    sizes = ", ".join(f"{name} {size:,}" for name, size in parts if size)
-    window = runtime.model.context_window
-    return BuddyError(
-        f"The context is too big for the model's window{f' of {window:,} tokens' if window else ''}"
-        f", and compaction cannot shrink it. In tokens: {sizes}. Shorten the largest part "
-        "(--tools limits the tools), or use a model with a larger window."
-    )

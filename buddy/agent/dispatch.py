@@ -7,9 +7,8 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from buddy.agent.approval import Proposal, RefusedError, confirm, permit, propose
+from buddy.agent.approval import Proposal, RefusedError, authorize, confirm, propose
 from buddy.agent.runtime import Run
-from buddy.agent.sandboxing import prepare_sandbox
 from buddy.core.access import RunCommand, WritePath
 from buddy.core.errors import BuddyError
 from buddy.core.events import Nested, ToolFinished, ToolProgress, ToolStarted
@@ -20,7 +19,7 @@ from buddy.prompts.instructions import touched_paths
 from buddy.tools.base import Invocation, ToolChunk
 from buddy.tools.files.read_record import refresh
 
-MAX_TOGETHER = 10
+MAX_PARALLEL_CALLS = 10
 INTERRUPTED = "Interrupted by the user while it ran; its effect is unknown."
 NOT_STARTED = "Interrupted before it started, so it was not run."
 _MOVES_THE_SHELL = re.compile(r"\b(cd|pushd|popd)\b")
@@ -32,14 +31,14 @@ async def run_calls(calls: Sequence[ToolCall], run: Run) -> None:
     waiting = [Dispatch(call, run) for call in calls]
     touched: list[Path] = []
     try:
-        await prepare_sandbox(run)
+        await run.prepare_sandbox()
         await run.runtime.toolkit.load_validators([call.name for call in calls])
         for batch in _batches(list(waiting)):
             if run.stopped_by_hook is not None:
                 break
             async with asyncio.TaskGroup() as together:
                 for dispatch in batch:
-                    together.create_task(dispatch.settle())
+                    together.create_task(dispatch.execute())
             for dispatch in batch:
                 conversation.add(waiting.pop(0).result)
                 touched += dispatch.touched
@@ -52,11 +51,11 @@ async def run_calls(calls: Sequence[ToolCall], run: Run) -> None:
 
 
 def _batches(dispatches: list["Dispatch"]) -> Iterator[list["Dispatch"]]:
-    """Lazy, because whether a call is safe can depend on what the ones before it did."""
+    """Group the calls that may run at once. Lazy, as that depends on what earlier ones did."""
     batch: list[Dispatch] = []
     for dispatch in dispatches:
-        is_safe = len(dispatches) > 1 and dispatch.is_safe_together()
-        if batch and (not is_safe or len(batch) == MAX_TOGETHER):
+        is_safe = len(dispatches) > 1 and dispatch.is_concurrency_safe()
+        if batch and (not is_safe or len(batch) == MAX_PARALLEL_CALLS):
             yield batch
             batch = []
         if is_safe:
@@ -76,8 +75,8 @@ class Dispatch:
         self.touched: list[Path] = []
         self.is_polling = False
 
-    def is_safe_together(self) -> bool:
-        with suppress(Exception):  # it comes again, as the call's result, in `settle`
+    def is_concurrency_safe(self) -> bool:
+        with suppress(Exception):  # it comes again, as the call's result, in `execute`
             proposal = propose(self.call, self.run.runtime)
             verdict = proposal.verdict(self.run.runtime)
             commands = [a.command for a in proposal.accesses if isinstance(a, RunCommand)]
@@ -89,14 +88,14 @@ class Dispatch:
             return not verdict.changes if declared is None else declared
         return False
 
-    async def settle(self) -> None:
+    async def execute(self) -> None:
         call, emit = self.call, self.run.emit
         subject, display, denial = None, None, None
         try:
             proposal = propose(call, self.run.runtime)
             subject = sendable(proposal.tool.subject(proposal.arguments))
             emit(ToolStarted(call, subject))
-            proposal, changes = await permit(proposal, self.run)
+            proposal, changes = await authorize(proposal, self.run)
             mode = self.run.runtime.policy.mode
             async with self.run.changing(proposal.accesses) if changes else nullcontext():
                 confirm(proposal, self.run.runtime, mode)

@@ -5,7 +5,6 @@ import re
 import uuid
 
 from buddy.agent.runtime import Run, Runtime
-from buddy.agent.sandboxing import prepare_sandbox
 from buddy.core.access import RunCommand
 from buddy.core.errors import BuddyError, LimitError, StructuredOutputError, UsageError
 from buddy.core.events import CommandOutput, Emit, ToolFinished, ToolProgress, ToolStarted
@@ -14,15 +13,16 @@ from buddy.core.text import sendable
 from buddy.models.leaks import leaks_call
 from buddy.tools.schema import describe_errors, parse_json, schema_errors
 
-TIMEOUT = 30 * 60
-NAME = "Verify"
+CHECK_TIMEOUT = 30 * 60
+MAX_OBJECTIONS = 3  # for each cause
+_FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 async def check(command: str, run: Run) -> str | None:
     """Return what went wrong, or None. On screen it looks like any call."""
     runtime, cwd = run.runtime, run.runtime.settings.cwd
-    call = ToolCall(f"verify_{uuid.uuid4().hex}", NAME, json.dumps({"command": command}))
-    await prepare_sandbox(run)
+    call = ToolCall(f"verify_{uuid.uuid4().hex}", "Verify", json.dumps({"command": command}))
+    await run.prepare_sandbox()
     sandboxed = runtime.policy.confines_commands
     run.emit(ToolStarted(call, command))
     finished = ToolFinished(call, command, failure(call, "Interrupted."))
@@ -30,7 +30,7 @@ async def check(command: str, run: Run) -> str | None:
         async with run.changing([RunCommand(command, cwd)]):
             outcome = await runtime.shell.run(
                 command,
-                timeout=TIMEOUT,
+                timeout=CHECK_TIMEOUT,
                 sandboxed=sandboxed,
                 on_output=lambda text: run.emit(ToolProgress(call, text)),
                 cwd=cwd,  # not wherever the model's `cd` left the shell
@@ -41,7 +41,7 @@ async def check(command: str, run: Run) -> str | None:
         if walls := sandbox and sandbox.walls(outcome.output):
             notes.append(f"The check ran in the sandbox, where {'; and '.join(walls)}.")
         output = sendable("\n".join([outcome.output.rstrip("\n"), *notes]))
-        result = ToolResult(call.id, NAME, (TextBlock(output),), is_error=not run.verified)
+        result = ToolResult(call.id, "Verify", (TextBlock(output),), is_error=not run.verified)
         finished = ToolFinished(call, command, result, CommandOutput(output, status))
     finally:
         run.emit(finished)
@@ -58,11 +58,7 @@ async def run_check(runtime: Runtime, emit: Emit) -> bool:
     return bool(run.verified)
 
 
-MAX_OBJECTIONS = 3  # for each cause
-_FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
-
-
-async def objection_to(answer: AssistantMessage, run: Run) -> str | None:
+async def review_answer(answer: AssistantMessage, run: Run) -> str | None:
     if answer.is_cut_off:
         raise LimitError(
             "The answer was cut off at the model's output limit. Ask for less, or raise "
@@ -74,7 +70,11 @@ async def objection_to(answer: AssistantMessage, run: Run) -> str | None:
     if run.parent:
         return None
     # The check comes last, so that nothing changes the files after it has passed.
-    return _schema_misfit(answer, run) or await _stop_hook(run) or await _failed_check(run)
+    return (
+        _schema_objection(answer, run)
+        or await _stop_hook_objection(run)
+        or await _check_objection(run)
+    )
 
 
 def _may_object(run: Run, cause: str) -> bool:
@@ -93,7 +93,7 @@ def _ask_for_a_real_call(run: Run) -> str:
     return "You wrote a tool call as text, so nothing ran. Make it again as a real tool call."
 
 
-def _schema_misfit(answer: AssistantMessage, run: Run) -> str | None:
+def _schema_objection(answer: AssistantMessage, run: Run) -> str | None:
     if (schema := run.runtime.settings.json_schema) is None:
         return None
     fenced = _FENCED.search(answer.text)
@@ -112,7 +112,7 @@ def _schema_misfit(answer: AssistantMessage, run: Run) -> str | None:
     return f"{complaint} Answer again with the JSON value alone."
 
 
-async def _stop_hook(run: Run) -> str | None:
+async def _stop_hook_objection(run: Run) -> str | None:
     if not run.runtime.hooks.has("Stop"):
         return None
     async with run.changing():
@@ -126,7 +126,7 @@ async def _stop_hook(run: Run) -> str | None:
     return f"A Stop hook says that you are not done: {outcome.blocked}"
 
 
-async def _failed_check(run: Run) -> str | None:
+async def _check_objection(run: Run) -> str | None:
     command, is_watched = run.runtime.verify, run.runtime.context.user is not None
     if not command or (is_watched and not run.changed_files):
         return None

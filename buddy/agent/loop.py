@@ -1,10 +1,10 @@
 """The loop: ask the model, run its calls, and go on until it answers."""
 
-from buddy.agent.briefing import brief
-from buddy.agent.compaction import make_room, recover_from_overflow
+from buddy.agent.compaction import compact_if_full, recover_from_overflow
 from buddy.agent.dispatch import run_calls
-from buddy.agent.finish import objection_to
+from buddy.agent.finish import review_answer
 from buddy.agent.runtime import Run
+from buddy.agent.user_input import deliver_steering
 from buddy.core.errors import BuddyError, LimitError, ModelError
 from buddy.core.events import ModelReplied
 from buddy.core.messages import AssistantMessage
@@ -13,27 +13,27 @@ from buddy.models.model import ModelRequest
 MAX_OVERFLOWS = 5
 
 
-async def work(run: Run) -> None:
+async def run_loop(run: Run) -> None:
     while True:
         _stop_at_limits(run)
-        await brief(run)
+        await deliver_steering(run)
         message = await _ask_model(run)
         if message.calls:
             await run_calls(message.calls, run)
             run.remind(run.repetition.warning())
-        elif objection := await objection_to(message, run):
+        elif objection := await review_answer(message, run):
             run.remind(objection)
         elif not run.runtime.steering:
             return
 
 
 async def _ask_model(run: Run) -> AssistantMessage:
-    await make_room(run)
+    await compact_if_full(run)
     replied = await _complete(run)
     run.turns += 1
     run.text = replied.message.text
     run.runtime.conversation.add(replied.message)
-    run.runtime.gauge.calibrate(run.runtime.conversation.messages, replied.usage)
+    run.runtime.token_counter.calibrate(run.runtime.conversation.messages, replied.usage)
     run.spend(replied.usage)
     run.emit(replied)
     return replied.message

@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from buddy.agent.gauge import Gauge
 from buddy.agent.hooks import HookOutcome, Hooks
-from buddy.agent.repetition import RepetitionWatch
+from buddy.agent.limits import RepetitionWatch
+from buddy.agent.tokens import TokenCounter
 from buddy.config.settings import HookEvent, Settings
 from buddy.core.access import Access, WritePath
 from buddy.core.conversation import Conversation, FilesChanged, Spent
 from buddy.core.events import Denial, Emit, Notice, Reply
 from buddy.core.messages import Usage, UserMessage, reminder
+from buddy.core.permission import Mode
 from buddy.host.shell import Shell
 from buddy.models.model import Model
 from buddy.permissions.policy import Policy
@@ -40,7 +41,7 @@ class Runtime:
     verify: str | None = None
     notices: list[str] = field(default_factory=list)  # warnings that nobody has seen yet
     steering: deque[UserMessage] = field(default_factory=deque)
-    gauge: Gauge = field(default_factory=Gauge)
+    token_counter: TokenCounter = field(default_factory=TokenCounter)
     has_tried_sandbox: bool = False
     spent_usd: float = 0  # since it was opened, so a resumed conversation has a fresh budget
 
@@ -120,6 +121,17 @@ class Run:
         else:
             self.runtime.spent_usd += usage.cost_usd or 0
             self.runtime.conversation.add(Spent(self.runtime.model.name, usage))
+
+    async def prepare_sandbox(self) -> None:
+        """Find out whether the sandbox works, the first time that `auto` needs it."""
+        runtime, sandbox = self.runtime, self.runtime.shell.sandbox
+        if runtime.policy.mode is Mode.AUTO and sandbox and not runtime.has_tried_sandbox:
+            problem = await sandbox.problem()
+            runtime.policy.sandboxed, runtime.has_tried_sandbox = problem is None, True
+            if problem:
+                self.warn(
+                    f"There is no working sandbox, so auto mode asks about commands. {problem}"
+                )
 
     async def hook(self, event: HookEvent, **fields: Any) -> HookOutcome:
         outcome = await self.runtime.hooks.run(event, self.runtime.policy.mode, self.emit, **fields)

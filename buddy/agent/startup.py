@@ -3,7 +3,6 @@
 import asyncio
 
 from buddy.agent.runtime import Run
-from buddy.agent.sandboxing import prepare_sandbox
 from buddy.config.settings import Settings
 from buddy.core.conversation import GroupsSet
 from buddy.core.errors import ToolError, UsageError
@@ -17,7 +16,7 @@ async def start(run: Run) -> None:
     warming = asyncio.create_task(runtime.model.warm_up())  # the rest mostly waits for children
     try:
         await runtime.model.start(run.emit)
-        await prepare_sandbox(run)
+        await run.prepare_sandbox()
         await _open_groups(run)
         source = "resume" if runtime.settings.resume else "startup"
         run.pending_context.append((await run.hook("SessionStart", source=source)).context)

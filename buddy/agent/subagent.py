@@ -3,9 +3,9 @@
 from collections import deque
 from dataclasses import replace
 
-from buddy.agent.gauge import Gauge
-from buddy.agent.loop import work
+from buddy.agent.loop import run_loop
 from buddy.agent.runtime import Run
+from buddy.agent.tokens import TokenCounter
 from buddy.core.conversation import Conversation
 from buddy.core.events import Emit
 from buddy.core.messages import UserMessage
@@ -19,7 +19,7 @@ PROMPT = (
 )
 
 
-async def investigate(parent: Run, prompt: str, emit: Emit) -> str:
+async def run_subagent(parent: Run, prompt: str, emit: Emit) -> str:
     """The policy, hooks and budget stay the parent's. What it reads unlocks no edit there."""
     toolkit = parent.runtime.toolkit
     runtime = replace(
@@ -29,9 +29,9 @@ async def investigate(parent: Run, prompt: str, emit: Emit) -> str:
         context=replace(parent.runtime.context, conversation=Conversation(), delegate=None),
         checkpoints=None,
         steering=deque(),
-        gauge=Gauge(),
+        token_counter=TokenCounter(),
     )
     runtime.conversation.add(UserMessage(sendable(prompt)))
     run = Run(runtime, emit, parent)
-    await work(run)
+    await run_loop(run)
     return run.text

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from buddy.agent.runtime import Runtime
-from buddy.agent.window import tokens_in_use
+from buddy.agent.tokens import tokens_in_use
 from buddy.core.permission import Mode
 from buddy.core.text import counted
 from buddy.ui.render.rows import literal

@@ -1,6 +1,6 @@
 """Commands that only show something."""
 
-from buddy.agent.window import breakdown, tokens_in_use
+from buddy.agent.tokens import breakdown, tokens_in_use
 from buddy.core.messages import Usage
 from buddy.core.text import cut_end
 from buddy.tools.mcp.group import McpGroup

@@ -1,8 +1,19 @@
-"""Estimating tokens without a tokenizer, corrected by what the provider reports."""
+"""What fills the context window: estimated, then corrected by what the provider reports."""
 
 from collections.abc import Iterable
+from typing import Protocol
 
-from buddy.core.messages import AssistantMessage, Block, Message, TextBlock, Usage
+from buddy.core.conversation import Conversation
+from buddy.core.messages import (
+    AssistantMessage,
+    Block,
+    Message,
+    TextBlock,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
+from buddy.tools.toolkit import Toolkit
 
 BYTES_PER_TOKEN = 4
 IMAGE_TOKENS = 1500
@@ -28,8 +39,8 @@ def _content_tokens(message: Message) -> int:
     return sum(map(block_tokens, message.content))
 
 
-class Gauge:
-    """Measures each message once: a conversation's list only grows until it is replaced."""
+class TokenCounter:
+    """A running total. It measures each message once: the list only grows until it is replaced."""
 
     def __init__(self) -> None:
         self._start([])
@@ -46,7 +57,7 @@ class Gauge:
         return self._estimate
 
     def calibrate(self, messages: list[Message], usage: Usage) -> None:
-        """Call it when the reply that `usage` is for has just joined `messages`."""
+        """Take the provider's count. The reply that `usage` is for has just joined `messages`."""
         self._estimate_when_reported = self.estimate(messages) - tokens(messages[-1:])
         self._reported = usage.input_tokens
 
@@ -54,3 +65,39 @@ class Gauge:
         estimate = self.estimate(messages)
         # The larger, since a server that silently truncates reports too little.
         return max(fixed + estimate, self._reported + estimate - self._estimate_when_reported)
+
+
+class ModelInput(Protocol):
+    """What a request to the model is made from. A `Runtime` is one."""
+
+    system_prompt: str
+    token_counter: TokenCounter
+
+    @property
+    def conversation(self) -> Conversation: ...
+
+    @property
+    def toolkit(self) -> Toolkit: ...
+
+
+def fixed_parts(runtime: ModelInput) -> dict[str, int]:
+    """The sizes of what no compaction can shrink."""
+    tools = runtime.toolkit.offered(runtime.conversation.open_groups)
+    return {
+        "system prompt and instructions": text_tokens(runtime.system_prompt),
+        "tool schemas": sum(tool.declaration.size for tool in tools) // BYTES_PER_TOKEN,
+    }
+
+
+def breakdown(runtime: ModelInput) -> dict[str, int]:
+    kinds = {"your messages": UserMessage, "replies": AssistantMessage, "tool results": ToolResult}
+    messages = runtime.conversation.messages
+    return fixed_parts(runtime) | {
+        part: tokens(m for m in messages if isinstance(m, kind)) for part, kind in kinds.items()
+    }
+
+
+def tokens_in_use(runtime: ModelInput) -> int:
+    return runtime.token_counter.in_use(
+        runtime.conversation.messages, sum(fixed_parts(runtime).values())
+    )

@@ -16,29 +16,29 @@ _MODE_NEWS = {mode: f"The permission mode is now {mode}." for mode in Mode} | {
 _MODE_BY_REMINDER = {reminder(news).text: mode for mode, news in _MODE_NEWS.items()}
 
 
-async def brief(run: Run) -> None:
-    catch_up(run)
+async def deliver_steering(run: Run) -> None:
+    flush_reminders(run)
     steering = run.runtime.steering
     while steering:
         message = steering[0]  # it stays queued if the run is interrupted while a hook runs
         try:
-            context = await screen(message, run)
+            context = await run_prompt_hooks(message, run)
         except BuddyError as refusal:
             run.warn(str(refusal))
         else:
-            say(message, context, run)
+            append_user_message(message, context, run)
             run.emit(Steered(message))
         steering.popleft()
 
 
-def catch_up(run: Run) -> None:
+def flush_reminders(run: Run) -> None:
     run.show_notices()
     while run.pending_context:
         run.remind(run.pending_context.pop(0))
-    tell_mode(run)
+    announce_mode(run)
 
 
-async def screen(message: UserMessage, run: Run) -> str:
+async def run_prompt_hooks(message: UserMessage, run: Run) -> str:
     """Let the hooks refuse a message, or return the context that they add to it."""
     outcome = await run.hook("UserPromptSubmit", prompt=sendable(text_of(message.content)))
     for reason in (outcome.blocked, outcome.stop):
@@ -47,7 +47,7 @@ async def screen(message: UserMessage, run: Run) -> str:
     return outcome.context
 
 
-def say(message: UserMessage, context: str, run: Run) -> None:
+def append_user_message(message: UserMessage, context: str, run: Run) -> None:
     run.remind(context)
     attachments = tuple(
         TextBlock(sendable(block.text)) if isinstance(block, TextBlock) else block
@@ -57,7 +57,7 @@ def say(message: UserMessage, context: str, run: Run) -> None:
     run.runtime.conversation.add(sent)
 
 
-def tell_mode(run: Run) -> None:
+def announce_mode(run: Run) -> None:
     """A message rather than a new system prompt, which would void the provider's cache."""
     mode = run.runtime.policy.mode
     if mode is not _mode_last_told(run.runtime) and not run.parent:

@@ -6,7 +6,8 @@ from buddy.core.errors import LimitError
 from buddy.core.messages import ToolCall, ToolResult
 
 LONGEST_CYCLE = 6
-WARN_AT, STOP_AT = 3, 6
+WARN_AT = 3
+STOP_AT = 6
 
 
 class RepetitionWatch:
