@@ -1,49 +1,119 @@
-"""Which names mean a secret, and which files decide what runs on the user's machine."""
+"""The one list of what is secret, and of the files that decide what runs on the user's machine.
+
+The permission engine asks about these, and the sandbox hides or protects them.
+"""
 
 import fnmatch
+import os
 import re
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
 
+# Whoever writes one of these, in any folder, can run a program later or change the rules.
+# So can whoever writes in `.git`, of which the sandbox protects only a part.
+CONTROL_FILES = """
+    .buddy .claude .mcp.json .env .envrc .githooks .husky .gitconfig .config/git
+    .bashrc .bash_profile .profile .zshrc .zshenv .zprofile
+""".split()  # noqa: SIM905
 
-def _any_of(patterns: str) -> re.Pattern[str]:
-    # Any letter case, because on macOS `.ENV` opens `.env`.
-    return re.compile("|".join(map(fnmatch.translate, patterns.split())), re.IGNORECASE)
+# Files and folders that hold credentials wherever they lie, though most lie in the user's home.
+_CREDENTIALS = """
+    .ssh .gnupg .netrc .git-credentials .password-store .pgpass .my.cnf .vault-token
+    .aws .azure .oci .kube .docker/config.json .s3cfg .boto .config/gcloud .config/gh
+    .terraformrc .terraform.d/credentials.tfrc.json .npmrc .pypirc .cargo/credentials
+    .cargo/credentials.toml .gem/credentials .composer/auth.json
+    .claude.json .claude/.credentials.json .codex/auth.json .Xauthority .bash_history .zsh_history
+""".split()  # noqa: SIM905
+# These do only in the user's home: a project's `.docker` or `.yarnrc.yml` is ordinary source.
+_HOME_CREDENTIALS = """
+    .docker .yarnrc.yml .m2/settings.xml .gradle/gradle.properties .nuget/NuGet
+    .cache/huggingface/token .cache/huggingface/stored_tokens .huggingface
+    .codex .gemini .qwen .pi .local/share/opencode .local/share/keyrings
+    .local/share/uv/credentials .local/share/fish/fish_history .pki .mozilla
+""".split()  # noqa: SIM905
+# In `~/.config` and in $XDG_CONFIG_HOME.
+_CONFIG_CREDENTIALS = """
+    gcloud gh hub glab-cli git/credentials op doctl rclone sops containers/auth.json
+    github-copilot pypoetry/auth.toml google-chrome chromium BraveSoftware
+""".split()  # noqa: SIM905
+# Each of these, if it is set, names a file or folder of credentials.
+_CREDENTIAL_VARIABLES = """
+    GNUPGHOME KUBECONFIG DOCKER_CONFIG GH_CONFIG_DIR CLOUDSDK_CONFIG NETRC
+    AWS_SHARED_CREDENTIALS_FILE GOOGLE_APPLICATION_CREDENTIALS NPM_CONFIG_USERCONFIG
+""".split()  # noqa: SIM905
+_SYSTEM_CREDENTIALS = ("/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/etc/ssh")
 
-
-_SECRET_NAMES = _any_of("""
+_SECRET_NAMES = """
     .env .env.* .env-* .env_* *.env .envrc .dev.vars
     *.pem *.key *.p8 *.p12 *.pfx *.ppk *.jks *.keystore *.kdbx *.tfstate *.tfstate.backup
-    id_rsa id_dsa id_ecdsa id_ed25519 id_ecdsa_sk id_ed25519_sk
-    .netrc _netrc .npmrc .pypirc .pgpass .htpasswd .git-credentials .vault-token
+    id_rsa id_dsa id_ecdsa id_ed25519 id_ecdsa_sk id_ed25519_sk _netrc .htpasswd
     credentials.json .credentials.json credentials.toml client_secret*.json service-account*.json
     secrets.json secrets.toml secrets.yaml secrets.yml
-""")
-_PUBLIC_NAMES = _any_of("""
+"""
+_PUBLIC_NAMES = """
     *.example *.sample *.template *.dist *example.env *sample.env
     *.pub cacert.pem cert.pem chain.pem fullchain.pem public.pem public.key
-""")
-_SECRET_PLACES = re.compile(
-    r"/(\.ssh|\.aws|\.azure|\.gnupg|\.kube|\.password-store|\.config/(gcloud|gh))(/|$)"
-    r"|/\.docker/config\.json$|^/proc/.*/environ$|^/etc/shadow$",
-    re.IGNORECASE,
+"""
+
+# Whole words or their ends, so that GIT_AUTHOR_NAME and TOKENIZERS_PARALLELISM stay ordinary.
+_SECRET_VARIABLE = (
+    r"(?i)((?<!^GIT_CONFIG_)(?<!MON)(?<!HOT)KEYS?|(?<!BY)(?<!COM)PASS|PASSPHRASE|TOKEN|AUTH"
+    r"|AUTHORIZATION|CREDENTIALS?|COOKIE|DSN|WEBHOOK|(?<![A-Z])PAT)(?![A-Z])"
+    r"|SECRET|PASSWORD|PASSWD|_PWD$"
 )
-_CONTROL_FILES = re.compile(
-    r"/(\.git|\.githooks|\.husky|\.buddy|\.config/git)(/|$)"
-    r"|/(\.claude(/settings[^/]*)?|\.mcp\.json|\.gitconfig)$",
-    re.IGNORECASE,
-)
-_SECRET_VARIABLES = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|DATABASE_URL|DSN")
+_URL_WITH_PASSWORD = r"://[^/@\s:]*:[^/@\s]+@"
+# Agents keep whole checkouts in their own folders.
+_AGENTS_WORKTREES = re.compile(r"/\.(buddy|claude|codex)/worktrees/")
 
 
 def is_secret(path: str) -> bool:
+    """Whether a file may hold secrets. `path` is absolute, with forward slashes."""
+    path = _AGENTS_WORKTREES.sub("/worktrees/", path)
     name = path.rpartition("/")[2]
-    found = _SECRET_NAMES.match(name) or _SECRET_PLACES.search(path)
-    return bool(found) and not _PUBLIC_NAMES.match(name)
+    places = _secret_places(*map(os.environ.get, ("HOME", "XDG_CONFIG_HOME")))
+    found = _names(_SECRET_NAMES).match(name) or places.search(path)
+    return bool(found) and not _names(_PUBLIC_NAMES).match(name)
 
 
 def is_control_file(path: str) -> bool:
-    """Whoever writes one of these can run a program later, or change the rules."""
-    return bool(_CONTROL_FILES.search(path))
+    """Whether a path is, or lies in, `.git` or one of `CONTROL_FILES`."""
+    # A folder named `.env` is a virtual environment.
+    path = _AGENTS_WORKTREES.sub("/worktrees/", path).replace("/.env/", "/")
+    return bool(re.search(rf"(?i)/({_any_of(['.git', *CONTROL_FILES])})(/|$)", path))
 
 
-def is_secret_variable(name: str) -> bool:
-    return bool(_SECRET_VARIABLES.search(name))
+def is_secret_variable(name: str, value: str | None = None) -> bool:
+    """Whether a variable may hold a secret, by its name and, if that is known, its value."""
+    in_value = "DATABASE_URL" in name if value is None else re.search(_URL_WITH_PASSWORD, value)
+    return bool(in_value or re.search(_SECRET_VARIABLE, name))
+
+
+def credential_paths() -> list[Path]:
+    """Where this user's and this machine's credentials would be. Most of them do not exist."""
+    configs = {".config", os.environ.get("XDG_CONFIG_HOME") or ".config"}
+    names = [
+        *_CREDENTIALS,
+        *_HOME_CREDENTIALS,
+        *(f"{config}/{name}" for config in configs for name in _CONFIG_CREDENTIALS),
+        *filter(None, map(os.environ.get, _CREDENTIAL_VARIABLES)),
+        *_SYSTEM_CREDENTIALS,
+    ]
+    return [Path.home() / name for name in names]
+
+
+@lru_cache(maxsize=1)
+def _secret_places(*homes: str | None) -> re.Pattern[str]:
+    """Match the paths of credentials. `homes` only keys the cache."""
+    fixed = _any_of(path.as_posix() for path in credential_paths())
+    return re.compile(rf"(?i)(/({_any_of(_CREDENTIALS)})|^({fixed}|/proc/.*/environ))(/|$)")
+
+
+@lru_cache
+def _names(globs: str) -> re.Pattern[str]:
+    # Any letter case, because on macOS `.ENV` opens `.env`.
+    return re.compile("|".join(map(fnmatch.translate, globs.split())), re.IGNORECASE)
+
+
+def _any_of(texts: Iterable[str]) -> str:
+    return "|".join(map(re.escape, texts))

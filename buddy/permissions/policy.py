@@ -100,12 +100,12 @@ class Policy:
         name = self.describe(target)
         is_inside = _is_under(target.real, *self.workspace)
         if target.is_written:
-            if is_control_file(target.given) or is_control_file(target.real):
-                kind, reason = Kind.GUARDED_EDIT, f"It changes {name}, which controls what runs."
-            elif _is_under(target.real, self.home):
+            if _is_under(target.real, self.home):
                 kind, reason = Kind.GUARDED_EDIT, f"It changes {name}, in Buddy's own home."
             elif self.holds_secrets(target):
                 kind, reason = Kind.GUARDED_EDIT, f"It changes {name}, which may hold secrets."
+            elif is_control_file(target.given) or is_control_file(target.real):
+                kind, reason = Kind.GUARDED_EDIT, f"It changes {name}, which controls what runs."
             elif is_inside:
                 kind, reason = Kind.EDIT, f"It changes {name}."
             else:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +20,9 @@ CONTROL_FILES = [
     ".claude/settings.json",
     ".claude/settings.local.json",
     ".mcp.json",
+    ".claude/hooks/check.sh",
+    ".claude/worktrees/a/.claude/settings.json",
+    ".bashrc",
 ]
 
 
@@ -171,3 +175,25 @@ def test_importing_the_engine_loads_no_parser():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "buddy.permissions.policy" in loaded
     assert not {"tree_sitter", "wcmatch", "pathspec"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    "path", [".codex/auth.json", "~/.gemini/oauth_creds.json", "~/.m2/settings.xml"]
+)
+def test_what_the_sandbox_hides_is_a_secret_to_the_engine_too(judge, path):
+    assert "may hold secrets" in judge().read(Path(path).expanduser()).reason
+
+
+@pytest.mark.parametrize(
+    "path", [".docker/Dockerfile", ".claude/worktrees/a/app.py", ".env/lib/a.py"]
+)
+def test_source_in_a_folder_with_a_guarded_name_is_ordinary(judge, path):
+    assert judge(Mode.ACCEPT_EDITS).write(path).behavior == "allow"
+
+
+def test_a_variable_is_secret_by_its_name_or_by_its_value(judge, monkeypatch):
+    monkeypatch.setenv("BROKER", "amqp://app:planted@queue.invalid")
+    for name in ("GH_PAT", "SSHPASS", "SESSION_COOKIE", "DATABASE_URL", "BROKER"):
+        assert judge().bash(f"echo ${name}").behavior == "ask"
+    for name in ("PATH", "GIT_AUTHOR_NAME", "BYPASS_CACHE", "key"):
+        assert judge().bash(f"echo ${name}").behavior == "allow"

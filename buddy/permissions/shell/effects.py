@@ -113,7 +113,13 @@ def _from_table(call: Call, name: str, words: Sequence[Word]) -> Effect:
 
 def _expands_a_secret(word: Word) -> bool:
     variables = [] if word.is_known else re.findall(r"\$\{?(\w+)", word.text)
-    return any(map(is_secret_variable, variables))
+    return any(map(_is_secret, variables))
+
+
+def _is_secret(variable: str) -> bool:
+    value = os.environ.get(variable)
+    is_the_scripts_own = value is None and variable.islower()  # as in `for key in ...`
+    return not is_the_scripts_own and is_secret_variable(variable, value)
 
 
 def _paths(program: Program, arguments: options.Arguments) -> list[Word]:
@@ -185,7 +191,7 @@ def _reads_only(call: Call, command: Sequence[Word]) -> Effect:
 
 
 def _printenv(call: Call, words: Sequence[Word]) -> Effect:
-    is_plain = all(word.text.isidentifier() and not is_secret_variable(word.text) for word in words)
+    is_plain = all(word.text.isidentifier() and not _is_secret(word.text) for word in words)
     return Effect(Kind.READ) if words and is_plain else _SHOWS_SECRETS
 
 
