@@ -27,7 +27,7 @@ from buddy.sessions.store import open_session
 from buddy.tools.builtin import ALL_NAMES, CORE_NAMES, AskUser, builtin_tools
 from buddy.tools.context import ToolContext
 from buddy.tools.mcp.group import McpGroup
-from buddy.tools.mcp.names import told_apart
+from buddy.tools.mcp.names import dedupe_server_names
 from buddy.tools.toolkit import Toolkit, load_tool_files
 from buddy.undo.checkpoints import Checkpoints
 
@@ -155,7 +155,7 @@ def toolkit_of(settings: Settings, skills: Sequence[Skill]) -> Toolkit:
     tools, groups = load_tool_files(settings.tool_files)
     servers = [
         McpGroup(server, cwd=settings.cwd, hidden_env=settings.hidden_env)
-        for server in told_apart(settings.mcp_servers)
+        for server in dedupe_server_names(settings.mcp_servers)
     ]
     return Toolkit([*builtin_tools(settings.builtin_tools, skills), *tools], [*groups, *servers])
 

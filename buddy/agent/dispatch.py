@@ -47,7 +47,7 @@ async def run_calls(calls: Sequence[ToolCall], run: Run) -> None:
         for dispatch in waiting:
             conversation.add(dispatch.result)
     if run.runtime.instructions and touched:
-        run.remind(run.runtime.instructions.arriving(touched, conversation))
+        run.remind(run.runtime.instructions.for_paths(touched, conversation))
 
 
 def _batches(dispatches: list["Dispatch"]) -> Iterator[list["Dispatch"]]:

@@ -35,13 +35,15 @@ NO_REASON = "A hook blocked this, and gave no reason."
 
 @dataclass(frozen=True)
 class HookOutcome:
+    """What the hooks of one event answered."""
+
     blocked: str | None = None  # the reason; a `permissionDecision` of "deny" lands here too
     context: str = ""  # for the model
     decision: PermissionDecision | None = None  # allow or ask
     updated_input: dict[str, Any] | None = None
     stop: str | None = None  # the reason to end the whole request
 
-    def joined(self, later: "HookOutcome") -> "HookOutcome":
+    def merge(self, later: "HookOutcome") -> "HookOutcome":
         asks = self.decision and self.decision.behavior is PermissionBehavior.ASK
         return HookOutcome(
             "\n".join(filter(None, (self.blocked, later.blocked))) or None,
@@ -53,7 +55,7 @@ class HookOutcome:
 
 
 class _HookFailure(Exception):
-    """The user is told, and the work goes on as if the hook were not there."""
+    """A hook that broke. The user is told, and the work goes on as if it were not there."""
 
 
 class Hooks:
@@ -79,17 +81,17 @@ class Hooks:
         return bool(self._matching(event, tool_name))
 
     async def run(self, event: HookEvent, mode: Mode, emit: Emit, **fields: Any) -> HookOutcome:
-        """Hooks run in order, so that a formatter is done before a linter looks."""
+        """Run an event's hooks in order, so that a formatter is done before a linter looks."""
         outcome = HookOutcome()
         mode_name = "bypassPermissions" if mode is Mode.BYPASS else mode.value
         payload = {**self._session, "permission_mode": mode_name, "hook_event_name": event}
         for hook in self._matching(event, fields.get(MATCHED_FIELD.get(event, ""), "")):
             try:
                 status, stdout, stderr = await self._execute(hook, payload | fields)
-                outcome = outcome.joined(_interpret(event, status, stdout, stderr, emit))
+                outcome = outcome.merge(_interpret(event, status, stdout, stderr, emit))
             except _HookFailure as failure:
-                told = f"The {event} hook `{cut_end(hook.command, 60)}` {failure}"
-                emit(Notice(cut_end(told, MAX_NOTICE_CHARS), "warning"))
+                text = f"The {event} hook `{cut_end(hook.command, 60)}` {failure}"
+                emit(Notice(cut_end(text, MAX_NOTICE_CHARS), "warning"))
             if outcome.updated_input is not None:
                 fields["tool_input"] = outcome.updated_input
         if outcome.blocked and event in CANNOT_BLOCK:
@@ -140,7 +142,7 @@ class _Capture(bytearray):
 
 
 def _matches(matcher: str, subject: str) -> bool:
-    """A list of names must match exactly, so that `Bash` does not catch BashOutput."""
+    """Match a regular expression, or a list of whole names: `Bash` is not BashOutput."""
     if matcher.strip() in ("", "*"):
         return True
     if re.fullmatch(r"[\w\s|,-]+", matcher):

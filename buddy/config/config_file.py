@@ -23,6 +23,9 @@ from buddy.config.storage import (
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode, PermissionBehavior, parse_mode
 
+if TYPE_CHECKING:
+    from tomlkit import TOMLDocument
+
 VERSION = 1
 
 
@@ -108,7 +111,7 @@ FORMAT = {
 
 
 def read_config(path: Path) -> ConfigFile:
-    """A file that does not exist has no values."""
+    """Read and check a config.toml. One that does not exist has no values."""
     if is_file(path):
         return parse_config(read_text(path), path)
     if os.path.lexists(path):  # going on would silently drop its deny rules
@@ -130,13 +133,9 @@ def parse_config(text: str, path: Path) -> ConfigFile:
         raise UsageError(f"{path}: {error}") from None
 
 
-if TYPE_CHECKING:
-    from tomlkit import TOMLDocument
-
-
 @contextmanager
 def editing_user_config(home: Path) -> Iterator["TOMLDocument"]:
-    """Nothing is saved if the block raises, or if the file was or would become invalid."""
+    """Edit the user's config.toml. Nothing is saved if the block raises or the file is invalid."""
     import tomlkit
 
     path = home / CONFIG_NAME

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from buddy.config.storage import down_to, is_file, read_text
+from buddy.config.storage import folders_down_to, is_file, read_text
 
 GIT_SECONDS = 10
 
@@ -19,9 +19,10 @@ class EnvFile:
 
 def find_env_file(cwd: Path, root: Path, wanted: Collection[str]) -> EnvFile | None:
     """The nearest `.env`, up to the project's root, that sets a wanted variable."""
-    for folder in reversed(down_to(cwd, root)):
+    for folder in reversed(folders_down_to(cwd, root)):
         path = folder / ".env"
-        if is_file(path) and (values := _read(path, wanted)):
+        values = _read(path, wanted) if is_file(path) else {}
+        if values:
             return EnvFile(path, values)
     return None
 

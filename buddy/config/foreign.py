@@ -11,13 +11,13 @@ from buddy.config import checks
 from buddy.config.checks import Warn
 from buddy.config.config_file import MCP_SERVER, mcp_server
 from buddy.config.settings import McpServer
-from buddy.config.storage import down_to, is_file, parse_json, read_text
+from buddy.config.storage import folders_down_to, is_file, parse_json, read_text
 from buddy.core.errors import UsageError
 from buddy.core.permission import PermissionBehavior, Rule
 
 
 def mcp_json_servers(text: str, source: str, on_broken: Warn) -> list[McpServer]:
-    """A broken file raises. A broken entry goes to `on_broken`, and is left out."""
+    """The servers of a `.mcp.json`. A broken file raises; a broken entry goes to `on_broken`."""
     document = checks.any_table(parse_json(text, source), source)
     if document and "mcpServers" not in document:
         raise UsageError(f'{source} has no "mcpServers" object.')
@@ -41,21 +41,21 @@ def server_fields(entry: dict[str, Any], name: str) -> Any:
 
 
 def claude_rules(cwd: Path, root: Path, warn: Warn) -> list[Rule]:
-    """Only deny and ask rules, which cannot loosen anything and so need no trust."""
+    """Claude Code's deny and ask rules, which cannot loosen anything and so need no trust."""
     paths = [Path.home() / ".claude/settings.json"]
-    for folder in down_to(cwd, root):
+    for folder in folders_down_to(cwd, root):
         paths += [folder / ".claude/settings.json", folder / ".claude/settings.local.json"]
     rules: list[Rule] = []
     for path in filter(is_file, dict.fromkeys(paths)):
         try:
-            rules += _guard_rails(path, warn)
+            rules += _deny_and_ask_rules(path, warn)
         except UsageError as error:
             warn(f"{error} Its deny and ask rules do not apply.")
     return rules
 
 
-def _guard_rails(path: Path, warn: Warn) -> Iterator[Rule]:
-    """One bad entry must not take the others with it."""
+def _deny_and_ask_rules(path: Path, warn: Warn) -> Iterator[Rule]:
+    """The rules of one file. A bad entry does not take the others with it."""
     document = checks.any_table(parse_json(read_text(path), path), str(path))
     lists = checks.any_table(document.get("permissions") or {}, f"{path}: permissions")
     for behavior in (PermissionBehavior.DENY, PermissionBehavior.ASK):

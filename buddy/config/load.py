@@ -27,7 +27,7 @@ from buddy.core.permission import Mode, PermissionBehavior, Rule, parse_mode
 
 
 def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Settings:
-    """Without `needs_model`, an endpoint that is missing or unusable is left blank."""
+    """The settings for `cwd`. Without `needs_model`, an unusable endpoint is left blank."""
     notices: list[str] = []
     warn = notices.append
     home, cwd = buddy_home(), cwd.resolve()
@@ -54,7 +54,7 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
         mode=values.get("permission_mode", Mode.DEFAULT),
         add_dirs=tuple(_added_dir(typed, cwd) for typed in flags.add_dirs),
         rules=(
-            *_stated_rules(flags, configs),
+            *_configured_rules(flags, configs),
             *claude_rules(cwd, root, warn),
             *saved_rules(home, root),
         ),
@@ -80,7 +80,8 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
 
 def _project_in_effect(cwd: Path, user: ConfigFile, trust: bool, warn: Warn) -> Project:
     project = read_project(cwd, project_root(cwd), user, warn)
-    if trust or not (offer := offer_for(project, user.path.parent)):
+    offer = None if trust else offer_for(project, user.path.parent)
+    if not offer:
         return project
     warn(
         f"This project is not trusted, so Buddy ignores {', '.join(offer.digests)} (deny and ask"
@@ -96,12 +97,13 @@ def _sources(flags: Flags, configs: Sequence[ConfigFile]) -> dict[str, str]:
 
 
 def _added_dir(typed: str, cwd: Path) -> Path:
-    if (path := full_path(typed, cwd)).is_dir():
+    path = full_path(typed, cwd)
+    if path.is_dir():
         return path
     raise UsageError(f"--add-dir: {typed} is not a folder.")
 
 
-def _stated_rules(flags: Flags, configs: Sequence[ConfigFile]) -> Iterator[Rule]:
+def _configured_rules(flags: Flags, configs: Sequence[ConfigFile]) -> Iterator[Rule]:
     yield from (Rule(PermissionBehavior.ALLOW, text, "--allow") for text in flags.allow)
     yield from (Rule(PermissionBehavior.DENY, text, "--deny") for text in flags.deny)
     for config in configs:
@@ -144,8 +146,8 @@ def _mcp_servers(
         servers: dict[str, Any] = config.values.get("mcp_servers", {})
         return (McpServer(name, str(config.path), **table) for name, table in servers.items())
 
-    rising = (*tables(user), *project.mcp_servers, *tables(project.config), *flagged)
-    return tuple({server.name: server for server in rising}.values())
+    weakest_first = (*tables(user), *project.mcp_servers, *tables(project.config), *flagged)
+    return tuple({server.name: server for server in weakest_first}.values())
 
 
 def _tool_files(flags: Flags, cwd: Path, home: Path, project: Project) -> tuple[Path, ...]:

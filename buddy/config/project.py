@@ -57,7 +57,7 @@ def read_project(cwd: Path, root: Path, user: ConfigFile, warn: Warn) -> Project
 
 
 def tool_files_in(folder: Path) -> tuple[Path, ...]:
-    """Names that start with `_` or `.` are helpers and editors' leftovers."""
+    """The Python files in `tools/`, but for helpers (`_x.py`) and editors' leftovers."""
     return tuple(sorted(filter(is_file, folder.glob("tools/[!_.]*.py"))))
 
 

@@ -9,6 +9,11 @@ from buddy.core.errors import UsageError
 from buddy.core.permission import Mode, Rule
 
 Api = Literal["chat", "responses", "anthropic"]
+HookEvent = Literal[
+    "SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop", "SessionEnd"
+]
+
+DEFAULT_MAX_TURNS = 200
 ANY_SIGNATURE = "skip_thought_signature_validator"  # what Gemini takes in place of its own
 
 
@@ -62,7 +67,7 @@ class Endpoint:
     stated: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def with_model(self, name: str) -> "Endpoint":
-        """The last model's window and price do not carry over."""
+        """This endpoint with another model. The window and the price do not carry over."""
         if self.local_model:
             raise UsageError("The embedded model runs one file. Name another with --local-model.")
         facts: dict[str, Any] = {"context_window": None, "price": None, **self.stated.get(name, {})}
@@ -71,7 +76,7 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Flags:
-    """A field at its default leaves the choice to the variables and files."""
+    """What the command line chose. A field at its default leaves it to variables and files."""
 
     model: str | None = None
     base_url: str | None = None
@@ -103,13 +108,6 @@ class Flags:
     interactive: bool = False
 
 
-DEFAULT_MAX_TURNS = 200
-
-HookEvent = Literal[
-    "SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop", "SessionEnd"
-]
-
-
 @dataclass(frozen=True)
 class Hook:
     event: HookEvent
@@ -121,7 +119,7 @@ class Hook:
 
 @dataclass(frozen=True)
 class McpServer:
-    """`${VAR}` is still unexpanded here. It has a command or a URL."""
+    """How to reach an MCP server: a command or a URL, with `${VAR}` still unexpanded."""
 
     name: str
     source: str = ""

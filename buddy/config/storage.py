@@ -1,4 +1,4 @@
-"""Reading settings files as people save them, and writing Buddy's own whole and in private."""
+"""Where settings are kept, reading them as people save them, and writing them privately."""
 
 import hashlib
 import json
@@ -11,6 +11,8 @@ from typing import Any
 from buddy.core.errors import BuddyError, UsageError
 
 CONFIG_NAME = "config.toml"
+MAX_BYTES = 1_000_000
+LOCK_SECONDS = 10
 
 
 def buddy_home() -> Path:
@@ -19,14 +21,14 @@ def buddy_home() -> Path:
 
 
 def make_private_folder(folder: Path) -> None:
-    """Unlike `mkdir(parents=True)`, this makes the missing parents private too."""
+    """Make a folder with mode 0700. Unlike `mkdir`, give missing parents that mode too."""
     if not folder.is_dir():
         make_private_folder(folder.parent)
         folder.mkdir(0o700, exist_ok=True)
 
 
 def project_root(cwd: Path) -> Path:
-    # In a worktree or a submodule, `.git` is a file.
+    """The nearest folder with a `.git` (a file, in a worktree or submodule), else `cwd`."""
     return next((folder for folder in (cwd, *cwd.parents) if os.path.lexists(folder / ".git")), cwd)
 
 
@@ -35,7 +37,7 @@ def stored_name(folder: Path) -> str:
     return hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
 
 
-def down_to(folder: Path, root: Path) -> list[Path]:
+def folders_down_to(folder: Path, root: Path) -> list[Path]:
     """The folders from `root` to `folder`, both included; none if it lies outside."""
     if not folder.is_relative_to(root):
         return []
@@ -43,16 +45,13 @@ def down_to(folder: Path, root: Path) -> list[Path]:
 
 
 def full_path(typed: str, base: Path) -> Path:
+    """The real path that a typed one means, relative to `base`."""
     # `Path.expanduser` and `Path.resolve` raise on an unknown user and on a loop of links.
     return Path(os.path.realpath(base / os.path.expanduser(typed)))  # noqa: PTH111
 
 
-MAX_BYTES = 1_000_000
-LOCK_SECONDS = 10
-
-
 def is_file(path: Path) -> bool:
-    """False for a folder (`.env` is often a virtual environment) and a FIFO, which would hang."""
+    """Whether it is a regular file. `.env` is often a folder, and a FIFO would hang."""
     return os.path.isfile(path)  # noqa: PTH113  (`Path.is_file` raises in a closed folder)
 
 
@@ -86,6 +85,7 @@ def parse_json(text: str, source: object) -> Any:
 
 
 def refuse_newer(data: Mapping[str, Any], known: int, path: Path) -> None:
+    """Raise if a later release wrote this file."""
     version = data.get("version")
     if isinstance(version, int) and version > known:
         name = data.get("type", "format")
@@ -109,6 +109,7 @@ def locked(path: Path, home: Path) -> Iterator[None]:
 
 
 def write_private(path: Path, text: str) -> None:
+    """Replace a file whole or not at all, with mode 0600."""
     import tempfile
 
     target = path.resolve()  # a link into a folder of dotfiles stays a link

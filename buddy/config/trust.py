@@ -1,4 +1,7 @@
-"""A fresh clone runs nothing: what a project would run or loosen waits for the user's trust."""
+"""What the user has approved for a project: its own settings, and rules saved as "always".
+
+A fresh clone runs nothing: what a project would run or loosen waits for the user's trust.
+"""
 
 import hashlib
 import json
@@ -75,12 +78,15 @@ def editing_record(home: Path, root: Path) -> Iterator[ProjectRecord]:
 
 @dataclass(frozen=True)
 class Offer:
+    """What a project asks the user to trust."""
+
     root: Path
     items: tuple[str, ...]  # a line for each thing that would take effect
     digests: Mapping[str, str]  # by file, of what those lines stand for
 
 
 def pending_trust(cwd: Path) -> Offer | None:
+    """What to ask the user before loading the settings for `cwd`, if anything."""
     home, cwd = buddy_home(), cwd.resolve()
     user = read_config(home / CONFIG_NAME)
     return offer_for(read_project(cwd, project_root(cwd), user, warn=lambda notice: None), home)
@@ -93,7 +99,7 @@ def grant_trust(offer: Offer) -> None:
 
 
 def offer_for(project: Project, home: Path) -> Offer | None:
-    """None if the project asks for nothing beyond what the user has approved."""
+    """What the project asks for, or None if the user has approved all of it."""
     items, digests = [], {}
     for path, content, lines in _requests(project):
         if lines:
@@ -123,7 +129,8 @@ def _requests(project: Project) -> Iterator[tuple[Path, Any, list[str]]]:
         for path in sorted(filter(is_file, project.tool_files[0].parent.rglob("*.py"))):
             yield path, sha256_of(path), ["Python code, which runs when Buddy starts"]
 
-    if (env_file := project.env_file) and project.env_file_is_tracked:
+    env_file = project.env_file
+    if env_file and project.env_file_is_tracked:
         yield env_file.path, env_file.values, list(_describe(env_file.values))
 
 
@@ -144,7 +151,7 @@ def _describe(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
 
 
 def _describe_server(name: str, server: Mapping[str, Any]) -> str:
-    """Variables and headers show too: they can load code, or send a secret away."""
+    """A server in one line, with its variables and headers: they can load code or leak a key."""
     start = server.get("url") or shlex.join([server["command"], *server.get("args", ())])
     extras = [f"{k}={v}" for part in ("env", "headers") for k, v in server.get(part, {}).items()]
     return f"MCP server {name}: {start}" + (f" with {', '.join(extras)}" if extras else "")
@@ -162,7 +169,7 @@ def save_rule(home: Path, root: Path, text: str) -> Rule:
 
 
 def remove_rule(home: Path, root: Path, rule: Rule) -> None:
-    """Buddy edits only its own files, never one in the project."""
+    """Remove a rule from the file of Buddy's that holds it. A project's file is never edited."""
     if rule.source == str(record_path(home, root)):
         with editing_record(home, root) as record:
             _remove(rule, record.allow)

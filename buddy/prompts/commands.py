@@ -9,17 +9,17 @@ from buddy.config.checks import Warn
 from buddy.core.errors import UsageError
 from buddy.core.text import sendable
 from buddy.prompts.documents import (
-    Shelf,
-    fill,
+    DocumentDir,
+    document_dirs,
     is_markdown,
-    parse_page,
-    shelves,
-    shortened,
-    skipped,
+    parse_document,
+    skip_notice,
+    substitute_arguments,
+    truncate,
 )
 from buddy.prompts.skills import find_skills
 
-OWNERS = (".buddy", ".claude")
+AGENT_FOLDERS = (".buddy", ".claude")
 
 INIT = """\
 Draft an AGENTS.md at the root of this repository, for a coding assistant that is new to it.
@@ -55,19 +55,22 @@ class Command:
 
 
 BUILT_IN = (
-    Command("init", "Draft an AGENTS.md from this repository", partial(fill, INIT)),
+    Command("init", "Draft an AGENTS.md from this repository", partial(substitute_arguments, INIT)),
     Command(
-        "review", "Review the uncommitted changes or a branch", partial(fill, REVIEW), "[branch]"
+        "review",
+        "Review the uncommitted changes or a branch",
+        partial(substitute_arguments, REVIEW),
+        "[branch]",
     ),
 )
 
 
 def find_commands(cwd: Path, root: Path, home: Path | None, warn: Warn) -> dict[str, Command]:
-    """Of two with one name, the nearer file wins, then a skill, then the built-in one."""
+    """Every command by name. In a clash the nearer file wins, then a skill, then a built-in."""
     commands = [
         command
-        for shelf in shelves("commands", OWNERS, cwd, root, home)
-        for command in _load(shelf, warn)
+        for directory in document_dirs("commands", AGENT_FOLDERS, cwd, root, home)
+        for command in _load(directory, warn)
     ]
     # Broken skills are named when the agent loads them.
     for skill in find_skills(cwd, root, home, warn=lambda message: None):
@@ -78,19 +81,19 @@ def find_commands(cwd: Path, root: Path, home: Path | None, warn: Warn) -> dict[
     return dict(sorted({c.name: c for c in reversed([*commands, *BUILT_IN])}.items()))
 
 
-def _load(shelf: Shelf, warn: Warn) -> Iterator[Command]:
-    for path in filter(is_markdown, shelf.walk("", warn)):
+def _load(directory: DocumentDir, warn: Warn) -> Iterator[Command]:
+    for path in filter(is_markdown, directory.walk("", warn)):
         if path.stem.lower() == "readme":
             continue
         try:
-            page = parse_page(shelf.read(path, is_markdown))
+            document = parse_document(directory.read(path, is_markdown))
         except UsageError as error:
-            warn(skipped(path, error))
+            warn(skip_notice(path, error))
             continue
-        name = ":".join(path.relative_to(shelf.folder).with_suffix("").parts)
+        name = ":".join(path.relative_to(directory.folder).with_suffix("").parts)
         yield Command(
             "-".join(sendable(name).split()),
-            page.description,
-            partial(fill, shortened(page.body or page.description, path)),
-            page.text("argument-hint"),
+            document.description,
+            partial(substitute_arguments, truncate(document.body or document.description, path)),
+            document.text("argument-hint"),
         )

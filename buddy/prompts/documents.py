@@ -14,24 +14,34 @@ from os.path import realpath
 from pathlib import Path
 
 from buddy.config.checks import Warn
-from buddy.config.storage import down_to
+from buddy.config.storage import folders_down_to
 from buddy.core.errors import UsageError
 from buddy.core.text import cut_end, sendable
 
 MAX_BYTES = 1_000_000
 MAX_CHARS = 40_000
 MAX_DEPTH = 4
+MAX_DESCRIPTION_CHARS = 1024
+
+_OPENING = re.compile(r"---+[ \t]*\n")
+_CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.MULTILINE)
+_KEY = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:""", re.MULTILINE)
+_COMMENT_LINE = re.compile(r"^#.*", re.MULTILINE)
+# `$1` is a placeholder; the prices `$10` and `$1.50` are not.
+_PLACEHOLDER = re.compile(r"\$ARGUMENTS(?:\[(\d{1,2})\]|\b)|\$([1-9])(?![.,]?\d)", re.ASCII)
+# Not shlex, which refuses "don't" and eats the backslashes of a Windows path.
+_WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
 
 
 @dataclass(frozen=True)
-class Shelf:
+class DocumentDir:
     """A folder of documents."""
 
     folder: Path
     project: Path | None  # what its links must stay inside; None for the user's own
 
     def read(self, path: Path, may_link_to: Callable[[Path], bool]) -> str:
-        """Raise `UsageError` with a reason that reads on from the file's name."""
+        """Return a file's text, or raise `UsageError` with a reason for `skip_notice`."""
         target = self._follow(path)
         if self.project and not may_link_to(target):
             raise UsageError(f"it leads to {target}, which Buddy does not read unasked")
@@ -48,14 +58,15 @@ class Shelf:
         return text.strip()
 
     def walk(self, stop_at: str, warn: Warn) -> Iterator[Path]:
-        """Its files in order of name. A folder with a `stop_at` file yields only that one."""
+        """Yield the files in order of name. A folder with a `stop_at` file yields only that one."""
         seen: set[Path] = set()
 
         def descend(folder: Path, depth: int) -> Iterator[Path]:
             try:
                 if depth > MAX_DEPTH or not folder.is_dir():
                     return
-                if (target := self._follow(folder)) in seen:
+                target = self._follow(folder)
+                if target in seen:
                     return
                 seen.add(target)
                 entries = sorted(folder.iterdir())
@@ -64,7 +75,7 @@ class Shelf:
                     if not entry.name.startswith("."):
                         yield from descend(entry, depth + 1) if entry.is_dir() else [entry]
             except (OSError, UsageError) as error:
-                warn(skipped(folder, error))
+                warn(skip_notice(folder, error))
 
         return descend(self.folder, 0)
 
@@ -75,14 +86,19 @@ class Shelf:
         return target
 
 
-def shelves(
-    kind: str, owners: tuple[str, ...], cwd: Path, root: Path, home: Path | None
-) -> list[Shelf]:
-    """Every `OWNER/KIND` folder, strongest first: from `cwd` up to `root`, then the user's."""
-    own = [home / kind, *(Path.home() / owner / kind for owner in owners)] if home else []
-    near = [folder / owner / kind for folder in reversed(down_to(cwd, root)) for owner in owners]
+def document_dirs(
+    kind: str, agent_folders: tuple[str, ...], cwd: Path, root: Path, home: Path | None
+) -> list[DocumentDir]:
+    """Folders such as `.claude/KIND`, strongest first: `cwd` up to `root`, then the user's."""
+    own = [home / kind, *(Path.home() / name / kind for name in agent_folders)] if home else []
+    near = [
+        folder / name / kind
+        for folder in reversed(folders_down_to(cwd, root))
+        for name in agent_folders
+    ]
     return [
-        Shelf(folder, None if folder in own else root) for folder in dict.fromkeys([*near, *own])
+        DocumentDir(folder, None if folder in own else root)
+        for folder in dict.fromkeys([*near, *own])
     ]
 
 
@@ -90,26 +106,20 @@ def is_markdown(path: Path) -> bool:
     return path.suffix.lower() == ".md"
 
 
-def shortened(text: str, path: Path) -> str:
+def truncate(text: str, path: Path) -> str:
     if len(text) <= MAX_CHARS:
         return text
     return f"{text[:MAX_CHARS]}\n[Cut here. Read {path} for the rest.]"
 
 
-def skipped(path: Path, reason: Exception) -> str:
+def skip_notice(path: Path, reason: Exception) -> str:
     return f"Skipped {path}: {getattr(reason, 'strerror', reason)}."
 
 
-MAX_DESCRIPTION_CHARS = 1024
-
-_OPENING = re.compile(r"---+[ \t]*\n")
-_CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.MULTILINE)
-_KEY = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:""", re.MULTILINE)
-_COMMENT_LINE = re.compile(r"^#.*", re.MULTILINE)
-
-
 @dataclass(frozen=True)
-class Page:
+class Document:
+    """A Markdown file: its front matter and its body."""
+
     fields: Mapping[str, str]  # as typed
     body: str
 
@@ -130,9 +140,9 @@ class Page:
         return cut_end(self.text("description") or first_line, MAX_DESCRIPTION_CHARS)
 
 
-def parse_page(text: str) -> Page:
-    """Raise `UsageError` with a reason that reads on from the file's name."""
-    page = Page({}, text)
+def parse_document(text: str) -> Document:
+    """Split off the front matter, or raise `UsageError` with a reason for `skip_notice`."""
+    document = Document({}, text)
     if opening := _OPENING.match(text):
         closing = _CLOSING.search(text, opening.end())
         if not closing:
@@ -141,10 +151,12 @@ def parse_page(text: str) -> Page:
         stray, *pairs = _KEY.split(header)
         if pairs or not stray.strip():  # else the dashes were rules around ordinary text
             keys = (key.lower().replace("_", "-") for key in pairs[::2])
-            page = Page(dict(zip(keys, pairs[1::2], strict=True)), text[closing.end() :].strip())
-    if not page.body and not page.description:
+            document = Document(
+                dict(zip(keys, pairs[1::2], strict=True)), text[closing.end() :].strip()
+            )
+    if not document.body and not document.description:
         raise UsageError("it is empty")
-    return page
+    return document
 
 
 def _yaml_string(typed: str) -> str:
@@ -157,14 +169,8 @@ def _yaml_string(typed: str) -> str:
     return sendable(value) if isinstance(value, str) else typed
 
 
-# `$1` is a placeholder; the prices `$10` and `$1.50` are not.
-_PLACEHOLDER = re.compile(r"\$ARGUMENTS(?:\[(\d{1,2})\]|\b)|\$([1-9])(?![.,]?\d)", re.ASCII)
-# Not shlex, which refuses "don't" and eats the backslashes of a Windows path.
-_WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
-
-
-def fill(template: str, arguments: str, *, numbered: bool = True) -> str:
-    """Arguments that find no place are added at the end, so none is lost."""
+def substitute_arguments(template: str, arguments: str, *, numbered: bool = True) -> str:
+    """Fill in `$ARGUMENTS` and `$1`. Arguments with no place go at the end, so none is lost."""
     arguments = arguments.strip()
     words = ["".join(groups) for groups in _WORD.findall(arguments)]
     unplaced = set(range(len(words)))

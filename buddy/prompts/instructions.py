@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buddy.config.checks import Warn
-from buddy.config.storage import down_to
+from buddy.config.storage import folders_down_to
 from buddy.core.access import Access, ReadPath, RunCommand, WritePath
 from buddy.core.conversation import Conversation
 from buddy.core.errors import UsageError
 from buddy.core.messages import UserMessage
 from buddy.core.sensitive import is_secret
 from buddy.core.text import sendable
-from buddy.prompts.documents import MAX_CHARS, Shelf, shortened, skipped
+from buddy.prompts.documents import MAX_CHARS, DocumentDir, skip_notice, truncate
 
 NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")  # in each folder, the first that has text
 # In a subfolder, agents.md is more likely a page about agents.
@@ -30,48 +30,52 @@ class Instructions:
     can_read: Callable[[Path], bool]
 
     def at_start(self, warn: Warn) -> str:
-        """The user's own, then the project's from its root down to the working folder."""
-        shelves = [Shelf(self.home, None)] if self.home else []
-        shelves += [Shelf(folder, self.root) for folder in down_to(self.cwd, self.root)]
-        return "\n\n".join(filter(None, (self._section(s, NAMES_AT_START, warn) for s in shelves)))
+        """The user's instructions, then the project's from its root to the working folder."""
+        directories = [DocumentDir(self.home, None)] if self.home else []
+        directories += [
+            DocumentDir(folder, self.root) for folder in folders_down_to(self.cwd, self.root)
+        ]
+        return "\n\n".join(
+            filter(None, (self._section(s, NAMES_AT_START, warn) for s in directories))
+        )
 
-    def arriving(self, paths: Iterable[Path], conversation: Conversation) -> str:
-        """Those of the folders that hold `paths`, unless the model has them already.
+    def for_paths(self, paths: Iterable[Path], conversation: Conversation) -> str:
+        """The instructions of the folders that hold `paths`, unless the model has them already.
 
         The messages are the record, so they arrive again after a compaction or a rewind.
         """
         folders = {
             folder: None
             for path in paths
-            for folder in down_to(Path(os.path.realpath(path)), self.root)
+            for folder in folders_down_to(Path(os.path.realpath(path)), self.root)
             if not self.cwd.is_relative_to(folder)
         }
         sections: list[str] = []
         for folder in folders:
             # Nobody else is listening now, so the model hears of a file that was skipped.
-            sections.append(self._section(Shelf(folder, self.root), NAMES, sections.append))
-        return "\n\n".join(text for text in sections if text and not _was_told(conversation, text))
+            sections.append(self._section(DocumentDir(folder, self.root), NAMES, sections.append))
+        return "\n\n".join(text for text in sections if text and not _was_sent(conversation, text))
 
-    def _section(self, shelf: Shelf, names: tuple[str, ...], warn: Warn) -> str:
-        for path in filter(os.path.lexists, (shelf.folder / name for name in names)):
+    def _section(self, directory: DocumentDir, names: tuple[str, ...], warn: Warn) -> str:
+        for path in filter(os.path.lexists, (directory.folder / name for name in names)):
             try:
-                text = shelf.read(path, self._may_send)
+                text = directory.read(path, self._may_send)
             except UsageError as error:
-                warn(sendable(skipped(path, error)))
+                warn(sendable(skip_notice(path, error)))
                 continue
             if len(text) > MAX_CHARS:
                 warn(f"Only the first {MAX_CHARS:,} characters of {path} are loaded.")
             if text:
-                return sendable(f"Instructions from {path}:\n{shortened(text, path)}")
+                return sendable(f"Instructions from {path}:\n{truncate(text, path)}")
         return ""
 
     def _may_send(self, target: Path) -> bool:
-        """Nobody asked for this file, so not even `bypass` lets it be a secret."""
+        """Whether a file may be sent unasked. Not even `bypass` lets it be a secret."""
         return self.can_read(target) and not is_secret(target.as_posix())
 
 
 def touched_paths(accesses: Iterable[Access]) -> Iterator[Path]:
-    """Any word of a command may be a path. A false match only brings an AGENTS.md early."""
+    """The paths that a call names. A false match in a command only brings an AGENTS.md early."""
     for access in accesses:
         if isinstance(access, ReadPath | WritePath):
             yield access.path
@@ -80,7 +84,7 @@ def touched_paths(accesses: Iterable[Access]) -> Iterator[Path]:
             yield from filter(os.path.lexists, (access.cwd / word for word in [".", *words]))
 
 
-def _was_told(conversation: Conversation, text: str) -> bool:
+def _was_sent(conversation: Conversation, text: str) -> bool:
     return any(
         isinstance(message, UserMessage) and message.author == "buddy" and text in message.text
         for message in conversation.messages

@@ -62,7 +62,7 @@ def test_an_unsafe_file_is_named_and_never_sent(project, working_in, make):
     make(project / "sub/AGENTS.md")
     warnings = []
     at_start = working_in("sub").at_start(warnings.append)
-    later = working_in().arriving([project / "sub/x.py"], Conversation())
+    later = working_in().for_paths([project / "sub/x.py"], Conversation())
     assert at_start.endswith("fallback")
     assert "SECRET" not in at_start + later
     assert warnings[0].startswith(f"Skipped {project / 'sub/AGENTS.md'}: ")
@@ -87,14 +87,14 @@ def test_a_subfolders_file_arrives_once_and_again_after_compaction(project, work
     write("other/agents.md", "a page about agents")
     outer, inner = write("a/AGENTS.md", "outer"), write("a/b/CLAUDE.md", "inner")
     instructions, conversation = working_in(), Conversation()
-    assert instructions.arriving([project / "other/x", project / "a/../../x"], conversation) == ""
+    assert instructions.for_paths([project / "other/x", project / "a/../../x"], conversation) == ""
     touched = [project / "a/b/new/x.py", project / "a"]
     both = f"Instructions from {outer}:\nouter\n\nInstructions from {inner}:\ninner"
-    assert instructions.arriving(touched, conversation) == both
+    assert instructions.for_paths(touched, conversation) == both
     conversation.add(reminder(both))
-    assert instructions.arriving(touched, conversation) == ""
+    assert instructions.for_paths(touched, conversation) == ""
     conversation.add(Compacted((), kept=0))
-    assert instructions.arriving(touched, conversation) == both
+    assert instructions.for_paths(touched, conversation) == both
 
 
 @pytest.mark.parametrize(
@@ -111,4 +111,4 @@ def test_a_command_touches_the_folders_that_it_names(project, working_in, comman
     write("api/AGENTS.md", "Keep it stable.")
     write("api/x.py", "")
     touched = touched_paths([RunCommand(command, project / cwd)])
-    assert ("Keep it stable." in working_in().arriving(touched, Conversation())) == arrives
+    assert ("Keep it stable." in working_in().for_paths(touched, Conversation())) == arrives

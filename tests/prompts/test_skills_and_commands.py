@@ -6,7 +6,7 @@ import pytest
 from buddy.core.errors import ToolError
 from buddy.core.permission import PermissionBehavior, Rule
 from buddy.prompts.commands import find_commands
-from buddy.prompts.documents import MAX_BYTES, MAX_CHARS, fill
+from buddy.prompts.documents import MAX_BYTES, MAX_CHARS, substitute_arguments
 from buddy.prompts.skills import find_skills
 from buddy.tools.builtin import DESCRIPTIONS_BUDGET, SkillTool
 
@@ -198,4 +198,4 @@ def test_the_built_in_prompts_take_arguments(commands):
     ],
 )
 def test_arguments_are_filled_in_and_never_lost(template, arguments, expected):
-    assert fill(template, arguments) == expected
+    assert substitute_arguments(template, arguments) == expected

@@ -15,7 +15,7 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def server_name(name: str) -> str:
-    """It holds no `__`, so that a rule for one server can never cover another's tools."""
+    """A server's name without `__`, so that a rule for it never covers another's tools."""
     plain = _UNSAFE.sub("_", name)
     tidy = re.sub("_+", "_", plain).strip("_")
     if tidy == plain and name.isascii() and 0 < len(name) <= MAX_SERVER_NAME:
@@ -23,8 +23,8 @@ def server_name(name: str) -> str:
     return _with_checksum(tidy or "server", name, MAX_SERVER_NAME)
 
 
-def told_apart(servers: Sequence[McpServer]) -> list[McpServer]:
-    """`a.b` is spelt `a_b`, so it ends in a checksum if another server is spelt that way too."""
+def dedupe_server_names(servers: Sequence[McpServer]) -> list[McpServer]:
+    """Add a checksum to each name that would be spelt as another is, such as `a.b` and `a_b`."""
     uses = Counter(server_name(server.name) for server in servers)
 
     def distinct(name: str) -> str:

@@ -25,7 +25,7 @@ Send = Callable[[str, dict[str, Any], OnProgress], Coroutine[Any, Any, types.Cal
 
 
 class McpTool(ToolBase):
-    """Never read-only: the server's own hint is no reason to run a call unasked."""
+    """A server's tool. It is never read-only: the server's hint is no reason not to ask."""
 
     def __init__(self, name: str, listed: types.Tool, send: Send) -> None:
         self.name = name
@@ -62,7 +62,7 @@ class McpTool(ToolBase):
             await asyncio.gather(request, return_exceptions=True)
 
 
-def usable_entry(entry: Any) -> dict[str, Any] | None:
+def repair_entry(entry: Any) -> dict[str, Any] | None:
     """The parts of a listed tool that Buddy uses, without any that have the wrong shape."""
     if not isinstance(entry, dict) or not isinstance(entry.get("name"), str):
         return None
@@ -86,7 +86,7 @@ def _chunk(result: types.CallToolResult) -> ToolChunk:
 
 
 def _repeats(data: Any, text: str) -> bool:
-    """Most servers send a structured result twice: as JSON text, or as a wrapper around it."""
+    """Whether the structured result only repeats the text, as with most servers."""
     if isinstance(data, dict) and list(data) in (["result"], ["content"]):
         return True
     with suppress(ValueError, RecursionError):
@@ -111,9 +111,10 @@ def _block(content: types.ContentBlock) -> Block:
 
 
 def _binary(data: str, media_type: str) -> Block:
-    """An image that a provider refuses would stay in the history and fail every later request."""
+    """An image that providers accept, or else a note: a refused one would fail later requests."""
     with suppress(ValueError):
         raw = base64.b64decode(data)
-        if (real_type := image_type(raw)) and len(raw) <= MAX_IMAGE_BYTES:
+        real_type = image_type(raw)
+        if real_type and len(raw) <= MAX_IMAGE_BYTES:
             return ImageBlock(base64.b64encode(raw).decode(), real_type)
     return TextBlock(f"[{len(data) * 3 // 4:,} bytes of {media_type} data, which cannot be shown]")

@@ -32,11 +32,13 @@ TAIL_LINES = 12
 EXIT_SECONDS = 1.0  # for a server to leave by itself, before it is stopped
 CONNECT_SECONDS = 30
 
+_VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
 
-class HttpLink:
+
+class HttpTransport:
     def __init__(self, server: McpServer) -> None:
         self._server = server
-        self.last_words = ""
+        self.diagnostics = ""
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator["TransportStreams"]:
@@ -64,15 +66,15 @@ class HttpLink:
             yield streams
 
     async def _note_status(self, response: httpx2.Response) -> None:
-        """The SDK's own error leaves the status out."""
+        """Keep the HTTP status, which the SDK's own error leaves out."""
         if response.request.method == "POST":
             status = response.status_code
-            self.last_words = f"It answered with HTTP {status}." if response.is_error else ""
+            self.diagnostics = f"It answered with HTTP {status}." if response.is_error else ""
             if status in (401, 403):
-                self.last_words += " Put a valid token in its headers; Buddy has no OAuth login."
+                self.diagnostics += " Put a valid token in its headers; Buddy has no OAuth login."
 
 
-class StdioLink:
+class StdioTransport:
     """A server as one of Buddy's own processes, so that it ends whole however Buddy does.
 
     The SDK's stdio transport leaves the children of a server behind, and hides its exit status.
@@ -91,7 +93,7 @@ class StdioLink:
         self._tail = b""
 
     @property
-    def last_words(self) -> str:
+    def diagnostics(self) -> str:
         lines = self._tail.decode(errors="backslashreplace").strip().splitlines()
         return "\n".join(["The end of its output:", *lines[-TAIL_LINES:]]) if lines else ""
 
@@ -172,10 +174,7 @@ async def _stop(process: Process, stdin: socket.socket) -> None:
             await process.stop()
 
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
-
-
-def expanded(server: McpServer, hidden_env: Collection[str]) -> McpServer:
+def expand_variables(server: McpServer, hidden_env: Collection[str]) -> McpServer:
     def value_of(match: re.Match[str]) -> str:
         name, default = match.groups()
         value = os.environ.get(name)

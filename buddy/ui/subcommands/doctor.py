@@ -51,7 +51,7 @@ def run(args: Namespace) -> int:
         row = Text.assemble((f"{name:19}", "bold"), str(value), (source and f"  {source}", "dim"))
         console.print(row, soft_wrap=True)
     console.print()
-    for warning in (*_traps(settings), *asyncio.run(_sandbox_trap(settings))):
+    for warning in (*_warnings(settings), *asyncio.run(_sandbox_warnings(settings))):
         if warning not in (problem or ""):
             _report(console, "warn", warning)
     if problem:
@@ -70,19 +70,19 @@ def _report(console: Console, verdict: str, text: str) -> None:
 
 
 def _rows(settings: Settings) -> Iterator[Row]:
-    def stated(key: str, value: object) -> Row:
+    def setting(key: str, value: object) -> Row:
         return key, value, settings.sources.get(key, "the default")
 
     yield "home", settings.home, ""
     yield "project", settings.root, ""
     if settings.endpoint.sources:
         yield from _endpoint_rows(settings.endpoint)
-    yield stated("permission_mode", settings.mode)
-    yield stated("max_turns", settings.max_turns)
-    yield stated("verify", settings.verify or "none")
+    yield setting("permission_mode", settings.mode)
+    yield setting("max_turns", settings.max_turns)
+    yield setting("verify", settings.verify or "none")
     network = "network" if settings.sandbox.network else "no network"
     writable = (f"writes {path}" for path in settings.sandbox.writable)
-    yield stated("sandbox", ", ".join([network, *writable]))
+    yield setting("sandbox", ", ".join([network, *writable]))
     yield from ((rule.behavior, rule.text, rule.source) for rule in settings.rules)
     yield from (("hook", f"{hook.event}: {hook.command}", hook.source) for hook in settings.hooks)
     yield from (("mcp server", server.name, server.source) for server in settings.mcp_servers)
@@ -112,7 +112,7 @@ def _without_password(url: str) -> str:
     return url.replace(f":{password}@", ":...@") if password else url
 
 
-def _traps(settings: Settings) -> Iterator[str]:
+def _warnings(settings: Settings) -> Iterator[str]:
     yield from settings.notices
     endpoint = settings.endpoint
     is_plain = endpoint.base_url.startswith("http:") and not is_loopback(endpoint.base_url)
@@ -123,7 +123,7 @@ def _traps(settings: Settings) -> Iterator[str]:
             yield f"{program} is not on PATH, so {loss}."
 
 
-async def _sandbox_trap(settings: Settings) -> list[str]:
+async def _sandbox_warnings(settings: Settings) -> list[str]:
     problem = await Sandbox([settings.cwd], settings.sandbox, settings.home).problem()
     return [f"There is no sandbox, so auto mode asks about commands: {problem}"] if problem else []
 
@@ -134,21 +134,21 @@ async def _try_model(settings: Settings, console: Console) -> None:
 
     endpoint = settings.endpoint
     if not endpoint.local_model:
-        await _check_name(endpoint, settings.home, console)
+        await _check_model_name(endpoint, settings.home, console)
     found = await prove_tool_call(endpoint, settings.home, tell)
     _report(console, "ok", "The model calls tools.")
     if found.window:
         _report(console, "ok", f"Its window is {found.window:,} tokens.")
     else:
         advice = "Set context_window, so that Buddy compacts before it overflows."
-        trap = endpoint.quirks.small_window_advice or ""
-        _report(console, "warn", f"Its window is unknown. {advice} {trap}".strip())
+        more = endpoint.quirks.small_window_advice or ""
+        _report(console, "warn", f"Its window is unknown. {advice} {more}".strip())
     if not found.has_price:
         _report(console, "note", "Its price is unknown. State it under [models] in config.toml.")
 
 
-async def _check_name(endpoint: Endpoint, home: Path | None, console: Console) -> None:
-    """Only a warning: some endpoints list nothing, or take names that they do not list."""
+async def _check_model_name(endpoint: Endpoint, home: Path | None, console: Console) -> None:
+    """Warn if the model is not listed. Some endpoints take names that they do not list."""
     try:
         names = await list_models(endpoint, home)
     except BuddyError as error:

@@ -74,7 +74,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
-    """Options may stand anywhere up to the server's command, whose own words stay as they are."""
+    """Parse options anywhere up to the server's command, whose own words stay as they are."""
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("-e", "--env", action="append", default=[])
     parser.add_argument("-H", "--header", action="append", default=[])
@@ -170,7 +170,7 @@ def _remove(options: argparse.Namespace) -> Iterator[str]:
 
 
 def _list(options: argparse.Namespace) -> Iterator[str]:
-    """It starts nothing, and leaves out variables and headers, which often hold keys."""
+    """List the servers unstarted, without variables and headers, which often hold keys."""
     settings = load_settings(Flags(), Path.cwd(), needs_model=False)
     for notice in settings.notices:
         print(printable(notice), file=sys.stderr)

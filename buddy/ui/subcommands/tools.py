@@ -28,16 +28,16 @@ def run(args: Namespace) -> int:
     if args.json:
         print(json.dumps([tool.declaration.for_model for tool in offered], indent=2))
         return 0
-    parts = [*map(_described, offered)]
+    parts = [*map(_describe, offered)]
     size = sum(tool.declaration.size for tool in offered)
     parts.append(f"{counted(len(offered), 'tool')}, {size:,} bytes in each request")
     for group in toolkit.tool_groups:
-        parts += [f"Group {group.name}, sent only while it is open:", *map(_described, group.tools)]
+        parts += [f"Group {group.name}, sent only while it is open:", *map(_describe, group.tools)]
     print(printable("\n\n".join(parts)))
     return 0
 
 
-def _described(tool: ToolBase) -> str:
+def _describe(tool: ToolBase) -> str:
     declaration = tool.declaration
     schema = json.dumps(declaration.schema, ensure_ascii=False)
     lines = [f"{tool.name} ({declaration.size:,} bytes)", *declaration.description.splitlines()]

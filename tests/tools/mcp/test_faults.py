@@ -14,7 +14,7 @@ from buddy.core.errors import ToolError
 from buddy.core.messages import ImageBlock
 from buddy.host import process as process_group
 from buddy.tools.mcp import transport as mcp_transport
-from buddy.tools.mcp.names import server_name, told_apart, tool_names
+from buddy.tools.mcp.names import dedupe_server_names, server_name, tool_names
 from support.mcp_calls import tiny, use
 from support.mcp_server import NAMES
 from support.running import is_running
@@ -296,6 +296,6 @@ def test_names_that_rules_mention_stay_as_other_assistants_spell_them():
 @given(st.sets(odd_names, max_size=6))
 @example({"a.b", "a_b", "a b"})
 def test_servers_that_are_spelt_alike_get_groups_of_their_own(names):
-    servers = told_apart([McpServer(name) for name in names])
+    servers = dedupe_server_names([McpServer(name) for name in names])
     assert len({server_name(server.name) for server in servers}) == len(names)
     assert {name for name in names if name == server_name(name)} <= {s.name for s in servers}
