@@ -1,6 +1,7 @@
 """The user's hooks: commands that get an event as JSON, and may block it or add to it."""
 
 import json
+import logging
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,8 @@ from buddy.core.events import Emit, Notice
 from buddy.core.permission import Mode, PermissionBehavior, PermissionDecision
 from buddy.core.text import cut_end, cut_middle, sendable
 from buddy.host.process import Process, Program, child_environment
+
+log = logging.getLogger(__name__)
 
 BLOCKING_STATUS = 2
 MAX_OUTPUT_BYTES = 5_000_000  # `updatedInput` may hold a whole file
@@ -125,6 +128,10 @@ class Hooks:
             if status is None:
                 await process.stop()
             process.release()
+        log.debug(
+            "%s hook %r: status %s, stdout %.2000r, stderr %.2000r",
+            *(hook.event, hook.command, status, stdout.text, stderr.text),
+        )
         if status is None:
             raise _HookFailure(
                 f"was killed after {hook.timeout:g} s. Its `timeout` sets the limit."

@@ -177,3 +177,10 @@ async def test_what_a_hook_puts_in_the_background_is_neither_awaited_nor_killed(
     await fire("Stop", "(until [ -e go ]; do sleep 0.02; done; echo 1 >done) &")
     (project / "go").touch()
     assert await pid_from(project / "done") == 1
+
+
+async def test_the_debug_log_has_a_hooks_stderr(fire, caplog):
+    with caplog.at_level("DEBUG", "buddy"):
+        await fire("Stop", "echo checked $((6 * 7)) >&2")
+    assert "status 0" in caplog.text
+    assert "checked 42" in caplog.text

@@ -23,6 +23,8 @@ from buddy.tools.mcp.names import server_name, tool_names
 from buddy.tools.mcp.tool import McpTool, OnProgress, repair_entry
 from buddy.tools.mcp.transport import HttpTransport, StdioTransport, expand_variables
 
+log = logging.getLogger(__name__)
+
 # Seconds. Each of these variables overrides its default, in milliseconds.
 TIMEOUTS = {"MCP_TIMEOUT": 60, "MCP_TOOL_TIMEOUT": 600}
 MAX_PAGES = 100
@@ -85,6 +87,7 @@ class Connection:
                     self._client = await self._connect(self._transport, stack)
                     self.instructions = self._client.instructions or ""
                     await self._list_tools()
+                    log.debug("MCP server %s started with %d tools", self._name, len(self._tools))
                     self.is_running = True
                     self._start_ended.set()
                     while True:
@@ -179,6 +182,7 @@ class Connection:
         return result
 
     def _fail(self, reason: str) -> None:
+        log.debug("MCP server %s ended: %s", self._name, reason)
         self.failure = self.failure or self._with_diagnostics(reason)
         self.is_running = False
         self._scope.cancel()

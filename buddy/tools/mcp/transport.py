@@ -1,6 +1,7 @@
 """The two ways to reach an MCP server. Each keeps what would explain a failure."""
 
 import asyncio
+import logging
 import math
 import os
 import re
@@ -25,6 +26,8 @@ from buddy.models.address import is_loopback
 
 if TYPE_CHECKING:
     from mcp.client._transport import TransportStreams
+
+log = logging.getLogger(__name__)
 
 MAX_MESSAGE_BYTES = 32_000_000
 TAIL_BYTES = 1_500
@@ -89,6 +92,7 @@ class StdioTransport:
     ) -> None:
         argv = [os.path.expanduser(server.command), *server.args]  # noqa: PTH111
         self._program = Program(argv, cwd, {**child_environment(cwd, hidden_env), **server.env})
+        self._name = server.name
         self._on_end = on_end
         self._tail = b""
 
@@ -162,6 +166,7 @@ class StdioTransport:
             return None
 
     def _keep(self, data: bytes) -> None:
+        log.debug("MCP server %s: %.2000s", self._name, data.decode(errors="backslashreplace"))
         self._tail = (self._tail + data)[-TAIL_BYTES:]
 
 

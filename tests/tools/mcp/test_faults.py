@@ -299,3 +299,10 @@ def test_servers_that_are_spelt_alike_get_groups_of_their_own(names):
     servers = dedupe_server_names([McpServer(name) for name in names])
     assert len({server_name(server.name) for server in servers}) == len(names)
     assert {name for name in names if name == server_name(name)} <= {s.name for s in servers}
+
+
+async def test_the_debug_log_has_a_servers_stderr(groups, caplog):
+    server = McpServer("db", command="sh", args=("-c", "echo no $((6 * 7)) >&2; exit 3"))
+    with caplog.at_level("DEBUG", "buddy"), pytest.raises(ToolError):
+        await groups(server).open()
+    assert "MCP server db: no 42" in caplog.text
