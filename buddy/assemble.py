@@ -18,8 +18,8 @@ from buddy.core.permission import PermissionBehavior, Rule, parse_mode
 from buddy.core.user import AnsweringUser, User
 from buddy.host.sandbox import Sandbox
 from buddy.host.shell import Shell
-from buddy.models.connect import connect
 from buddy.models.model import Model
+from buddy.models.remote import connect
 from buddy.permissions.policy import Policy
 from buddy.prompts.instructions import Instructions
 from buddy.prompts.skills import Skill, find_skills

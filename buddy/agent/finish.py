@@ -10,7 +10,7 @@ from buddy.core.errors import BuddyError, LimitError, StructuredOutputError, Usa
 from buddy.core.events import CommandOutput, Emit, ToolFinished, ToolProgress, ToolStarted
 from buddy.core.messages import AssistantMessage, TextBlock, ToolCall, ToolResult, failure
 from buddy.core.text import sendable
-from buddy.models.leaks import leaks_call
+from buddy.models.stream import leaks_call
 from buddy.tools.schema import describe_errors, parse_json, schema_errors
 
 CHECK_TIMEOUT = 30 * 60

@@ -23,7 +23,7 @@ class Choice:
 
     @property
     def table(self) -> dict[str, str]:
-        """Goes under `[providers.NAME]`, so that each provider keeps its own key and model."""
+        """The values for `[providers.NAME]`, where each provider keeps its own key and model."""
         return {
             key: value for key in ("base_url", "api_key", "model") if (value := getattr(self, key))
         }
@@ -44,15 +44,15 @@ def name_for(url: str, providers: Iterable[Provider]) -> str:
 
 def save_choice(choice: Choice, home: Path) -> None:
     with editing_user_config(home) as document:
-        _shelve_previous(document, read_config(home / CONFIG_NAME))
+        _move_previous_provider(document, read_config(home / CONFIG_NAME))
         document["provider"] = choice.provider
         if choice.local_model:
             document["local_model"] = choice.local_model
         _update_provider(document, choice.provider, choice.table)
 
 
-def _shelve_previous(document: MutableMapping[str, Any], config: ConfigFile) -> None:
-    """A URL or key at the top of the file was the last provider's. It moves to that one's table."""
+def _move_previous_provider(document: MutableMapping[str, Any], config: ConfigFile) -> None:
+    """Move a URL or key at the top of the file into the table of the provider it was for."""
     table = {k: config.values[k] for k in ("base_url", "api_key", "model", "api") if k in document}
     for key in table:
         del document[key]

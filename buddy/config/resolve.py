@@ -1,4 +1,4 @@
-"""Building the endpoint.
+"""Resolving the endpoint from flags, variables, config files and `.env`.
 
 The first layer that names an endpoint wins. The model, the key and the rest then come from the
 first layer that has one and was meant for that endpoint, so that no key reaches another provider.
@@ -28,17 +28,33 @@ from buddy.core.text import SHORTEST_MASKED_KEY, printable
 
 Origin = Literal["flags", "environment", "config", ".env"]  # strongest first
 
-TUNING = ("api", "effort", "stream", "timeout", "context_window", "max_output_tokens")
-KEYS = ("provider", "base_url", "model", "api_key", "local_model", *TUNING)
+TUNING_KEYS = ("api", "effort", "stream", "timeout", "context_window", "max_output_tokens")
+KEYS = ("provider", "base_url", "model", "api_key", "local_model", *TUNING_KEYS)
 # Each family of variables is a layer of its own, as its key belongs to its URL.
-FAMILIES = {
+VARIABLE_FAMILIES = {
     "BUDDY": ("provider", "base_url", "model", "api_key"),
     "OPENAI": ("base_url", "model", "api_key"),
 }
 
+NO_PROVIDER = Provider("")
+
+NO_MODEL_HELP = """No model is set. Do one of these:
+  buddy setup                    pick a provider, and save the choice
+  buddy --local                  run a small model on this machine, with no account
+  export OPENAI_API_KEY=...      or DEEPSEEK_API_KEY, ANTHROPIC_API_KEY, ...
+  export OPENAI_BASE_URL=URL OPENAI_MODEL=NAME
+                                 use any compatible server
+The variables can also stand in a .env file."""
+
+
+class NoEndpointError(UsageError):
+    """Nothing says which model to use."""
+
 
 @dataclass(frozen=True)
 class Setting:
+    """One value, and where it came from."""
+
     key: str
     raw: Any = field(repr=False)
     source: str
@@ -50,12 +66,14 @@ class Setting:
 
     @property
     def value(self) -> Any:
-        """Checked only on use: a variable that is passed over may be meant for another program."""
+        """The value, checked only now: a variable that is passed over may be another program's."""
         return FORMAT[self.key](self.raw, self.source)
 
 
 @dataclass(frozen=True)
 class Layer:
+    """Settings that belong together: the flags, one file, or one family of variables."""
+
     origin: Origin
     settings: Mapping[str, Setting]
     family: str = ""
@@ -68,6 +86,8 @@ class Layer:
 
 @dataclass(frozen=True)
 class Variables:
+    """The exported variables, or those of a `.env` file."""
+
     origin: Origin
     values: Mapping[str, str] = field(repr=False)
     suffix: str = ""  # follows a variable's name wherever its source is shown
@@ -78,46 +98,10 @@ class Variables:
 
     def layers(self) -> list[Layer]:
         layers = []
-        for family, keys in FAMILIES.items():
+        for family, keys in VARIABLE_FAMILIES.items():
             found = filter(None, (self.get(key, f"{family}_{key.upper()}") for key in keys))
             layers.append(Layer(self.origin, {setting.key: setting for setting in found}, family))
         return layers
-
-
-def variable_names(providers: Iterable[Provider]) -> set[str]:
-    """Every variable that has a say in the endpoint."""
-    general = {f"{family}_{key.upper()}" for family, keys in FAMILIES.items() for key in keys}
-    return general.union(*(provider.key_variables for provider in providers))
-
-
-def flag_layer(flags: Flags) -> Layer:
-    given = {key: value for key in KEYS if (value := getattr(flags, key, None)) is not None}
-    named = {key: "--" + key.replace("_", "-") for key in given}
-    if flags.no_stream:
-        given["stream"], named["stream"] = False, "--no-stream"
-    if flags.local or flags.local_model:
-        if flags.base_url or flags.provider not in (None, EMBEDDED):
-            raise UsageError("--local runs its own model, so it takes no --base-url or --provider.")
-        given["provider"], named["provider"] = EMBEDDED, "--local"
-    return _layer("flags", given, named.__getitem__)
-
-
-def config_layer(config: ConfigFile) -> Layer:
-    given = {key: config.values[key] for key in KEYS if key in config.values}
-    if "local_model" in given and "base_url" not in given:
-        given.setdefault("provider", EMBEDDED)
-    return _layer("config", given, lambda key: f"{key} in {config.path}")
-
-
-def argument_layer(**arguments: str | None) -> Layer:
-    return _layer("flags", {key: value for key, value in arguments.items() if value}, str)
-
-
-def _layer(origin: Origin, given: Mapping[str, Any], source_of: Callable[[str], str]) -> Layer:
-    return Layer(origin, {key: Setting(key, given[key], source_of(key), origin) for key in given})
-
-
-NO_PROVIDER = Provider("")
 
 
 @dataclass(frozen=True)
@@ -135,8 +119,9 @@ class Target:
 
 
 class Sources:
+    """Every layer, the strongest first. A later file of `configs` outranks an earlier one."""
+
     def __init__(self, first: Layer, configs: Sequence[ConfigFile], env_file: EnvFile | None):
-        """A later file of `configs` outranks an earlier one."""
         self.providers = known_providers(configs)
         for config in configs:  # unlike a variable, this cannot be meant for another program
             if name := config.values.get("provider"):
@@ -145,16 +130,16 @@ class Sources:
         self.dotenv = Variables(".env", {})
         if env_file:
             self.dotenv = Variables(".env", env_file.values, f" in {env_file.path}")
-        self._users_own = [first, *self.exported.layers(), *map(config_layer, reversed(configs))]
-        self.layers = [*self._users_own, *self.dotenv.layers()]
+        self._user_layers = [first, *self.exported.layers(), *map(_config_layer, reversed(configs))]
+        self.layers = [*self._user_layers, *self.dotenv.layers()]
 
     def choose(self) -> Target | None:
         """The first layer that names an endpoint, else the first key that implies one."""
         for layer in self.layers:
             if layer.choice:
-                return self._completed(self._target(layer, layer.choice))
+                return self._with_url(self._target(layer, layer.choice))
         implied = (
-            *self._implied_by_keys(self._users_own, self.exported),
+            *self._implied_by_keys(self._user_layers, self.exported),
             *self._implied_by_keys(self.dotenv.layers(), self.dotenv),
         )
         return implied[0] if implied else None
@@ -162,7 +147,7 @@ class Sources:
     def settings_for(self, target: Target) -> dict[str, Setting]:
         found: dict[str, Setting] = {}
         for layer in reversed(self.layers):
-            if self._is_for(layer, target) or self._carries_over(layer, target):
+            if self._applies_to(layer, target) or self._carries_over(layer, target):
                 found |= layer.settings
         return found
 
@@ -176,7 +161,11 @@ class Sources:
             if (provider.name, name) != ("openai", "OPENAI_API_KEY")
         ]
         meant = [
-            *(each.settings.get("api_key") for each in self.layers if self._is_for(each, target)),
+            *(
+                each.settings.get("api_key")
+                for each in self.layers
+                if self._applies_to(each, target)
+            ),
             *(each.get("api_key", name) for each in (self.exported, self.dotenv) for name in names),
         ]
         if provider.api_key:
@@ -188,11 +177,11 @@ class Sources:
         )
         return [*sorted(filter(None, meant), key=lambda key: key.rank), *filter(None, carried)]
 
-    def _is_for(self, layer: Layer, target: Target) -> bool:
+    def _applies_to(self, layer: Layer, target: Target) -> bool:
         """Whether a layer names this endpoint, or names none and so goes with any."""
         if not layer.choice:
             return layer.family != "OPENAI" or target.provider.name == "openai"
-        own = self._peek(layer)
+        own = self._target_if_valid(layer)
         return own is not None and (
             address(own.url) == address(target.url)
             or ("*" in own.url and own.provider is target.provider)
@@ -208,7 +197,7 @@ class Sources:
             return False
         if not layer.choice:
             return chooser.family == layer.family or not target.provider.is_hosted
-        own = self._peek(layer)
+        own = self._target_if_valid(layer)
         is_hosted = target.provider.is_hosted or (own is not None and own.provider.is_hosted)
         return chooser.origin in ("flags", layer.origin) and not is_hosted
 
@@ -222,19 +211,19 @@ class Sources:
             provider = provider_at(url, self.providers.values()) or NO_PROVIDER
         return Target(layer, provider, url or provider.base_url, choice.source)
 
-    def _peek(self, layer: Layer) -> Target | None:
-        """A layer that was passed over may be meant for another program, so it may be invalid."""
+    def _target_if_valid(self, layer: Layer) -> Target | None:
+        """Where a layer points, or None: one that was passed over may be another program's."""
         try:
             return self._target(layer, layer.choice) if layer.choice else None
         except UsageError:
             return None
 
-    def _completed(self, target: Target) -> Target:
-        """Azure's URL is the customer's own, so it may come from a lower layer than the name."""
+    def _with_url(self, target: Target) -> Target:
+        """Fill in a URL that is the customer's own, like Azure's, from a lower layer."""
         provider = target.provider
         if provider.has_url or provider.name == EMBEDDED:
             return target
-        for other in filter(None, map(self._peek, self.layers)):
+        for other in filter(None, map(self._target_if_valid, self.layers)):
             if other.provider is provider and "base_url" in other.layer.settings:
                 return other
         example = provider.base_url.replace("*", "RESOURCE") or "URL"
@@ -244,7 +233,7 @@ class Sources:
         )
 
     def _implied_by_keys(self, layers: list[Layer], variables: Variables) -> Iterator[Target]:
-        """A general key with no URL is OpenAI's."""
+        """The providers that have a key here. A general key with no URL is OpenAI's."""
         owners = [(self.providers["openai"], layer.settings.get("api_key")) for layer in layers]
         for provider in self.providers.values():
             owners += [(provider, variables.get("api_key", n)) for n in provider.key_variables]
@@ -253,32 +242,28 @@ class Sources:
                 yield Target(Layer(key.origin, {}), provider, provider.base_url, key.source)
 
 
-NOTHING_SET = """No model is set. Do one of these:
-  buddy setup                    pick a provider, and save the choice
-  buddy --local                  run a small model on this machine, with no account
-  export OPENAI_API_KEY=...      or DEEPSEEK_API_KEY, ANTHROPIC_API_KEY, ...
-  export OPENAI_BASE_URL=URL OPENAI_MODEL=NAME
-                                 use any compatible server
-The variables can also stand in a .env file."""
-
-
-class NoEndpointError(UsageError):
-    """Nothing says which model to use."""
-
-
 def resolve_endpoint(
     flags: Flags, configs: Sequence[ConfigFile], env_file: EnvFile | None, warn: Warn
 ) -> Endpoint:
-    """A later file of `configs` outranks an earlier one."""
-    return _resolve(flag_layer(flags), configs, env_file, warn)
+    """The command line's endpoint. A later file of `configs` outranks an earlier one."""
+    return _resolve(_flag_layer(flags), configs, env_file, warn)
 
 
 def library_endpoint(
     model: str | None = None, base_url: str | None = None, api_key: str | None = None
 ) -> Endpoint:
-    """The arguments, then the environment. No file is read."""
-    arguments = argument_layer(model=model, base_url=base_url, api_key=api_key)
-    return _resolve(arguments, (), None, warn=lambda notice: None)
+    """The library's endpoint: the arguments, then the environment. No file is read."""
+    arguments = {"model": model, "base_url": base_url, "api_key": api_key}
+    given = {key: value for key, value in arguments.items() if value}
+    return _resolve(_layer("flags", given, str), (), None, warn=lambda notice: None)
+
+
+def variable_names(providers: Iterable[Provider]) -> set[str]:
+    """Every variable that has a say in the endpoint."""
+    general = {
+        f"{family}_{key.upper()}" for family, keys in VARIABLE_FAMILIES.items() for key in keys
+    }
+    return general.union(*(provider.key_variables for provider in providers))
 
 
 def key_variables(endpoint: Endpoint) -> tuple[str, ...]:
@@ -292,25 +277,51 @@ def key_variables(endpoint: Endpoint) -> tuple[str, ...]:
     )
 
 
+def _flag_layer(flags: Flags) -> Layer:
+    given = {key: value for key in KEYS if (value := getattr(flags, key, None)) is not None}
+    named = {key: "--" + key.replace("_", "-") for key in given}
+    if flags.no_stream:
+        given["stream"], named["stream"] = False, "--no-stream"
+    if flags.local or flags.local_model:
+        if flags.base_url or flags.provider not in (None, EMBEDDED):
+            raise UsageError("--local runs its own model, so it takes no --base-url or --provider.")
+        given["provider"], named["provider"] = EMBEDDED, "--local"
+    return _layer("flags", given, named.__getitem__)
+
+
+def _config_layer(config: ConfigFile) -> Layer:
+    given = {key: config.values[key] for key in KEYS if key in config.values}
+    if "local_model" in given and "base_url" not in given:
+        given.setdefault("provider", EMBEDDED)
+    return _layer("config", given, lambda key: f"{key} in {config.path}")
+
+
+def _layer(origin: Origin, given: Mapping[str, Any], source_of: Callable[[str], str]) -> Layer:
+    return Layer(origin, {key: Setting(key, given[key], source_of(key), origin) for key in given})
+
+
 def _resolve(
     first: Layer, configs: Sequence[ConfigFile], env_file: EnvFile | None, warn: Warn
 ) -> Endpoint:
     sources = Sources(first, configs, env_file)
-    if not (target := sources.choose()):
-        raise NoEndpointError(NOTHING_SET)
-    _mention_env_file(sources, target, warn)
+    target = sources.choose()
+    if not target:
+        raise NoEndpointError(NO_MODEL_HELP)
+    _report_env_file(sources, target, warn)
     found = sources.settings_for(target)
-    chosen = [found[key] for key in TUNING if key in found]
+    chosen = [found[key] for key in TUNING_KEYS if key in found]
     if target.provider.name == EMBEDDED:
-        endpoint = _embedded(sources)
+        endpoint = _embedded_endpoint(sources)
     else:
-        endpoint = _remote(target, found.get("model"), configs)
-        chosen += filter(None, [_key(sources, target, warn)])
+        endpoint = _remote_endpoint(target, found.get("model"), configs)
+        chosen += filter(None, [_choose_key(sources, target, warn)])
     origins = {"base_url": target.source, **endpoint.sources, **{s.key: s.source for s in chosen}}
     return replace(endpoint, **{setting.key: setting.value for setting in chosen}, sources=origins)
 
 
-def _remote(target: Target, model: Setting | None, configs: Sequence[ConfigFile]) -> Endpoint:
+def _remote_endpoint(
+    target: Target, model: Setting | None, configs: Sequence[ConfigFile]
+) -> Endpoint:
     provider = target.provider
     name = model.value if model else provider.model
     stated_in = {
@@ -336,7 +347,7 @@ def _remote(target: Target, model: Setting | None, configs: Sequence[ConfigFile]
     return endpoint.with_model(name)
 
 
-def _embedded(sources: Sources) -> Endpoint:
+def _embedded_endpoint(sources: Sources) -> Endpoint:
     named = (layer.settings.get("local_model") for layer in sources.layers)
     default = Setting("local_model", DEFAULT_LOCAL_MODEL, "the default", "config")
     weights = next(filter(None, named), default)
@@ -351,7 +362,7 @@ def _embedded(sources: Sources) -> Endpoint:
     )
 
 
-def _key(sources: Sources, target: Target, warn: Warn) -> Setting | None:
+def _choose_key(sources: Sources, target: Target, warn: Warn) -> Setting | None:
     provider, keys = target.provider, sources.keys_for(target)
     for key in keys:
         if _may_send(key, target):
@@ -370,7 +381,7 @@ def _key(sources: Sources, target: Target, warn: Warn) -> Setting | None:
 
 
 def _may_send(key: Setting, target: Target) -> bool:
-    """Where a `.env` points, the user's key follows only if that is the key's own provider."""
+    """Whether a key may go there. It follows a `.env` only to its own provider."""
     if target.layer.origin != ".env" or key.origin == ".env":
         return True
     provider = target.provider
@@ -378,7 +389,7 @@ def _may_send(key: Setting, target: Target) -> bool:
     return is_its_key and target.is_providers_own
 
 
-def _mention_env_file(sources: Sources, target: Target, warn: Warn) -> None:
+def _report_env_file(sources: Sources, target: Target, warn: Warn) -> None:
     choice = next(filter(None, (layer.choice for layer in sources.dotenv.layers())), None)
     if choice and target.layer.origin == ".env":
         warn(f"Using {target.url or target.provider.name}, from {target.source}.")

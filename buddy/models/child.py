@@ -13,7 +13,7 @@ _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 async def start_child(
     program: Path, *arguments: str, key: str | None, **options: Any
 ) -> asyncio.subprocess.Process:
-    """It gets no credential, and runs outside the project so that it loads nothing from there."""
+    """Run `program` with no credential, outside the project so that it loads nothing from there."""
     env = {
         name: value
         for name, value in os.environ.items()

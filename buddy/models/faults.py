@@ -1,20 +1,29 @@
-"""Telling what an endpoint's error means, and what the user can do about it."""
+"""An endpoint's errors: what each means, whether to try again, and what the user can do."""
 
+import asyncio
 import json
+import math
+import random
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from buddy.core.errors import Fault, ModelError
-from buddy.core.text import cut_end, sendable
+from buddy.core.events import Emit, Retrying
+from buddy.core.text import cut_end, mask, sendable
+
+T = TypeVar("T")
 
 MAX_RETRIES = 6  # with waits that double, about half a minute
 INTERNAL_ERROR_RETRIES = 4  # a 500 that comes back is the request's own, and waiting cannot help
-QUEUE_SECONDS = QUEUE_RETRIES = 30
-MAX_SAID = 4000
+QUEUE_SECONDS = 30  # how long a rate limit with short waits is sat out
+QUEUE_RETRIES = 30
+FIRST_RETRY_SECONDS = 0.5
+MAX_RETRY_SECONDS = 120
+MAX_DETAIL_CHARS = 4000
 
 # The first row that matches "STATUS code=CODE BODY" decides. Providers reuse each other's words
 # and statuses for other things, so the order matters: a throttle can sound like an empty
@@ -54,7 +63,7 @@ _ADVICE: dict[Fault, str] = {
     "overflow": "The conversation is too long for this model: use /compact or /clear.",
     "other": "`buddy doctor` checks the settings and the endpoint.",
 }
-_CLOSER_ADVICE = (
+_SPECIFIC_ADVICE = (
     (r"only.{0,30}(v1/responses|responses api)|reasoning_effort", "Use --api responses."),
     (r"support tool|tool.choice|--jinja", "Use a model and server that can call tools."),
     (r"^40[45] ", "Check --base-url (it usually ends in /v1), --api and --model."),
@@ -68,8 +77,8 @@ _FAILED_FINISH = re.compile(r"error|abort|insufficient_system|malformed|failed|c
 _FILTERED_FINISH = re.compile(r"content_filter|refusal|sensitive|safety|recitation|prohibited")
 
 
-class WireError(ModelError):
-    """Keeps apart what happened, which each retry shows, and the advice that ends a run."""
+class EndpointError(ModelError):
+    """A failed attempt. Each retry shows `summary`; only the last one adds the advice."""
 
     def __init__(
         self,
@@ -77,7 +86,7 @@ class WireError(ModelError):
         fault: Fault = "other",
         *,
         advice: str = "",
-        said: str = "",
+        detail: str = "",
         status: int | None = None,
         retry_after: float | None = None,
         max_retries: int = MAX_RETRIES,
@@ -86,33 +95,35 @@ class WireError(ModelError):
         message = f"{summary} {advice or _ADVICE[fault]}"
         super().__init__(message, fault, status=status, retry_after=retry_after)
         self.summary = summary
-        self.said = said  # the endpoint's own words
+        self.detail = detail  # the endpoint's own words
         self.max_retries = max_retries if fault == "retry" else 0
         self.window = window
 
 
-def classify(status: int, body: str, headers: Mapping[str, str]) -> WireError:
-    """`status` is 200 for an error that came inside a reply."""
+def classify(status: int, body: str, headers: Mapping[str, str]) -> EndpointError:
+    """Tell what an error response means. `status` is 200 for one that came inside a reply."""
     error = _error_object(body)
-    said = _words(error) or " ".join(body.split())
+    detail = _error_message(error) or " ".join(body.split())
     code = error.get("code")
     if status == 200 and re.fullmatch(r"[45]\d\d", str(code)):
         status = int(str(code))
     details = {key: value for key, value in error.items() if key not in ("message", "detail")}
-    evidence = f"{status} code={code} {said[:MAX_SAID]} {json.dumps(details)[:MAX_SAID]}"
+    evidence = (
+        f"{status} code={code} {detail[:MAX_DETAIL_CHARS]} {json.dumps(details)[:MAX_DETAIL_CHARS]}"
+    )
     wait = _retry_after(headers, evidence)
     faults = (fault for fault, pattern in _RULES if re.search(pattern, evidence, re.I))
     fault: Fault = next(faults, "other")
     if (status == 402 and wait is not None) or headers.get("x-should-retry") == "true":
         fault = "retry"
-    closer = (text for pattern, text in _CLOSER_ADVICE if re.search(pattern, evidence, re.I))
+    specific = (text for pattern, text in _SPECIFIC_ADVICE if re.search(pattern, evidence, re.I))
     window = _STATED_WINDOW.search(evidence) if fault == "overflow" else None
     lead = "The endpoint reported an error" if status == 200 else f"The endpoint answered {status}"
-    return WireError(
-        f"{lead}: {cut_end(sendable(said), 600).rstrip('.') or 'no reason given'}.",
+    return EndpointError(
+        f"{lead}: {cut_end(sendable(detail), 600).rstrip('.') or 'no reason given'}.",
         fault,
-        advice=next(closer, "") if fault == "other" else "",
-        said=f"{error.get('param') or ''} {said}"[:MAX_SAID],
+        advice=next(specific, "") if fault == "other" else "",
+        detail=f"{error.get('param') or ''} {detail}"[:MAX_DETAIL_CHARS],
         status=None if status == 200 else status,
         retry_after=wait,
         max_retries=0 if headers.get("x-should-retry") == "false" else _retries(status, wait),
@@ -127,14 +138,14 @@ def check_error(event: Mapping[str, Any]) -> None:
 
 
 def check_finish(reason: str) -> None:
-    """Any reason that does not tell of a failure is an ordinary end."""
+    """Raise if a finish reason tells of a failure. Any other is an ordinary end."""
     summary = f"The model stopped with the reason {reason!r}."
     if "context" in reason:
-        raise WireError(summary, "overflow")
+        raise EndpointError(summary, "overflow")
     if _FAILED_FINISH.search(reason):
-        raise WireError(summary, "retry")
+        raise EndpointError(summary, "retry")
     if _FILTERED_FINISH.search(reason):
-        raise WireError(summary, advice="The provider withheld the reply: reword the request.")
+        raise EndpointError(summary, advice="The provider withheld the reply: reword the request.")
 
 
 def _retries(status: int, wait: float | None) -> int:
@@ -155,14 +166,14 @@ def _error_object(body: str) -> dict[str, Any]:
     return found if isinstance(found, dict) else {"message": found}
 
 
-def _words(error: Mapping[str, Any]) -> str:
-    """Leaves out the copy of the request that validation errors carry, which names every field."""
+def _error_message(error: Mapping[str, Any]) -> str:
+    """An error's message, without the copy of the request that validation errors carry."""
     words = error.get("message") or error.get("detail") or error.get("msg") or ""
     if isinstance(words, dict):
-        return _words(words)
+        return _error_message(words)
     if isinstance(words, list):
         words = "; ".join(f"{w.get('loc')} {w.get('msg')}" for w in words if isinstance(w, dict))
-    upstream = error.get("metadata")  # a router passes on what the provider behind it said
+    upstream = error.get("metadata")  # a router passes on what the provider behind it detail
     raw = upstream.get("raw", "") if isinstance(upstream, dict) else ""
     return " ".join(f"{words} {raw}".split())
 
@@ -177,3 +188,29 @@ def _retry_after(headers: Mapping[str, str], evidence: str) -> float | None:
         )
     in_body = re.search(r'"retryDelay": "(\d+(?:\.\d+)?)s"', evidence)
     return float(in_body[1]) if in_body else None
+
+
+async def with_retries(
+    attempt: Callable[[], Awaitable[T]], emit: Emit, secrets: list[str], most: float = math.inf
+) -> T:
+    """Repeat `attempt` while its errors allow, masking `secrets`, which endpoints quote."""
+    number = 0
+    while True:
+        number += 1
+        try:
+            return await attempt()
+        except EndpointError as error:
+            backoff = FIRST_RETRY_SECONDS * 2 ** (number - 1) * random.uniform(0.8, 1.2)
+            delay = backoff if error.retry_after is None else error.retry_after
+            if number > min(most, error.max_retries) or delay > MAX_RETRY_SECONDS:
+                raise _public_error(error, secrets) from None
+            summary = mask(error.summary, secrets)
+            emit(Retrying(number, error.max_retries, delay, summary, error.status))
+        await asyncio.sleep(delay)
+
+
+def _public_error(error: EndpointError, secrets: list[str]) -> ModelError:
+    message = mask(str(error), secrets)
+    if error.fault == "retry" and (error.retry_after or 0) > MAX_RETRY_SECONDS:
+        message += f" It asks for a wait of {error.retry_after:,.0f} seconds."
+    return ModelError(message, error.fault, status=error.status, retry_after=error.retry_after)

@@ -16,7 +16,7 @@ RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 
 
 def find(model: str, url: str) -> ModelInfo | None:
-    """At the provider of that URL; else at the model's maker, whose prices gateways pass on."""
+    """Find the model at that URL's provider; else at its maker, whose prices gateways pass on."""
     for name, place in ((model, url), (model, None), (model.rpartition("/")[2], None)):
         with suppress(LookupError):
             return get_snapshot().find_provider_model(name, None, None, place)[1]

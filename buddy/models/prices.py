@@ -10,9 +10,9 @@ from typing import Any
 
 from buddy.config.settings import Endpoint, Price
 from buddy.core.messages import Usage
-from buddy.models.address import is_loopback
 from buddy.models.cache import Cache, digest
 from buddy.models.child import start_child
+from buddy.models.network import is_loopback
 
 LOOKUP = Path(__file__).with_name("price_lookup.py")
 LOOKUP_SECONDS = 30
@@ -45,7 +45,7 @@ class Catalogue:
             self._lookup = asyncio.create_task(self._look_up())
 
     async def price(self, input_tokens: int = 0) -> Price | None:
-        """Rates can depend on the size of the request and on the time of day."""
+        """The rates for a request of this size at this time of day."""
         self.begin_lookup()
         if self._lookup:
             await asyncio.shield(self._lookup)
@@ -61,7 +61,7 @@ class Catalogue:
         return replace(usage, cost_usd=_cost(usage, price) if price else None)
 
     async def _look_up(self) -> None:
-        """A lookup that fails leaves the price unknown, and is tried again by the next run."""
+        """Run the lookup. If it fails the price is unknown, and the next run tries again."""
         scheme, _, rest = self._endpoint.base_url.partition("?")[0].partition("://")
         url = f"{scheme}://{rest.rpartition('@')[2]}"  # arguments are public, so no password
         with suppress(OSError, ValueError):

@@ -7,25 +7,27 @@ import re
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from buddy.config.settings import Endpoint
+from buddy.core.errors import UsageError
 from buddy.core.events import Emit, ModelReplied, Notice, ignore
 from buddy.core.messages import AssistantMessage, Usage, text_of
-from buddy.models import served
-from buddy.models.assembler import Assembler
-from buddy.models.body import BodyBuilder
+from buddy.models.apis.base import Adapter, Json, RequestBuilder
 from buddy.models.cache import Cache, digest
-from buddy.models.dialect import Dialect, Json
-from buddy.models.fallbacks import Fallbacks
-from buddy.models.faults import WireError
-from buddy.models.model import ModelRequest
+from buddy.models.discovery import model_names, stated_window
+from buddy.models.encoding import wire_name
+from buddy.models.faults import EndpointError, with_retries
+from buddy.models.model import Model, ModelRequest
+from buddy.models.negotiation import Negotiation
 from buddy.models.prices import Catalogue
-from buddy.models.retry import with_retries
-from buddy.models.schemas import wire_name
+from buddy.models.stream import Assembler
 
 if TYPE_CHECKING:
     from buddy.models.transport import Transport
+
 
 CHARS_PER_TOKEN = 4
 TIGHT_WINDOW = 32_000
@@ -33,9 +35,27 @@ LEAST_OUTPUT_LIMIT = 1024
 COUNTS_OUTPUT = re.compile(r"requested|max_\w*tokens|completion")
 
 
-class _Link(NamedTuple):
+def connect(endpoint: Endpoint, home: Path | None, *, persist: bool = True) -> Model:
+    """Return an endpoint's model, with nothing loaded or contacted yet.
+
+    Without `persist`, the cache in `home` is only read.
+    """
+    if endpoint.api == "anthropic" and find_spec("anthropic") is None:
+        raise UsageError(
+            "The Anthropic API needs Buddy's `anthropic` extra. Install Buddy again with it "
+            "(from a checkout: pip install '.[anthropic]'), or pass --api chat."
+        )
+    sent = {"The API key": endpoint.api_key or ""}
+    sent |= {f"The header {name!r}": name + value for name, value in endpoint.headers.items()}
+    for what, text in sent.items():
+        if not (text.isascii() and text.strip().isprintable()):
+            raise UsageError(f"{what} holds a character that HTTP cannot carry. Copy it again.")
+    return RemoteModel(endpoint, Cache(home, is_read_only=not persist))
+
+
+class _Connection(NamedTuple):
     transport: "Transport"
-    bodies: BodyBuilder
+    builder: RequestBuilder
 
 
 class RemoteModel:
@@ -52,7 +72,7 @@ class RemoteModel:
         self._warned: set[str] = set()
         self._starting = asyncio.Lock()
         self._is_started = False
-        self._link: _Link | None = None
+        self._connection: _Connection | None = None
         self._resources = AsyncExitStack()
 
     @property
@@ -73,7 +93,7 @@ class RemoteModel:
             if self._is_started:
                 return
             if self._endpoint.local_model:
-                from buddy.models.local import serve
+                from buddy.models.local.server import serve
 
                 serving = serve(self._endpoint, self._cache.home, emit)
                 self._endpoint = await self._resources.enter_async_context(serving)
@@ -83,18 +103,18 @@ class RemoteModel:
             await self._ask_for_window(emit)
 
     async def warm_up(self) -> None:
-        await asyncio.to_thread(self._dialect)
+        await asyncio.to_thread(self._adapter)
 
     async def complete(self, request: ModelRequest, emit: Emit) -> ModelReplied:
         await self.start(emit)
-        fallbacks = Fallbacks(self._refusals, self._remember)
+        negotiation = Negotiation(self._refusals, self._remember)
         names = {wire_name(t["function"]["name"]): t["function"]["name"] for t in request.tools}
         billed: list[Usage] = []  # an attempt that comes to nothing is paid for too
 
         async def attempt() -> AssistantMessage:
-            reply = await self._send(request, fallbacks, emit)
+            reply = await self._send(request, negotiation, emit)
             stated = reply.usage or Usage()
-            billed.append(stated if stated.input_tokens else _estimated(request, reply))
+            billed.append(stated if stated.input_tokens else _estimate_usage(request, reply))
             return reply.message(names, self._origin)
 
         message = await with_retries(attempt, emit, self._secrets)
@@ -102,28 +122,28 @@ class RemoteModel:
         total = sum([await self._catalogue.priced(usage) for usage in billed], Usage())
         return ModelReplied(message, replace(billed[-1], cost_usd=total.cost_usd))
 
-    async def _send(self, request: ModelRequest, fallbacks: Fallbacks, emit: Emit) -> Assembler:
-        """Sends again at once, for as long as an error points at something that can give way."""
-        transport, bodies = await self._open()
+    async def _send(self, request: ModelRequest, negotiation: Negotiation, emit: Emit) -> Assembler:
+        """Send a request, and again at once while an error points at a part that can go."""
+        transport, builder = await self._open()
         self._catalogue.begin_lookup()
         limit = wanted_limit = self._endpoint.max_output_tokens
         while True:
-            build = partial(bodies.build, request, limit, fallbacks)
+            build = partial(builder.build, request, limit, negotiation)
             body, reply = build(), Assembler(emit)
             try:
                 await transport.send(body, reply)
-            except WireError as error:
+            except EndpointError as error:
                 self._stated_window = error.window or self._stated_window
                 if reply.text or reply.reasoning or reply.calls:
                     raise
                 # llama.cpp answers 500 to what its chat template or its model cannot take.
                 is_objection = error.fault == "other" or error.status == 500
-                if limit == wanted_limit and (less := _less_output(error, body)):
+                if limit == wanted_limit and (less := _lower_output_limit(error, body)):
                     limit = less
-                elif not (is_objection and fallbacks.give_way(error.said, build)):
+                elif not (is_objection and negotiation.downgrade(error.detail, build)):
                     raise
             else:
-                for warning in fallbacks.keep():
+                for warning in negotiation.commit():
                     self._warn(warning, emit)
                 return reply
 
@@ -131,30 +151,32 @@ class RemoteModel:
         known = self._cache.read(self._refusals_name) or {}  # another run may have added to it
         self._cache.write(self._refusals_name, known | refusals)
 
-    async def _open(self) -> _Link:
-        if self._link is None:
-            link = await asyncio.to_thread(self._new_link)  # slow enough to freeze the screen
-            self._resources.push_async_callback(link.transport.aclose)
-            self._link = self._link or link
-        return self._link
+    async def _open(self) -> _Connection:
+        if self._connection is None:
+            connection = await asyncio.to_thread(
+                self._new_connection
+            )  # slow enough to freeze the screen
+            self._resources.push_async_callback(connection.transport.aclose)
+            self._connection = self._connection or connection
+        return self._connection
 
-    def _dialect(self) -> Dialect:
-        return cast(Dialect, importlib.import_module(f"buddy.models.{self._endpoint.api}"))
+    def _adapter(self) -> Adapter:
+        return cast(Adapter, importlib.import_module(f"buddy.models.apis.{self._endpoint.api}"))
 
-    def _new_link(self) -> _Link:
+    def _new_connection(self) -> _Connection:
         from buddy.models.transport import Transport
 
-        dialect = self._dialect()
-        bodies = BodyBuilder(self._endpoint, dialect, self._origin)
-        return _Link(Transport(self._endpoint, dialect), bodies)
+        adapter = self._adapter()
+        builder = RequestBuilder(self._endpoint, adapter, self._origin)
+        return _Connection(Transport(self._endpoint, adapter), builder)
 
     async def _ask_for_window(self, emit: Emit) -> None:
         quirks = self._endpoint.quirks
         if not quirks.window_page or self._stated_window:
             return
-        with suppress(WireError):
+        with suppress(EndpointError):
             page = await (await self._open()).transport.get(quirks.window_page, seconds=2)
-            self._stated_window = window = served.window_of(self._endpoint.model, page)
+            self._stated_window = window = stated_window(self._endpoint.model, page)
             if window and window < TIGHT_WINDOW and quirks.small_window_advice:
                 self._warn(f"The window is {window:,} tokens. {quirks.small_window_advice}", emit)
 
@@ -172,25 +194,25 @@ class RemoteModel:
         path = "/v1/models" if self._endpoint.api == "anthropic" else "models"
 
         async def attempt() -> list[str]:
-            return served.model_names(await (await self._open()).transport.get(path, seconds=15))
+            return model_names(await (await self._open()).transport.get(path, seconds=15))
 
         return await with_retries(attempt, ignore, self._secrets, most=1)
 
     async def aclose(self) -> None:
-        self._link, self._is_started = None, False
+        self._connection, self._is_started = None, False
         async with self._resources:
             await self._catalogue.aclose()
 
 
-def _less_output(error: WireError, body: Json) -> int | None:
-    """Some providers count the output limit against the window, so a lower one may fit."""
-    if error.fault != "overflow" or not COUNTS_OUTPUT.search(error.said):
+def _lower_output_limit(error: EndpointError, body: Json) -> int | None:
+    """A lower output limit, if the provider counts it against the window."""
+    if error.fault != "overflow" or not COUNTS_OUTPUT.search(error.detail):
         return None
     limit = next((value for name, value in body.items() if re.fullmatch(r"max_\w*tokens", name)), 0)
     return limit // 4 if limit // 4 >= LEAST_OUTPUT_LIMIT else None
 
 
-def _estimated(request: ModelRequest, reply: Assembler) -> Usage:
+def _estimate_usage(request: ModelRequest, reply: Assembler) -> Usage:
     sent = len(request.system) + len(json.dumps(list(request.tools)))
     for message in request.messages:
         if isinstance(message, AssistantMessage):

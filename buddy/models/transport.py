@@ -11,11 +11,10 @@ import httpx2
 
 from buddy import __version__
 from buddy.config.settings import Endpoint
-from buddy.models.address import is_loopback, is_nearby
-from buddy.models.assembler import Assembler
-from buddy.models.dialect import Dialect, Json, Route
-from buddy.models.faults import WireError, check_error, classify
-from buddy.models.framing import DONE, Framing
+from buddy.models.apis.base import Adapter, ClientOptions, Json
+from buddy.models.faults import EndpointError, check_error, classify
+from buddy.models.network import is_loopback, is_self_hosted
+from buddy.models.stream import DONE, Assembler, EventParser
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 300
@@ -27,10 +26,10 @@ HANG_UPS = (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError)
 
 
 class Transport:
-    def __init__(self, endpoint: Endpoint, dialect: Dialect) -> None:
-        self._dialect = dialect
+    def __init__(self, endpoint: Endpoint, adapter: Adapter) -> None:
+        self._adapter = adapter
         self._has_kept_connection = False
-        is_slow = is_nearby(endpoint.base_url) or not endpoint.stream
+        is_slow = is_self_hosted(endpoint.base_url) or not endpoint.stream
         self._silence = endpoint.timeout or (SLOW_SILENCE_SECONDS if is_slow else SILENCE_SECONDS)
         headers = {
             "accept": "application/json",
@@ -45,11 +44,11 @@ class Transport:
             self._http = _client(url, self._silence)
         except (httpx2.InvalidURL, ImportError, OSError, ValueError) as error:
             advice = "Check the URL, the proxy variables, SSL_CERT_FILE and SSL_CERT_DIR."
-            raise WireError(f"Cannot prepare a connection: {error}.", advice=advice) from error
+            raise EndpointError(f"Cannot prepare a connection: {error}.", advice=advice) from error
         self._query = dict(parse_qsl(url.query.decode()))
         self._url = str(url.copy_with(query=None)).rstrip("/")
         self._shown_url = url.copy_with(query=None, username=None, password=None)
-        self._sdk = dialect.open_sdk(Route(self._url, self._query, headers, self._http))
+        self._sdk = adapter.open_sdk(ClientOptions(self._url, self._query, headers, self._http))
         self._headers = {**self._sdk.headers, **headers}
 
     async def send(self, body: Json, reply: Assembler) -> None:
@@ -66,38 +65,40 @@ class Transport:
         except (self._sdk.error, httpx2.HTTPError, ssl.SSLError, TimeoutError) as error:
             if is_reusing and response is None and isinstance(error.__cause__, HANG_UPS):
                 await self.send(body, reply)  # llama.cpp closes a connection it offered to keep
-            elif not (reply.is_settled or reply.is_done):
-                raise self._explain(error) from error
+            elif not (reply.is_content_done or reply.is_done):
+                raise self._endpoint_error(error) from error
 
     async def _receive(
         self, chunks: AsyncIterator[bytes], reply: Assembler, deadline: asyncio.Timeout
     ) -> None:
-        framing, now = Framing(), asyncio.get_running_loop().time
+        parser, now = EventParser(), asyncio.get_running_loop().time
         async for chunk in chunks:
             # Reading on to the end, if it comes at once, lets the next request use this connection.
-            if not reply.is_done and self._read(framing.feed(chunk), reply):
-                patience = USAGE_SECONDS if reply.is_settled else self._silence * KEEP_ALIVE_FACTOR
+            if not reply.is_done and self._read(parser.feed(chunk), reply):
+                patience = (
+                    USAGE_SECONDS if reply.is_content_done else self._silence * KEEP_ALIVE_FACTOR
+                )
                 deadline.reschedule(now() + (DRAIN_SECONDS if reply.is_done else patience))
         if not reply.is_done:
-            self._read(framing.end(), reply)
+            self._read(parser.end(), reply)
 
     def _read(self, events: Iterable[Json], reply: Assembler) -> bool:
-        """Returns whether there was any event."""
+        """Pass events to the adapter. Returns whether there was any."""
         event = None
         for event in events:
             check_error(event)
             try:
-                self._dialect.read(event, reply)
+                self._adapter.read(event, reply)
             except (AttributeError, LookupError, TypeError, ValueError) as error:
                 summary = f"The endpoint's reply has a shape that Buddy cannot read ({error})."
-                raise WireError(summary, advice="Check --api and --base-url.") from error
+                raise EndpointError(summary, advice="Check --api and --base-url.") from error
             if event is DONE or reply.is_done:
                 reply.is_done = True
                 break
         return event is not None
 
     async def get(self, path: str, seconds: float) -> Any:
-        """A `path` with a leading slash starts above the base URL's `/v1`."""
+        """Fetch a JSON page. A `path` with a leading slash starts above the base URL's `/v1`."""
         url = self._url.removesuffix("/v1") + path if path[0] == "/" else f"{self._url}/{path}"
         try:
             response = await self._http.get(
@@ -105,31 +106,31 @@ class Transport:
             )
             return response.raise_for_status().json()
         except (httpx2.HTTPError, ssl.SSLError) as error:
-            raise self._explain(error) from error
+            raise self._endpoint_error(error) from error
         except ValueError as error:
-            raise WireError(f"The answer from {self._shown_url} is not JSON.") from error
+            raise EndpointError(f"The answer from {self._shown_url} is not JSON.") from error
 
-    def _explain(self, error: BaseException) -> WireError:
+    def _endpoint_error(self, error: BaseException) -> EndpointError:
         if (response := getattr(error, "response", None)) is not None:
             if target := response.is_redirect and response.headers.get("location"):
                 advice = "The key is not sent on; if you trust that address, set --base-url to it."
-                return WireError(f"{self._shown_url} redirects to {target}.", advice=advice)
+                return EndpointError(f"{self._shown_url} redirects to {target}.", advice=advice)
             return classify(response.status_code, response.text, response.headers)
         if isinstance(error, self._sdk.error):
             error = error.__cause__ or error
         detail = str(error).rstrip(".") or type(error).__name__
         if "CERTIFICATE_VERIFY_FAILED" in detail:
             advice = "If you trust its issuer, name that certificate in SSL_CERT_FILE."
-            return WireError(f"Cannot verify {self._shown_url}: {detail}.", advice=advice)
+            return EndpointError(f"Cannot verify {self._shown_url}: {detail}.", advice=advice)
         if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
             advice = "Check that the server is running, and the URL, the network and any proxy."
             summary = f"Cannot connect to {self._shown_url}: {detail}."
-            return WireError(summary, "retry", advice=advice, max_retries=2)
+            return EndpointError(summary, "retry", advice=advice, max_retries=2)
         if isinstance(error, httpx2.TimeoutException | TimeoutError):
             advice = "If the model is only slow, raise `timeout` in config.toml."
             summary = f"Timed out: {self._shown_url} sent no reply for too long."
-            return WireError(summary, "retry", advice=advice, max_retries=1)
-        return WireError(f"The connection to {self._shown_url} was lost: {detail}.", "retry")
+            return EndpointError(summary, "retry", advice=advice, max_retries=1)
+        return EndpointError(f"The connection to {self._shown_url} was lost: {detail}.", "retry")
 
     async def aclose(self) -> None:
         await self._http.aclose()

@@ -4,15 +4,15 @@ import pytest
 
 from buddy.config.presets import PRESETS
 from buddy.config.settings import Endpoint
-from buddy.models import retry
-from buddy.models.connect import connect
+from buddy.models import faults
+from buddy.models.remote import connect
 from support.wire import Line
 
 
 @pytest.fixture
 async def dial(model, monkeypatch):
     """Connects to the scripted model, as a preset if one is named, with no waits between tries."""
-    monkeypatch.setattr(retry, "FIRST_DELAY", 0)
+    monkeypatch.setattr(faults, "FIRST_RETRY_SECONDS", 0)
     lines = []
 
     def open_line(preset=None, home=None, persist=True, **fields):

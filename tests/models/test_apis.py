@@ -6,7 +6,7 @@ from buddy.config.settings import Endpoint, Price
 from buddy.core.errors import ModelError, UsageError
 from buddy.core.events import ReasoningDelta, TextDelta
 from buddy.core.messages import ImageBlock, ToolCall, ToolResult, Usage, UserMessage
-from buddy.models.connect import connect
+from buddy.models.remote import connect
 from support.scripted import as_json, fail
 from support.wire import (
     APIS,

@@ -5,10 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from buddy.core.events import CallStreaming, ReasoningDelta, TextDelta, ignore
-from buddy.models import chat
-from buddy.models.assembler import Assembler
-from buddy.models.framing import Framing
-from buddy.models.leaks import leaks_call
+from buddy.models.apis import chat
+from buddy.models.stream import Assembler, EventParser, leaks_call
 from support.scripted import Response, delta, ending
 from support.wire import answered, stream
 from support.wire import fragment as f
@@ -195,9 +193,9 @@ def test_however_a_reply_is_cut_the_same_calls_come_out(wanted, index_style, lat
         }[later_style]
         first, *rest = cut(data.draw, arguments)
         wire += f(index, call_id, name, first) + b"".join(f(index, *later, part) for part in rest)
-    framing, reply = Framing(), Assembler(ignore)
+    parser, reply = EventParser(), Assembler(ignore)
     for chunk in cut(data.draw, wire + ending()):
-        for event in framing.feed(chunk):
+        for event in parser.feed(chunk):
             chat.read(event, reply)
     calls = reply.message({}, "origin").calls
     assert [(call.id, call.name, call.arguments) for call in calls] == expected

@@ -10,20 +10,20 @@ import pytest
 from buddy.config.settings import Endpoint
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import ignore
-from buddy.models import local
+from buddy.models.local import server
 from support.running import BUDDY, is_running, wait_for
 
 GGUF = os.environ.get("BUDDY_TEST_GGUF")
-needs_engine = pytest.mark.skipif(not local.is_installed(), reason="needs the extra `local`")
+needs_engine = pytest.mark.skipif(not server.is_installed(), reason="needs the extra `local`")
 needs_weights = pytest.mark.skipif(not GGUF, reason="BUDDY_TEST_GGUF is not set")
 
 
 def serving(path):
-    return local.serve(Endpoint("", "", local_model=str(path), context_window=512), None, ignore)
+    return server.serve(Endpoint("", "", local_model=str(path), context_window=512), None, ignore)
 
 
 def engines_of(parent):
-    command = ["pgrep", "-P", str(parent), "-f", local.ENGINE.name]
+    command = ["pgrep", "-P", str(parent), "-f", server.ENGINE.name]
     return subprocess.run(command, capture_output=True, text=True).stdout.split()
 
 

@@ -8,8 +8,7 @@ import pytest
 
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import ignore
-from buddy.models import local_weights
-from buddy.models.local_weights import find_weights
+from buddy.models.local.weights import HUB, find_weights
 
 NAME = "maker/tiny-GGUF/tiny.gguf"
 WEIGHTS = b"GGUF" + bytes(range(256)) * 4000
@@ -54,7 +53,7 @@ def hub(project, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.delenv("HF_TOKEN", raising=False)
-        monkeypatch.setattr(local_weights, "RETRY_SECONDS", 0)
+        monkeypatch.setattr("buddy.models.local.weights.RETRY_SECONDS", 0)
         yield server
         server.shutdown()
 
@@ -69,7 +68,7 @@ async def test_a_download_states_its_size_shows_progress_and_happens_once(home, 
     told = []
     other_spellings = [
         "maker/tiny-GGUF:tiny.gguf",
-        f"{local_weights.HUB}/maker/tiny-GGUF/blob/main/tiny.gguf",
+        f"{HUB}/maker/tiny-GGUF/blob/main/tiny.gguf",
     ]
     paths = await asyncio.gather(
         *(find_weights(n, home, told.append) for n in [NAME, *other_spellings])

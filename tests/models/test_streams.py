@@ -9,7 +9,7 @@ import pytest
 from buddy.core.errors import ModelError
 from buddy.core.events import Retrying, TextDelta
 from buddy.core.messages import UserMessage
-from buddy.models import framing, transport
+from buddy.models import transport
 from buddy.models.faults import classify
 from buddy.models.model import ModelRequest
 from support.scripted import Response, as_json, delta, ending, fail, sse
@@ -197,7 +197,7 @@ async def test_a_stream_left_open_after_its_end_is_not_waited_for(model, dial, h
 
 
 async def test_an_endless_reply_is_stopped(model, dial, hold, monkeypatch):
-    monkeypatch.setattr(framing, "MAX_BYTES", 2**20)
+    monkeypatch.setattr("buddy.models.stream.MAX_REPLY_BYTES", 2**20)
     model.script(hold(filler=b"x" * 2**19))
     with pytest.raises(ModelError, match="grew past 1 MB"):
         await dial().ask()

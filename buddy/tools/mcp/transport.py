@@ -22,7 +22,7 @@ from buddy.config import checks
 from buddy.config.settings import McpServer
 from buddy.core.errors import UsageError
 from buddy.host.process import Process, Program, child_environment, spawn_here
-from buddy.models.address import is_loopback
+from buddy.models.network import is_loopback
 
 if TYPE_CHECKING:
     from mcp.client._transport import TransportStreams

@@ -18,7 +18,7 @@ from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Notice
 from buddy.core.text import counted, did_you_mean
 from buddy.host.sandbox import Sandbox
-from buddy.models.address import is_loopback
+from buddy.models.network import is_loopback
 from buddy.ui import exit_status
 from buddy.ui.arguments import add_model_flags
 from buddy.ui.flags import flags_from

@@ -21,13 +21,13 @@ from buddy.config.settings import Flags
 from buddy.config.storage import CONFIG_NAME, buddy_home, full_path
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.text import printable
-from buddy.models import local
-from buddy.models.local_servers import running_servers
+from buddy.models.discovery import running_servers
+from buddy.models.local.server import is_installed
 from buddy.ui import exit_status
 from buddy.ui.subcommands.trial import list_models, prove_tool_call
 
 OTHER = "other"
-MOST_MODELS_SHOWN = 40
+MAX_MODELS_SHOWN = 40
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -46,7 +46,7 @@ def run(args: Namespace) -> int:
 def offer() -> bool:
     """On a first run. Returns whether a choice was saved."""
     with suppress(EOFError):
-        return _agrees("No model is set yet. Set one up now?", default=True) and _set_up()
+        return _confirm("No model is set yet. Set one up now?", default=True) and _set_up()
     return False
 
 
@@ -55,7 +55,7 @@ def _set_up() -> bool:
     config = read_config(home / CONFIG_NAME)
     try:
         choice = _ask_for_choice(config)
-        if not _works(choice, config) and not _agrees("Save it anyway?", default=False):
+        if not _try_choice(choice, config) and not _confirm("Save it anyway?", default=False):
             raise EOFError
     except EOFError:
         _say("\nNothing was saved.")
@@ -90,7 +90,7 @@ def _ask_for_provider(providers: Mapping[str, Provider]) -> str:
     for name, provider in providers.items():
         if source := _key_source(provider):
             notes[name] = f"has {source}"
-    needs = "" if local.is_installed() else "; needs Buddy's extra `local`"
+    needs = "" if is_installed() else "; needs Buddy's extra `local`"
     notes[EMBEDDED] = f"a small model on this machine, with no account{needs}"
     # What is ready to use comes first.
     notes |= {name: each.base_url for name, each in providers.items() if name not in notes}
@@ -127,14 +127,14 @@ def _ask_for_model(choice: Choice, config: ConfigFile, default: str) -> str:
     except BuddyError as error:
         _say(f"Cannot list the models. {error}")
         names = []
-    for number, name in enumerate(names[:MOST_MODELS_SHOWN], 1):
+    for number, name in enumerate(names[:MAX_MODELS_SHOWN], 1):
         _say(f"{number:3}  {name}")
-    if len(names) > MOST_MODELS_SHOWN:
-        _say(f"     and {len(names) - MOST_MODELS_SHOWN} more, which you can type by name")
+    if len(names) > MAX_MODELS_SHOWN:
+        _say(f"     and {len(names) - MAX_MODELS_SHOWN} more, which you can type by name")
     return _ask("Model", _numbered(names, checks.text), default or next(iter(names), ""))
 
 
-def _works(choice: Choice, config: ConfigFile) -> bool:
+def _try_choice(choice: Choice, config: ConfigFile) -> bool:
     _say("Asking the model for one tool call...")
     try:
         asyncio.run(
@@ -175,7 +175,7 @@ def _ask(question: str, check: Check, default: str = "") -> str:
             _say(str(error))
 
 
-def _agrees(question: str, *, default: bool) -> bool:
+def _confirm(question: str, *, default: bool) -> bool:
     typed = input(f"{question} [{'Y/n' if default else 'y/N'}] ").strip().lower()
     return typed in ("y", "yes") if typed else default
 

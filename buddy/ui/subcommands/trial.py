@@ -10,8 +10,8 @@ from buddy.core.errors import ModelError
 from buddy.core.events import Emit, Event, Notice, Retrying
 from buddy.core.messages import UserMessage
 from buddy.core.text import cut_end
-from buddy.models.connect import connect
 from buddy.models.model import ModelRequest
+from buddy.models.remote import connect
 
 TOOL_NAME = "get_weather"
 REQUEST = ModelRequest(

@@ -5,7 +5,6 @@ import pexpect
 import pytest
 
 from buddy.config.presets import PRESETS
-from buddy.models import local
 from buddy.ui.subcommands import setup
 from support.running import BUDDY, run_buddy
 from support.scripted import ScriptedModel, as_json, call, fail
@@ -123,7 +122,7 @@ def test_the_last_providers_key_is_kept_and_not_sent_to_the_new_one(answering, s
 
 
 def test_the_embedded_model_is_saved_by_its_full_path(answering, project, monkeypatch):
-    monkeypatch.setattr(local, "is_installed", lambda: False)
+    monkeypatch.setattr(setup, "is_installed", lambda: False)
     weights = write(project / "tiny.gguf", "GGUF")
     _, shown = answering("local", "tiny.gguf", "y")
     assert "2.5 GB" in shown and "extra `local`" in shown

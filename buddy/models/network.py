@@ -12,6 +12,6 @@ def is_loopback(url: str) -> bool:
         return host == "localhost"
 
 
-def is_nearby(url: str) -> bool:
-    """Hosted providers use HTTPS, so plain HTTP means the user's own machine or network."""
+def is_self_hosted(url: str) -> bool:
+    """Whether a URL is on the user's own machine or network. Hosted providers use HTTPS."""
     return url.lower().startswith("http://") or is_loopback(url)

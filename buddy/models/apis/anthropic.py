@@ -8,10 +8,10 @@ import anthropic
 
 from buddy.config.settings import Endpoint
 from buddy.core.messages import Block, TextBlock, ToolResult, Usage
-from buddy.models.assembler import Assembler
-from buddy.models.dialect import Json, Route, Sdk
-from buddy.models.fallbacks import Fallbacks
-from buddy.models.history import Exchange, Style, Turn, in_order
+from buddy.models.apis.base import ClientOptions, Json, Sdk
+from buddy.models.encoding import EncodingStyle, Exchange, Turn, interleave_calls
+from buddy.models.negotiation import Negotiation
+from buddy.models.stream import Assembler
 
 DEFAULT_LIMITS = (32_000, 8192, 4096)  # one is required, and older models allow less
 
@@ -19,21 +19,25 @@ DEFAULT_LIMITS = (32_000, 8192, 4096)  # one is required, and older models allow
 class AnthropicSdk:
     error: type[Exception] = anthropic.AnthropicError
 
-    def __init__(self, route: Route) -> None:
+    def __init__(self, options: ClientOptions) -> None:
         client = anthropic.AsyncAnthropic(
             api_key="unused",  # or it would look for the user's credentials itself
-            base_url=route.url.removesuffix("/v1"),
-            default_query=route.query,
+            base_url=options.url.removesuffix("/v1"),
+            default_query=options.query,
             max_retries=0,
-            timeout=route.http.timeout,
-            http_client=route.http,
+            timeout=options.http.timeout,
+            http_client=options.http,
             open_telemetry=False,
         )
         version = str(client.default_headers["anthropic-version"])
         self.headers: Mapping[str, str] = {"anthropic-version": version}
         # The SDK adds headers from ANTHROPIC_* variables, which are not meant for every endpoint.
         unwanted = [*map(str.lower, client.default_headers), "authorization"]
-        self._headers = {**dict.fromkeys(unwanted, anthropic.omit), **self.headers, **route.headers}
+        self._headers = {
+            **dict.fromkeys(unwanted, anthropic.omit),
+            **self.headers,
+            **options.headers,
+        }
         self._messages: Any = client.messages
 
     def post(self, body: Json) -> Any:
@@ -43,21 +47,21 @@ class AnthropicSdk:
         )
 
 
-def open_sdk(route: Route) -> Sdk:
-    return AnthropicSdk(route)
+def open_sdk(options: ClientOptions) -> Sdk:
+    return AnthropicSdk(options)
 
 
-def parameters(endpoint: Endpoint, limit: int | None, fallbacks: Fallbacks) -> Json:
+def parameters(endpoint: Endpoint, limit: int | None, negotiation: Negotiation) -> Json:
     limits = [limit, *(n for n in DEFAULT_LIMITS if n < limit)] if limit else DEFAULT_LIMITS
-    body = fallbacks.fields(*({"max_tokens": n} for n in limits), warn=bool(limit))
+    body = negotiation.fields(*({"max_tokens": n} for n in limits), warn=bool(limit))
     # At the top level, the mark follows the end of the history without any message changing.
-    body = body | fallbacks.fields({"cache_control": {"type": "ephemeral"}}, {})
+    body = body | negotiation.fields({"cache_control": {"type": "ephemeral"}}, {})
     if endpoint.effort == "none":
-        body |= fallbacks.fields({"thinking": {"type": "disabled"}}, {}, warn=True)
+        body |= negotiation.fields({"thinking": {"type": "disabled"}}, {}, warn=True)
     elif endpoint.effort:
         thinking = {"type": "adaptive", "display": "summarized"}
-        body |= fallbacks.fields({"thinking": thinking}, {}, warn=True)
-        body |= fallbacks.fields({"output_config": {"effort": endpoint.effort}}, {}, warn=True)
+        body |= negotiation.fields({"thinking": thinking}, {}, warn=True)
+        body |= negotiation.fields({"output_config": {"effort": endpoint.effort}}, {}, warn=True)
     return body
 
 
@@ -78,8 +82,8 @@ def prompt(system: str, tools: Sequence[Json], history: list[Json], body: Json) 
     return fields | {"messages": history}
 
 
-def encode(turn: Turn, style: Style) -> list[Json]:
-    """The API itself joins user messages that follow one another."""
+def encode(turn: Turn, style: EncodingStyle) -> list[Json]:
+    """Encode one turn. The API itself joins user messages that follow one another."""
     if not isinstance(turn, Exchange):
         return [{"role": "user", "content": list(map(_block, turn))}]
     reply = turn.reply
@@ -89,7 +93,7 @@ def encode(turn: Turn, style: Style) -> list[Json]:
         {"type": "tool_use", "id": c.id, "name": c.name, "input": json.loads(c.arguments)}
         for c in reply.calls
     ]
-    messages = [{"role": "assistant", "content": in_order(blocks, calls, "tool_use")}]
+    messages = [{"role": "assistant", "content": interleave_calls(blocks, calls, "tool_use")}]
     if turn.results:
         messages.append({"role": "user", "content": list(map(_result, turn.results))})
     return messages
@@ -122,7 +126,7 @@ def read(event: Json, reply: Assembler) -> None:
         case "message_delta":
             _read_usage(event.get("usage"), reply)
             reply.finish = event["delta"].get("stop_reason") or reply.finish
-            reply.is_settled = bool(reply.finish)
+            reply.is_content_done = bool(reply.finish)
         case "message_stop":
             reply.is_done = True
         case "message":
@@ -155,7 +159,7 @@ def _read_delta(index: int, delta: Json, reply: Assembler) -> None:
 
 
 def _read_usage(usage: Json | None, reply: Assembler) -> None:
-    """Counts are totals so far, and `input_tokens` leaves out what the cache read or wrote."""
+    """Update the totals so far. `input_tokens` leaves out what the cache read or wrote."""
     if not usage:
         return
     old = reply.usage or Usage()

@@ -4,31 +4,31 @@ from collections.abc import Sequence
 
 from buddy.config.settings import Endpoint
 from buddy.core.messages import AssistantMessage, Block, ImageBlock, TextBlock, text_of
-from buddy.models.assembler import Assembler
-from buddy.models.dialect import Json, Route, Sdk
-from buddy.models.fallbacks import Fallbacks
+from buddy.models.apis.base import ClientOptions, Json, Sdk
+from buddy.models.apis.openai_sdk import OpenAiSdk, parse_usage
+from buddy.models.encoding import EncodingStyle, Exchange, Turn, data_url
 from buddy.models.faults import check_error
-from buddy.models.history import Exchange, Style, Turn, data_url
-from buddy.models.openai_sdk import OpenAiSdk, usage_of
+from buddy.models.negotiation import Negotiation
+from buddy.models.stream import Assembler
 
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
-def open_sdk(route: Route) -> Sdk:
-    return OpenAiSdk("chat", route)
+def open_sdk(options: ClientOptions) -> Sdk:
+    return OpenAiSdk("chat", options)
 
 
-def parameters(endpoint: Endpoint, limit: int | None, fallbacks: Fallbacks) -> Json:
+def parameters(endpoint: Endpoint, limit: int | None, negotiation: Negotiation) -> Json:
     body: Json = {}
     if endpoint.stream:
-        body |= fallbacks.fields({"stream_options": {"include_usage": True}}, {})
+        body |= negotiation.fields({"stream_options": {"include_usage": True}}, {})
     if limit:
         names = dict.fromkeys((endpoint.quirks.output_limit_field, *LIMIT_FIELDS))
-        body |= fallbacks.fields(*({name: limit} for name in names), {}, warn=True)
+        body |= negotiation.fields(*({name: limit} for name in names), {}, warn=True)
     # Some models reason by default, and take tools here only when told not to.
     wanted = [{"reasoning_effort": endpoint.effort}] if endpoint.effort else []
-    return body | fallbacks.fields(*wanted, {}, {"reasoning_effort": "none"}, warn=True)
+    return body | negotiation.fields(*wanted, {}, {"reasoning_effort": "none"}, warn=True)
 
 
 def prompt(system: str, tools: Sequence[Json], history: list[Json], body: Json) -> Json:
@@ -37,7 +37,7 @@ def prompt(system: str, tools: Sequence[Json], history: list[Json], body: Json) 
     return {**offered, "messages": opening + history}
 
 
-def encode(turn: Turn, style: Style) -> list[Json]:
+def encode(turn: Turn, style: EncodingStyle) -> list[Json]:
     if not isinstance(turn, Exchange):
         return [_user(turn)]
     messages = [_assistant(turn.reply, style)]
@@ -62,7 +62,7 @@ def _user(blocks: Sequence[Block]) -> Json:
     return {"role": "user", "content": parts}
 
 
-def _assistant(reply: AssistantMessage, style: Style) -> Json:
+def _assistant(reply: AssistantMessage, style: EncodingStyle) -> Json:
     replay = reply.replay
     content = replay.get("thinking_prefix", "") + reply.text
     message: Json = {"role": "assistant", "content": content if content.strip() else None}
@@ -87,7 +87,7 @@ def read(event: Json, reply: Assembler) -> None:
     choice = (event.get("choices") or [{}])[0]
     check_error(choice)
     if usage := event.get("usage") or choice.get("usage"):
-        reply.usage = usage_of(usage)
+        reply.usage = parse_usage(usage)
     is_whole = "delta" not in choice and bool(choice.get("message"))
     delta = choice["message"] if is_whole else choice.get("delta") or {}
     _read_reasoning(delta, reply)
@@ -103,9 +103,9 @@ def read(event: Json, reply: Assembler) -> None:
     reply.finish = choice.get("finish_reason") or reply.finish or ("stop" if is_whole else None)
     # Some relays put a finish reason on every chunk, so only one that comes alone is the last.
     if any(value for key, value in delta.items() if key != "role"):
-        reply.is_settled = False
+        reply.is_content_done = False
     elif choice.get("finish_reason") and (reply.text or reply.calls):
-        reply.is_settled = True
+        reply.is_content_done = True
 
 
 def _read_content(content: str | list[Json] | None, reply: Assembler) -> None:
@@ -131,7 +131,7 @@ def _read_reasoning(delta: Json, reply: Assembler) -> None:
 
 
 def _join_detail(details: list[Json], piece: Json) -> None:
-    """They stream in pieces with the signature last, and are only accepted back whole."""
+    """Add a piece of `reasoning_details`: they stream apart, and are only accepted back whole."""
     place = (piece.get("type"), piece.get("index"))
     detail = next((d for d in reversed(details) if (d.get("type"), d.get("index")) == place), None)
     if detail is None or "data" in piece or (detail.get("signature") and piece.get("text")):

@@ -10,15 +10,15 @@ from buddy.models.cache import digest
 T = TypeVar("T")
 
 
-class Fallbacks:
-    """Serves one request. As it is built, each optional part picks from choices, the best first."""
+class Negotiation:
+    """One request's optional parts. As it is built, each picks from choices, the best first."""
 
     def __init__(self, proven: dict[str, int], remember: Callable[[dict[str, int]], None]) -> None:
         self._remember = remember  # for later runs
         self._proven = proven  # how far down its choices each part had to go in earlier requests
         self._steps = dict(self._proven)
         self._lasting: set[str] = set()
-        self._can_descend: dict[str, str] = {}  # the complaint that each part gives way to
+        self._complaints: dict[str, str] = {}  # the complaint that each part gives way to
         self._warnings: dict[str, str] = {}
 
     def fields(self, *choices: dict[str, Any], warn: bool = False) -> dict[str, Any]:
@@ -43,23 +43,23 @@ class Fallbacks:
     def _pick(self, key: str, complaint: str, choices: tuple[T, ...]) -> T:
         step = min(self._steps.get(key, 0), len(choices) - 1)
         if step < len(choices) - 1:
-            self._can_descend[key] = complaint
+            self._complaints[key] = complaint
         return choices[step]
 
-    def give_way(self, said: str, build: Callable[[], object]) -> bool:
+    def downgrade(self, detail: str, build: Callable[[], object]) -> bool:
         """Take the next choice for a part that an error complains of, if the request changes."""
-        self._can_descend = {}
+        self._complaints = {}
         refused = build()
-        for key, complaint in list(self._can_descend.items()):
-            if re.search(complaint, said, re.IGNORECASE):
+        for key, complaint in list(self._complaints.items()):
+            if re.search(complaint, detail, re.IGNORECASE):
                 self._steps[key] = self._steps.get(key, 0) + 1
                 if build() != refused:
                     return True
                 self._steps[key] -= 1
         return False
 
-    def keep(self) -> list[str]:
-        """Acceptance proves that what was given up was the obstacle. Returns the warnings."""
+    def commit(self) -> list[str]:
+        """Keep the choices of a request that was accepted. Returns the warnings for the user."""
         news = {key: step for key, step in self._steps.items() if step > self._proven.get(key, 0)}
         self._proven |= news
         if lasting := {key: step for key, step in news.items() if key in self._lasting}:

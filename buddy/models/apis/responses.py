@@ -4,27 +4,27 @@ from collections.abc import Sequence
 
 from buddy.config.settings import Endpoint
 from buddy.core.messages import Block, ImageBlock, TextBlock, ToolResult
-from buddy.models.assembler import Assembler
-from buddy.models.dialect import Json, Route, Sdk
-from buddy.models.fallbacks import Fallbacks
+from buddy.models.apis.base import ClientOptions, Json, Sdk
+from buddy.models.apis.openai_sdk import OpenAiSdk, parse_usage
+from buddy.models.encoding import EncodingStyle, Exchange, Turn, data_url, interleave_calls
 from buddy.models.faults import check_error
-from buddy.models.history import Exchange, Style, Turn, data_url, in_order
-from buddy.models.openai_sdk import OpenAiSdk, usage_of
+from buddy.models.negotiation import Negotiation
+from buddy.models.stream import Assembler
 
 
-def open_sdk(route: Route) -> Sdk:
-    return OpenAiSdk("responses", route)
+def open_sdk(options: ClientOptions) -> Sdk:
+    return OpenAiSdk("responses", options)
 
 
-def parameters(endpoint: Endpoint, limit: int | None, fallbacks: Fallbacks) -> Json:
-    body = fallbacks.fields({"store": False}, {})
-    body = body | fallbacks.fields({"include": ["reasoning.encrypted_content"]}, {})
+def parameters(endpoint: Endpoint, limit: int | None, negotiation: Negotiation) -> Json:
+    body = negotiation.fields({"store": False}, {})
+    body = body | negotiation.fields({"include": ["reasoning.encrypted_content"]}, {})
     if limit:
-        body |= fallbacks.fields({"max_output_tokens": limit}, {}, warn=True)
+        body |= negotiation.fields({"max_output_tokens": limit}, {}, warn=True)
     # Summaries are refused to unverified organisations, and all of it by models that do not reason.
     effort = {"effort": endpoint.effort} if endpoint.effort else {}
     choices = [{"reasoning": wish} for wish in (effort | {"summary": "auto"}, effort) if wish]
-    return body | fallbacks.fields(*choices, {}, warn=bool(effort))
+    return body | negotiation.fields(*choices, {}, warn=bool(effort))
 
 
 def prompt(system: str, tools: Sequence[Json], history: list[Json], body: Json) -> Json:
@@ -34,7 +34,7 @@ def prompt(system: str, tools: Sequence[Json], history: list[Json], body: Json) 
     return fields | {"input": history}
 
 
-def encode(turn: Turn, style: Style) -> list[Json]:
+def encode(turn: Turn, style: EncodingStyle) -> list[Json]:
     if not isinstance(turn, Exchange):
         return [{"role": "user", "content": list(map(_part, turn))}]
     reply = turn.reply
@@ -44,7 +44,7 @@ def encode(turn: Turn, style: Style) -> list[Json]:
         {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments}
         for c in reply.calls
     ]
-    items = in_order(reply.replay.get("items") or plain, calls, "function_call")
+    items = interleave_calls(reply.replay.get("items") or plain, calls, "function_call")
     return items + list(map(_output, turn.results))
 
 
@@ -61,7 +61,7 @@ def _output(result: ToolResult) -> Json:
 
 
 def read(event: Json, reply: Assembler) -> None:
-    """Deltas are for showing progress. The finished items are what counts."""
+    """Take in one event. Deltas only show progress; the finished items are what counts."""
     match event.get("type", "").removeprefix("response."):
         case "output_text.delta" | "refusal.delta":
             reply.add_text(event["delta"])
@@ -103,7 +103,7 @@ def _read_response(response: Json, reply: Assembler) -> None:
         if item.get("type") != "reasoning" or item.get("encrypted_content") or item.get("content")
     ]
     if response.get("usage"):
-        reply.usage = usage_of(response["usage"])
+        reply.usage = parse_usage(response["usage"])
     reason = (response.get("incomplete_details") or {}).get("reason")
     status = response.get("status")
     reply.finish = reason or ("length" if status == "incomplete" else status)

@@ -141,9 +141,11 @@ async def _append(
             shown = file.tell() * PROGRESS_STEPS // size
             async for chunk in response.aiter_bytes():
                 file.write(chunk)
-                if (done := file.tell()) > size:
+                done = file.tell()
+                if done > size:
                     return
-                if (step := done * PROGRESS_STEPS // size) > shown:
+                step = done * PROGRESS_STEPS // size
+                if step > shown:
                     shown = step
                     emit(Notice(f"{done / size:4.0%}  {_amount(done)} of {_amount(size)}"))
 

@@ -15,9 +15,9 @@ from buddy.config.settings import Endpoint
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Emit, Notice
 from buddy.models.child import start_child
-from buddy.models.local_weights import find_weights
+from buddy.models.local.weights import find_weights
 
-ENGINE = Path(__file__).with_name("local_engine.py")
+ENGINE = Path(__file__).with_name("engine.py")
 LOG_TAIL_BYTES = 1500
 NOT_INSTALLED = (
     "The embedded model needs Buddy's extra `local`. Install Buddy again with it;"
@@ -38,7 +38,7 @@ async def serve(endpoint: Endpoint, home: Path | None, emit: Emit) -> AsyncItera
     emit(Notice(f"Loading {weights.name}"))
     # Loopback is open to every user of the machine; the key goes by pipe, where none can see it.
     key = secrets.token_urlsafe()
-    order = {
+    config = {
         "weights": str(weights),
         "key": key,
         "window": endpoint.context_window or DEFAULT_LOCAL_WINDOW,
@@ -54,7 +54,7 @@ async def serve(endpoint: Endpoint, home: Path | None, emit: Emit) -> AsyncItera
         )
         assert engine.stdin and engine.stdout
         try:
-            engine.stdin.write(json.dumps(order).encode() + b"\n")
+            engine.stdin.write(json.dumps(config).encode() + b"\n")
             if not (line := await engine.stdout.readline()):
                 status = await engine.wait()
                 log.seek(max(0, log.seek(0, 2) - LOG_TAIL_BYTES))

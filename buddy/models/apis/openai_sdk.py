@@ -6,25 +6,25 @@ from typing import Any, Literal
 import openai
 
 from buddy.core.messages import Usage
-from buddy.models.dialect import Json, Route
+from buddy.models.apis.base import ClientOptions, Json
 
 
 class OpenAiSdk:
     error: type[Exception] = openai.OpenAIError
     headers: Mapping[str, str] = {}
 
-    def __init__(self, api: Literal["chat", "responses"], route: Route) -> None:
+    def __init__(self, api: Literal["chat", "responses"], options: ClientOptions) -> None:
         client = openai.AsyncOpenAI(
             api_key="unused",
-            base_url=route.url,
-            default_query=route.query,
+            base_url=options.url,
+            default_query=options.query,
             max_retries=0,
-            timeout=route.http.timeout,
-            http_client=route.http,
+            timeout=options.http.timeout,
+            http_client=options.http,
         )
         # The SDK adds headers from OPENAI_* variables, which are not meant for every endpoint.
         unwanted = [*map(str.lower, client.default_headers), "authorization"]
-        self._headers = dict.fromkeys(unwanted, openai.omit) | route.headers
+        self._headers = dict.fromkeys(unwanted, openai.omit) | options.headers
         self._resource: Any = client.chat.completions if api == "chat" else client.responses
         self._required = dict.fromkeys(("model", "messages") if api == "chat" else (), openai.omit)
 
@@ -35,8 +35,8 @@ class OpenAiSdk:
         )
 
 
-def usage_of(usage: Json) -> Usage:
-    """Both APIs and their imitators, each of which has its own name for cached tokens."""
+def parse_usage(usage: Json) -> Usage:
+    """Read the usage of either API. Each imitator has its own name for cached tokens."""
     details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
     cached = (
         details.get("cached_tokens")

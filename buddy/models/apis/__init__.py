@@ -1,0 +1,1 @@
+"""The three APIs that Buddy speaks: Chat Completions, Responses and Anthropic's Messages."""

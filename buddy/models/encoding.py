@@ -1,0 +1,256 @@
+"""Making messages and tools acceptable to any provider.
+
+That holds whichever model wrote the conversation, and however it broke off.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from buddy.core.messages import (
+    AssistantMessage,
+    Block,
+    ImageBlock,
+    Message,
+    TextBlock,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+    failure,
+)
+from buddy.core.text import sendable
+from buddy.models.cache import digest
+
+Schema = dict[str, Any]
+
+MAX_INLINED = 200  # references that refer to references can multiply without end
+COMBINERS = ("anyOf", "oneOf", "allOf")
+TYPE_NAMES = {str: "string", bool: "boolean", int: "integer", float: "number"}
+IMPLIED_TYPES = {"properties": "object", "items": "array", "prefixItems": "array"}
+
+NO_IMAGE = TextBlock("[An image was left out: this model does not take it.]")
+NO_RESULT = "This call was interrupted; its effect is unknown."
+PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+
+
+@dataclass(frozen=True)
+class EncodingStyle:
+    """How one endpoint wants its history."""
+
+    origin: str | None  # replies with this mark get their replay data back
+    takes_images: bool = True
+    alternates: bool = False  # a user message may only follow an assistant's
+    blank_reasoning: str | None = None
+    foreign_signature: str | None = None
+
+
+class Exchange(NamedTuple):
+    """A reply, and one result for each of its calls, in their order."""
+
+    reply: AssistantMessage
+    results: tuple[ToolResult, ...] = ()
+
+
+Turn = tuple[Block, ...] | Exchange  # what the user said, or what the model did
+
+
+class MessageEncoder:
+    """Encodes a conversation for one API: each message once, however long the history grows."""
+
+    def __init__(self, encode: Callable[[Turn, EncodingStyle], list[dict[str, Any]]]) -> None:
+        self._encode = encode
+        self._reset(EncodingStyle(None))
+
+    def _reset(self, style: EncodingStyle) -> None:
+        self._style = style
+        self._messages: list[Message] = []
+        self._encoded: list[dict[str, Any]] = []
+        self._ids: set[str] = set()
+        self._awaits_reply = False
+
+    def encoded(self, messages: Sequence[Message], style: EncodingStyle) -> list[dict[str, Any]]:
+        done = len(self._messages)
+        has_late_result = any(
+            isinstance(message, ToolResult) for message in _split_at_replies(messages[done:])[0]
+        )
+        if style != self._style or has_late_result or list(messages[:done]) != self._messages:
+            self._reset(style)
+        news = messages[len(self._messages) :]
+        for turn in self._turns(news):
+            is_reply = isinstance(turn, Exchange)
+            if style.alternates and self._awaits_reply and not is_reply:
+                self._encoded += self._encode(Exchange(AssistantMessage("OK.")), style)
+            self._encoded += self._encode(turn, style)
+            self._awaits_reply = not isinstance(turn, Exchange) or bool(turn.results)
+        self._messages += news
+        return list(self._encoded)
+
+    def _turns(self, messages: Sequence[Message]) -> Iterator[Turn]:
+        """Pair each reply with its results, and leave out turns with nothing in them."""
+        for group in _split_at_replies(messages):
+            results = {m.call_id: m for m in group if isinstance(m, ToolResult)}
+            for message in group:
+                if isinstance(message, UserMessage) and (blocks := self._blocks(message.content)):
+                    yield blocks
+                elif isinstance(message, AssistantMessage) and (
+                    message.text.strip() or message.calls
+                ):
+                    yield self._exchange(message, results)
+
+    def _exchange(self, reply: AssistantMessage, results: dict[str, ToolResult]) -> Exchange:
+        is_own = self._style.origin is not None and reply.replay.get("origin") == self._style.origin
+        calls, answers = [], []
+        for call in reply.calls:
+            result = results.get(call.id) or failure(call, NO_RESULT)
+            call_id = call.id
+            if not is_own and (call_id in self._ids or not PORTABLE_ID.fullmatch(call_id)):
+                call_id = f"call_{digest(call_id, len(self._ids))}"
+            self._ids.add(call_id)
+            calls.append(ToolCall(call_id, wire_name(call.name), _valid_arguments(call.arguments)))
+            content = self._blocks(result.content) or (TextBlock("(no output)"),)
+            answers.append(replace(result, call_id=call_id, content=content))
+        reply = replace(reply, text=sendable(reply.text), calls=tuple(calls))
+        return Exchange(reply if is_own else replace(reply, reasoning="", replay={}), (*answers,))
+
+    def _blocks(self, blocks: Sequence[Block]) -> tuple[Block, ...]:
+        kept: list[Block] = []
+        for block in blocks:
+            if isinstance(block, ImageBlock):
+                kept.append(block if self._style.takes_images else NO_IMAGE)
+            elif block.text.strip():
+                kept.append(TextBlock(sendable(block.text)))
+        return tuple(kept)
+
+
+def _split_at_replies(messages: Sequence[Message]) -> list[list[Message]]:
+    """Start a group at each reply. Ids recur, so a result only matches a call in its own group."""
+    groups: list[list[Message]] = [[]]
+    for message in messages:
+        if isinstance(message, AssistantMessage):
+            groups.append([])
+        groups[-1].append(message)
+    return groups
+
+
+def _valid_arguments(arguments: str) -> str:
+    """Replace broken arguments with `{}`, as they would fail every later request."""
+    try:
+        parsed = json.loads(arguments)
+        json.dumps(parsed, ensure_ascii=False, allow_nan=False).encode()
+    except (ValueError, RecursionError):
+        return "{}"
+    return arguments if isinstance(parsed, dict) else "{}"
+
+
+def interleave_calls(
+    parts: Sequence[dict[str, Any]], calls: Sequence[dict[str, Any]], call_type: str
+) -> list[dict[str, Any]]:
+    """A reply's parts as they arrived, with the calls put back in the places kept for them."""
+    rest = list(calls)
+    filled = [
+        part | rest.pop(0) if part.get("type") == call_type else part
+        for part in parts
+        if rest or part.get("type") != call_type
+    ]
+    return filled + rest
+
+
+def data_url(image: ImageBlock) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
+
+
+def wire_name(name: str) -> str:
+    """A tool's name in the form that every provider accepts."""
+    if re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
+        return name
+    return f"t_{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:53]}_{digest(name)[:8]}"
+
+
+def simplify_tool(tool: Mapping[str, Any], *, strict: bool) -> Schema:
+    """A tool with a plain name and schema. `strict` gives up some meaning to be accepted."""
+    function = tool["function"]
+    root = function.get("parameters") or {}
+    parameters = _as_one_object(_SchemaSimplifier(root, strict).simplify(root, ("#",)))
+    return {**function, "name": wire_name(function["name"]), "parameters": parameters}
+
+
+class _SchemaSimplifier:
+    """Inlines references and spells out types, which strict providers insist on."""
+
+    def __init__(self, root: Schema, strict: bool) -> None:
+        self._root = root
+        self._strict = strict
+        self._inlined = 0
+
+    def simplify(self, schema: object, within: tuple[str, ...]) -> Schema:
+        """Return a plain copy of `schema`. `within` holds the references being inlined."""
+        node = dict(schema) if isinstance(schema, Mapping) else {}
+        reference = node.pop("$ref", None)
+        if isinstance(reference, str):
+            return self.simplify(self._target(reference, within) | node, (*within, reference))
+        for key in ("$defs", "definitions", "$schema"):
+            node.pop(key, None)
+        if self._strict:
+            node.pop("additionalProperties", None)
+        self._normalize_type(node)
+        for key, value in node.items():
+            if key in ("properties", "patternProperties") and isinstance(value, Mapping):
+                node[key] = {name: self.simplify(part, within) for name, part in value.items()}
+            elif key in (*COMBINERS, "prefixItems", "items") and isinstance(value, list):
+                node[key] = [self.simplify(part, within) for part in value]
+            elif key in ("items", "additionalProperties", "not") and isinstance(value, Mapping):
+                node[key] = self.simplify(value, within)
+        return node
+
+    def _target(self, reference: str, within: tuple[str, ...]) -> Schema:
+        self._inlined += 1
+        if reference in within or self._inlined > MAX_INLINED:
+            return {"type": "object"}
+        found: Any = self._root
+        for step in reference.split("/")[1:]:
+            if isinstance(found, list):
+                found = {str(index): item for index, item in enumerate(found)}
+            key = step.replace("~1", "/").replace("~0", "~")
+            found = found.get(key) if isinstance(found, Mapping) else None
+        return dict(found) if isinstance(found, Mapping) and reference.startswith("#") else {}
+
+    def _normalize_type(self, node: Schema) -> None:
+        if combiner := next((key for key in COMBINERS if isinstance(node.get(key), list)), None):
+            if "type" in node:  # it may stand in the branches, but not beside them
+                shared = {key: node.pop(key) for key in ("type", "items") if key in node}
+                node[combiner] = [shared | b for b in node[combiner] if isinstance(b, dict)]
+            return
+        if "type" not in node and (implied := _implied_type(node) or (self._strict and "string")):
+            node["type"] = implied
+        types = node["type"] if isinstance(node.get("type"), list) else [node.get("type")]
+        if "array" in types:
+            node.setdefault("items", {})
+        if "object" in types:
+            node.setdefault("properties", {})
+        else:
+            node.pop("properties", None)
+
+
+def _implied_type(node: Schema) -> str | None:
+    values = node["enum"] if isinstance(node.get("enum"), list) else [node.get("const")]
+    kinds = {TYPE_NAMES.get(type(value)) for value in values}
+    by_keyword = next((name for key, name in IMPLIED_TYPES.items() if key in node), None)
+    return by_keyword or (kinds.pop() if len(kinds) == 1 else None)
+
+
+def _as_one_object(root: Schema) -> Schema:
+    """Merge a choice at the root into one object. Calls are checked against the real schema."""
+    properties, required = dict(root.get("properties") or {}), list(root.get("required") or ())
+    for combiner in COMBINERS:
+        for branch in map(_as_one_object, root.get(combiner) or ()):
+            for name, schema in branch["properties"].items():
+                known = properties.setdefault(name, schema)
+                if known != schema:
+                    properties[name] = {"anyOf": [known, schema]}
+            if combiner == "allOf":
+                required += branch.get("required", ())
+    plain = {key: value for key, value in root.items() if key not in (*COMBINERS, "enum", "not")}
+    plain |= {"type": "object", "properties": properties}
+    return plain | {"required": list(dict.fromkeys(required))} if required else plain
