@@ -13,6 +13,7 @@ from buddy.core.messages import ToolCall
 from buddy.core.permission import (
     THIS_CONVERSATION,
     Mode,
+    Origin,
     PermissionBehavior,
     PermissionDecision,
     Rule,
@@ -160,4 +161,4 @@ def _remembered(text: str, approval: Approval, run: Run) -> Rule:
             return save_rule(settings.home, settings.root, text)
         except (BuddyError, OSError) as error:
             run.warn(f"{text} holds for this conversation only, as it was not saved: {error}")
-    return Rule(ALLOW, text, THIS_CONVERSATION)
+    return Rule(ALLOW, text, THIS_CONVERSATION, Origin.CONVERSATION)

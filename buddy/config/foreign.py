@@ -13,7 +13,7 @@ from buddy.config.config_file import MCP_SERVER, mcp_server
 from buddy.config.settings import McpServer
 from buddy.config.storage import folders_down_to, is_file, parse_json, read_text
 from buddy.core.errors import UsageError
-from buddy.core.permission import PermissionBehavior, Rule
+from buddy.core.permission import Origin, PermissionBehavior, Rule
 
 
 def mcp_json_servers(text: str, source: str, on_broken: Warn) -> list[McpServer]:
@@ -64,4 +64,4 @@ def _deny_and_ask_rules(path: Path, warn: Warn) -> Iterator[Rule]:
             if not isinstance(text, str):
                 warn(f"{path}: an entry of permissions.{behavior} is not text. It is skipped.")
             elif text.strip():
-                yield Rule(behavior, text, str(path))
+                yield Rule(behavior, text, str(path), Origin.FOREIGN)

@@ -23,7 +23,7 @@ from buddy.config.settings import (
 from buddy.config.storage import CONFIG_NAME, buddy_home, full_path, project_root, read_text
 from buddy.config.trust import offer_for, saved_rules
 from buddy.core.errors import UsageError
-from buddy.core.permission import Mode, PermissionBehavior, Rule, parse_mode
+from buddy.core.permission import Mode, Origin, PermissionBehavior, Rule, parse_mode
 
 
 def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Settings:
@@ -108,7 +108,8 @@ def _configured_rules(flags: Flags, configs: Sequence[ConfigFile]) -> Iterator[R
     yield from (Rule(PermissionBehavior.DENY, text, "--deny") for text in flags.deny)
     for config in configs:
         for behavior, texts in config.values.get("permissions", {}).items():
-            yield from (Rule(PermissionBehavior(behavior), t, str(config.path)) for t in texts)
+            for text in texts:
+                yield Rule(PermissionBehavior(behavior), text, str(config.path), Origin.SETTINGS)
 
 
 def _hooks(configs: Sequence[ConfigFile]) -> Iterator[Hook]:

@@ -29,7 +29,7 @@ from buddy.config.storage import (
     write_private,
 )
 from buddy.core.errors import UsageError
-from buddy.core.permission import PermissionBehavior, Rule
+from buddy.core.permission import Origin, PermissionBehavior, Rule
 from buddy.core.text import printable
 
 VERSION = 1
@@ -170,7 +170,7 @@ def save_rule(home: Path, root: Path, text: str) -> Rule:
 
 def remove_rule(home: Path, root: Path, rule: Rule) -> None:
     """Remove a rule from the file of Buddy's that holds it. A project's file is never edited."""
-    if rule.source == str(record_path(home, root)):
+    if rule.origin is Origin.SAVED:
         with editing_record(home, root) as record:
             _remove(rule, record.allow)
     elif rule.source == str(home / CONFIG_NAME):
@@ -189,4 +189,4 @@ def _remove(rule: Rule, texts: list[str]) -> None:
 
 
 def _rule(home: Path, root: Path, text: str) -> Rule:
-    return Rule(PermissionBehavior.ALLOW, text, str(record_path(home, root)))
+    return Rule(PermissionBehavior.ALLOW, text, str(record_path(home, root)), Origin.SAVED)

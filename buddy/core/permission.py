@@ -1,7 +1,7 @@
 """The words that permissions are spoken in: modes, rules and decisions."""
 
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 
 from buddy.core.errors import UsageError
 
@@ -42,11 +42,23 @@ class PermissionDecision:
     message: str = ""
 
 
-THIS_CONVERSATION = "this conversation"
+class Origin(Enum):
+    """Where a rule comes from, which decides how long it lasts and how it is removed."""
+
+    ARGUMENT = auto()  # a flag, or an argument of `create_agent`
+    SETTINGS = auto()  # one of Buddy's settings files
+    SAVED = auto()  # approved for this project
+    FOREIGN = auto()  # another agent's settings, whose syntax and tools may have moved on
+    CONVERSATION = auto()
+    REQUEST = auto()
+
+
+THIS_CONVERSATION = "this conversation"  # the `source` of a rule with that origin
 
 
 @dataclass(frozen=True)
 class Rule:
     behavior: PermissionBehavior
     text: str  # such as `Bash(git push *)`
-    source: str  # a file's path, a flag, or THIS_CONVERSATION
+    source: str  # for people: a file's path, a flag, or the like
+    origin: Origin = Origin.ARGUMENT

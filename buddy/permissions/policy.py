@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from buddy.core.errors import UsageError
-from buddy.core.permission import Mode, PermissionBehavior, Rule
+from buddy.core.permission import Mode, Origin, PermissionBehavior, Rule
 from buddy.core.sensitive import is_control_file, is_secret
 from buddy.permissions.modes import Kind, Need, Target
 from buddy.permissions.rules import Matcher, split_rules
@@ -37,7 +37,7 @@ class Policy:
             try:
                 self.add(rule)
             except UsageError as error:
-                if not _is_borrowed(rule):
+                if rule.origin is not Origin.FOREIGN:
                     raise
                 self._skipped.append(f"{error} It is skipped.")
 
@@ -46,7 +46,8 @@ class Policy:
         return self._skipped + [
             f"The rule {matcher.rule.text} from {matcher.rule.source} {slip}"
             for matcher in self._matchers
-            if not _is_borrowed(matcher.rule) and (slip := matcher.slip(tool_names, self.root))
+            if matcher.rule.origin is not Origin.FOREIGN
+            and (slip := matcher.slip(tool_names, self.root))
         ]
 
     @property
@@ -69,6 +70,10 @@ class Policy:
 
     def remove(self, rule: Rule) -> None:
         self._matchers = [matcher for matcher in self._matchers if matcher.rule != rule]
+
+    def drop(self, origin: Origin) -> None:
+        """Remove every rule of one origin."""
+        self._matchers = [each for each in self._matchers if each.rule.origin is not origin]
 
     def rule_for(self, tool_name: str, need: Need) -> Rule | None:
         """The rule that decides a need: deny, else ask, else allow."""
@@ -129,11 +134,6 @@ class Policy:
     def _is_lent(self, target: Target) -> bool:
         folders = filter(None, [self.scratch, *self.readable_dirs])
         return _is_under(target.real, *(folder.resolve() for folder in folders))
-
-
-def _is_borrowed(rule: Rule) -> bool:
-    """From another program's settings, whose syntax and tools may have moved on."""
-    return rule.source.endswith(".json")
 
 
 def _is_under(path: str, *folders: Path | None) -> bool:

@@ -2,7 +2,7 @@ import pytest
 
 from buddy.core.access import ReachHost
 from buddy.core.errors import UsageError
-from buddy.core.permission import Mode, PermissionBehavior, Rule
+from buddy.core.permission import Mode, Origin, PermissionBehavior, Rule
 from buddy.permissions.policy import Policy
 
 
@@ -51,7 +51,7 @@ def test_a_rule_that_would_silently_protect_nothing_is_pointed_out(judge, rules,
 
 def test_a_bad_rule_in_claude_codes_file_is_named_and_skipped(project):
     rules = [
-        Rule(PermissionBehavior.DENY, text, ".claude/settings.json")
+        Rule(PermissionBehavior.DENY, text, ".claude/settings.json", Origin.FOREIGN)
         for text in ("Novel(thing)", "Bash(rm *)")
     ]
     policy = Policy(project, project, rules=rules)
