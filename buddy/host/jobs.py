@@ -5,7 +5,7 @@ import contextlib
 
 from buddy.core.errors import ToolError
 from buddy.core.text import cut_end
-from buddy.host.output import Output
+from buddy.host.output import OutputBuffer
 from buddy.host.process import Process
 
 SETTLE_SECONDS = 0.2  # output comes in bursts, and the end often follows the last one
@@ -13,7 +13,7 @@ SETTLE_SECONDS = 0.2  # output comes in bursts, and the end often follows the la
 
 class Job:
     def __init__(
-        self, id: int, command: str, process: Process, output: Output, sandboxed: bool
+        self, id: int, command: str, process: Process, output: OutputBuffer, sandboxed: bool
     ) -> None:
         self.id = id
         self.command = command
@@ -22,8 +22,8 @@ class Job:
         self._process = process
         self._is_leftover = process.exit_status is not None
         self._was_stopped = False
-        self._news = asyncio.Event()
-        output.listener = lambda text: self._news.set()
+        self._changed = asyncio.Event()
+        output.listener = lambda text: self._changed.set()
         self._watcher = asyncio.create_task(self._watch())
 
     @property
@@ -32,7 +32,7 @@ class Job:
 
     @property
     def exit_status(self) -> int | None:
-        """Of what a command left behind, nobody knows it."""
+        """None while it runs, once stopped, and for what a command left behind."""
         is_unknown = self.is_running or self._is_leftover or self._was_stopped
         return None if is_unknown else self._process.exit_status
 
@@ -44,13 +44,13 @@ class Job:
             return "was stopped"
         return "has ended" if self._is_leftover else f"has ended with status {self.exit_status}"
 
-    async def wait_for_news(self, seconds: float) -> None:
-        """Until there is unread output, or the job has ended."""
+    async def wait_for_output(self, seconds: float) -> None:
+        """Wait until there is unread output, or the job has ended."""
         if self.is_running and not self.output:
-            self._news.clear()
+            self._changed.clear()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
-                    await self._news.wait()
+                    await self._changed.wait()
         await asyncio.wait([self._watcher], timeout=min(seconds, SETTLE_SECONDS))
 
     async def stop(self) -> None:
@@ -64,7 +64,7 @@ class Job:
         await self._process.wait_for_descendants()
         self._process.release()
         self.output.add(b"", final=True)
-        self._news.set()
+        self._changed.set()
 
 
 class Jobs:
@@ -75,7 +75,7 @@ class Jobs:
     def running(self) -> list[Job]:
         return [job for job in self._by_id.values() if job.is_running]
 
-    def add(self, command: str, process: Process, output: Output, sandboxed: bool) -> Job:
+    def add(self, command: str, process: Process, output: OutputBuffer, sandboxed: bool) -> Job:
         job = Job(len(self._by_id) + 1, command, process, output, sandboxed)
         self._by_id[job.id] = job
         return job

@@ -20,7 +20,7 @@ PROGRESS_LINES = 10
 PROGRESS_CHARS = 4_000
 
 
-class Scratch:
+class ScratchDir:
     """A private folder that is named at once and made on first use."""
 
     def __init__(self) -> None:
@@ -49,8 +49,8 @@ class Scratch:
         shutil.rmtree(self.path, ignore_errors=True)
 
 
-class Output:
-    def __init__(self, scratch: Scratch) -> None:
+class OutputBuffer:
+    def __init__(self, scratch: ScratchDir) -> None:
         self.listener: Callable[[str], None] | None = None
         self._scratch = scratch
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
@@ -105,7 +105,7 @@ class Output:
             self._is_spill_whole = written == len(data)
 
 
-class Progress:
+class ProgressThrottle:
     """Passes on the last few new lines, a few times a second. A quick command shows none."""
 
     def __init__(self, show: Callable[[str], None]) -> None:

@@ -1,4 +1,4 @@
-"""A child in a session of its own, with no terminal, joined to Buddy by three pipes."""
+"""Child processes: their environment, their three pipes, and ending all that they start."""
 
 import asyncio
 import contextlib
@@ -17,9 +17,29 @@ from buddy.host.threads import in_thread
 
 MARK_VARIABLE = "BUDDY_COMMAND"  # inherited, so it finds descendants that left the group
 GRACE_SECONDS = 1.0  # between TERM and KILL
+CHUNK_BYTES = 1 << 16
+DRAIN_SECONDS = 0.1  # how long a finished child's own children get to finish writing
+WATCH_SECONDS = 0.5  # for descendants that hold none of the pipes
+
+# Nobody is there to page, edit or type a password, and output should arrive as it is printed.
+UNATTENDED = {
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "GH_PAGER": "cat",
+    "MANPAGER": "cat",
+    "EDITOR": "true",
+    "VISUAL": "true",
+    "GIT_EDITOR": "true",
+    "GIT_SEQUENCE_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "PYTHONUNBUFFERED": "1",
+}
+OWN_PROGRAMS = str(Path(sys.executable).parent)
+
+Sink = Callable[[bytes], None]
 
 
-class Tether:
+class KillOnExit:
     """Has Linux kill a process group when Buddy ends, even by `kill -9`.
 
     Both ends of a pipe are set to send SIGKILL to the group as soon as the other end closes.
@@ -48,7 +68,7 @@ class Tether:
             os.close(end)
 
 
-class Family:
+class ProcessTree:
     """A session's leader and its group; on Linux also its whole session and whatever has `mark`."""
 
     def __init__(self, leader: int | None, mark: str) -> None:
@@ -56,7 +76,7 @@ class Family:
         self._mark = f"{MARK_VARIABLE}={mark}".encode()
 
     def has_group(self) -> bool:
-        """One system call, but it counts zombies."""
+        """Whether the leader's group has a member. One system call, but it counts zombies."""
         return self._leader is not None and _send(-self._leader, 0)
 
     def is_alive(self) -> bool:
@@ -81,7 +101,7 @@ class Family:
         return sum(_send(target, number) for target in self._targets()) > 0
 
     def _targets(self) -> set[int]:
-        """As `kill` takes them. Whole groups, so that forking is no way to slip through."""
+        """What to pass to `kill`. Whole groups, so that forking is no way to slip through."""
         if sys.platform != "linux":
             return {-self._leader} if self._leader and self.has_group() else set()
         names = filter(str.isdigit, os.listdir("/proc"))  # noqa: PTH208
@@ -108,28 +128,13 @@ def _send(target: int, number: int) -> bool:
     return True
 
 
-# Nobody is there to page, edit or type a password, and output should arrive as it is printed.
-UNATTENDED = {
-    "PAGER": "cat",
-    "GIT_PAGER": "cat",
-    "GH_PAGER": "cat",
-    "MANPAGER": "cat",
-    "EDITOR": "true",
-    "VISUAL": "true",
-    "GIT_EDITOR": "true",
-    "GIT_SEQUENCE_EDITOR": "true",
-    "GIT_TERMINAL_PROMPT": "0",
-    "PYTHONUNBUFFERED": "1",
-}
-OWN_PROGRAMS = str(Path(sys.executable).parent)
-
-
 def child_environment(project: Path, hidden: Collection[str]) -> dict[str, str]:
+    """Buddy's environment without the `hidden` variables, and with a `python` on its PATH."""
     env = {name: value for name, value in os.environ.items() if name not in hidden}
     folders = env.get("PATH", os.defpath).split(os.pathsep)
     # `uv run` and `uvx` activate Buddy's environment, which is the user's only in its own project.
-    is_lent = "UV" in env and sys.prefix != sys.base_prefix and OWN_PROGRAMS in folders
-    if is_lent and not _is_own(project):
+    is_activated_by_uv = "UV" in env and sys.prefix != sys.base_prefix and OWN_PROGRAMS in folders
+    if is_activated_by_uv and not _is_projects_venv(project):
         folders.remove(OWN_PROGRAMS)
         if env.get("VIRTUAL_ENV") == sys.prefix:
             del env["VIRTUAL_ENV"]
@@ -138,12 +143,13 @@ def child_environment(project: Path, hidden: Collection[str]) -> dict[str, str]:
 
 
 def command_environment(project: Path, hidden: Collection[str]) -> dict[str, str]:
+    """The environment of a command that nobody attends."""
     env = child_environment(project, hidden) | UNATTENDED
     env.pop("CDPATH", None)  # it would take `cd` elsewhere than the place that was approved
     return env
 
 
-def _is_own(project: Path) -> bool:
+def _is_projects_venv(project: Path) -> bool:
     owner = Path(sys.prefix).parent
     return project.is_relative_to(owner) and (owner / "pyproject.toml").exists()
 
@@ -153,13 +159,6 @@ def _with_python(path: str) -> str:
     if shutil.which("python", path=path):
         return path
     return os.pathsep.join(filter(None, (path, OWN_PROGRAMS)))
-
-
-CHUNK = 1 << 16
-DRAIN_SECONDS = 0.1  # how long a finished child's own children get to finish writing
-WATCH_SECONDS = 0.5  # for descendants that hold none of the pipes
-
-Sink = Callable[[bytes], None]
 
 
 @dataclass(frozen=True)
@@ -189,11 +188,11 @@ async def spawn_here(program: Program, streams: Sequence[int]) -> Child:
         stderr=stderr,
         start_new_session=True,
     )
-    return Child(child.pid, _exit_of(child))
+    return Child(child.pid, _watch_exit(child))
 
 
-def _exit_of(child: "subprocess.Popen[bytes]") -> asyncio.Future[int]:
-    """asyncio's own subprocesses wait for the pipes to close, which a background child prevents."""
+def _watch_exit(child: "subprocess.Popen[bytes]") -> asyncio.Future[int]:
+    """The child's exit. asyncio's would wait for pipes that a background child holds open."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError, AttributeError):  # a kernel or Python without pidfds
             handle, loop = os.pidfd_open(child.pid), asyncio.get_running_loop()
@@ -210,13 +209,13 @@ def _exit_of(child: "subprocess.Popen[bytes]") -> asyncio.Future[int]:
 
 
 class Process:
-    """Made by `start`. End it with `stop`, or with `release` to let its descendants be."""
+    """A child in a session of its own. `stop` ends it; `release` lets its descendants be."""
 
-    def __init__(self, child: Child, mark: str, feeder: "_Feeder", *readers: "_Reader") -> None:
+    def __init__(self, child: Child, mark: str, writer: "_Writer", *readers: "_Reader") -> None:
         self._exited = child.exited
-        self._family = Family(child.pid, mark)
-        self._tether = Tether(child.pid)
-        self._feeder = feeder
+        self._tree = ProcessTree(child.pid, mark)
+        self._kill_on_exit = KillOnExit(child.pid)
+        self._writer = writer
         self._readers = readers
 
     @classmethod
@@ -235,7 +234,7 @@ class Process:
         mark = mark or os.urandom(8).hex()
         program = replace(program, env={**program.env, MARK_VARIABLE: mark})
         (their_in, our_in), (our_out, their_out), (our_err, their_err) = (os.pipe() for _ in "012")
-        pipes = _Feeder(our_in, stdin), _Reader(our_out, stdout), _Reader(our_err, stderr)
+        pipes = _Writer(our_in, stdin), _Reader(our_out, stdout), _Reader(our_err, stderr)
         try:
             return cls(await spawn(program, (their_in, their_out, their_err)), mark, *pipes)
         except BaseException:
@@ -248,14 +247,14 @@ class Process:
 
     @property
     def exit_status(self) -> int | None:
-        """As a shell reports it; None while the child runs."""
+        """The status as a shell reports it, or None while the child runs."""
         if not self._exited.done() or self._exited.cancelled():
             return None
         status = self._exited.result()
         return 128 - status if status < 0 else status
 
     async def wait(self, timeout: float | None) -> int | None:
-        """Until the child itself exits and its output is in. None if time ran out."""
+        """Wait for the child itself and its output. Return its status, or None if time ran out."""
         await asyncio.wait([self._exited], timeout=timeout)
         if self._exited.done():
             await self._drain(DRAIN_SECONDS)
@@ -264,7 +263,7 @@ class Process:
     def has_descendants(self) -> bool:
         """Whether the child, now gone, left anything running."""
         is_piped = not all(reader.closed.done() for reader in self._readers)
-        return is_piped or (self._family.has_group() and self._family.is_alive())
+        return is_piped or (self._tree.has_group() and self._tree.is_alive())
 
     async def wait_for_descendants(self) -> None:
         await self.wait(None)
@@ -274,14 +273,14 @@ class Process:
 
     async def stop(self) -> None:
         try:
-            await self._family.stop()
+            await self._tree.stop()
             await self.wait(1)
         finally:
             self.release()
 
     def release(self) -> None:
-        self._tether.release()
-        for pipe in (self._feeder, *self._readers):
+        self._kill_on_exit.release()
+        for pipe in (self._writer, *self._readers):
             pipe.close()
 
     async def _drain(self, timeout: float | None) -> None:
@@ -313,13 +312,13 @@ class _Reader(_Pipe):
 
     def _read(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            if data := os.read(self._fd, CHUNK):
+            if data := os.read(self._fd, CHUNK_BYTES):
                 self._sink(data)
             else:
                 self.close()
 
 
-class _Feeder(_Pipe):
+class _Writer(_Pipe):
     def __init__(self, fd: int, data: bytes) -> None:
         super().__init__(fd)
         self._rest = memoryview(data)
@@ -329,7 +328,7 @@ class _Feeder(_Pipe):
 
     def _write(self) -> None:
         try:
-            self._rest = self._rest[os.write(self._fd, self._rest[:CHUNK]) :]
+            self._rest = self._rest[os.write(self._fd, self._rest[:CHUNK_BYTES]) :]
         except BlockingIOError:
             return
         except BrokenPipeError:  # a child need not read its input

@@ -12,11 +12,13 @@ from typing import Literal
 
 from buddy.core.errors import ToolError
 from buddy.host.jobs import Job, Jobs
-from buddy.host.output import Output, Progress, Scratch
-from buddy.host.process import Family, Process, Program, Spawn, command_environment, spawn_here
+from buddy.host.output import OutputBuffer, ProgressThrottle, ScratchDir
+from buddy.host.process import Process, ProcessTree, Program, Spawn, command_environment, spawn_here
 from buddy.host.sandbox import Sandbox
 
 Language = Literal["bash", "powershell"]
+
+MAX_REPORT_BYTES = 16_384
 
 _REPORT = r'{ set +xv; builtin printf "\0%s\0" "$PWD" >&251; } 2>/dev/null'
 # The trap covers `exit`; the second report covers a command that sets a trap of its own.
@@ -59,8 +61,8 @@ LAUNCHERS: dict[Language, tuple[str, ...]] = {
 }
 
 
-def as_stdin(command: str) -> bytes:
-    """It ends in a NUL, so that a command that arrives in part is never run."""
+def _encode(command: str) -> bytes:
+    """The launcher's input. It ends in a NUL, so that a part of a command is never run."""
     if "\0" in command:
         raise ToolError(r"A command cannot hold a NUL byte. To make one, write printf '\0'.")
     try:
@@ -70,34 +72,33 @@ def as_stdin(command: str) -> bytes:
         raise ToolError(f"The command holds {half}, which is half a character.") from error
 
 
-def reported_folder(report: bytes) -> str:
-    """Empty if the shell was killed or replaced before it could tell."""
-    parts = report.split(b"\0")
-    return os.fsdecode(parts[-2]) if len(parts) > 2 else ""
-
-
-MAX_REPORT_BYTES = 16_384
-
-
 @dataclass(frozen=True)
-class Outcome:
+class CommandResult:
     output: str
     exit_status: int | None  # None if it timed out
     notes: tuple[str, ...] = ()  # what else happened: a change of folder, a job left running
 
 
 @dataclass
-class _Run:
+class _Command:
     folder: Path
-    output: Output
+    output: OutputBuffer
     notes: list[str] = field(default_factory=list)
     report: bytes = b""
 
     def add_report(self, data: bytes) -> None:
         self.report = (self.report + data)[-MAX_REPORT_BYTES:]
 
+    @property
+    def last_folder(self) -> Path:
+        """Where the shell ended, or where it began if it was killed before it could tell."""
+        parts = self.report.split(b"\0")
+        return self.folder / os.fsdecode(parts[-2]) if len(parts) > 2 else self.folder
+
 
 class Shell:
+    """Runs a conversation's commands, and owns its folder, jobs and sandbox."""
+
     def __init__(
         self, cwd: Path, *, hidden_env: Collection[str] = (), sandbox: Sandbox | None = None
     ) -> None:
@@ -106,7 +107,7 @@ class Shell:
         self.sandbox = sandbox
         self.jobs = Jobs()
         self._project = self._previous = cwd
-        self._scratch = Scratch()
+        self._scratch = ScratchDir()
         self.scratch = self._scratch.path
         self._started = 0
 
@@ -131,10 +132,10 @@ class Shell:
         on_output: Callable[[str], None] | None = None,
         cwd: Path | None = None,
         language: Language = "bash",
-    ) -> Outcome:
+    ) -> CommandResult:
         """Return when the shell exits. With `cwd`, run there and leave `self.cwd` alone."""
         process, run = await self._start(command, language, sandboxed, cwd)
-        progress = Progress(on_output) if on_output else None
+        progress = ProgressThrottle(on_output) if on_output else None
         run.output.listener = progress.add if progress else None
         status = None
         try:
@@ -154,13 +155,13 @@ class Shell:
             process.release()
             run.output.add(b"", final=True)
         if cwd is None:
-            run.notes += self._follow(run, sandboxed)
-        return Outcome(run.output.take(), status, tuple(run.notes))
+            run.notes += self._follow_cd(run, sandboxed)
+        return CommandResult(run.output.take(), status, tuple(run.notes))
 
     async def start(
         self, command: str, *, sandboxed: bool = False, language: Language = "bash"
     ) -> tuple[Job, tuple[str, ...]]:
-        """Run in the background. Returns the job, and notes as in `Outcome`."""
+        """Run in the background. Returns the job, and notes as in `CommandResult`."""
         process, run = await self._start(command, language, sandboxed, None)
         return self.jobs.add(command, process, run.output, sandboxed), tuple(run.notes)
 
@@ -168,7 +169,7 @@ class Shell:
         try:
             await self.jobs.stop()
             if self._started:
-                await Family(None, self.scratch.name).stop()  # daemons, which are nobody's job
+                await ProcessTree(None, self.scratch.name).stop()  # daemons, which are nobody's job
             if self.sandbox:
                 await self.sandbox.aclose()
         finally:
@@ -176,8 +177,8 @@ class Shell:
 
     async def _start(
         self, command: str, language: Language, sandboxed: bool, cwd: Path | None
-    ) -> tuple[Process, _Run]:
-        script = as_stdin(command)
+    ) -> tuple[Process, _Command]:
+        script = _encode(command)
         env = command_environment(self._project, self.hidden_env)
         notes: list[str] = []
         spawn: Spawn = spawn_here
@@ -188,8 +189,8 @@ class Shell:
                 notes += await self.sandbox.prepare(self._scratch.make(), env)
                 spawn = self.sandbox.spawn
             if cwd is None:
-                notes += self._enter(sandboxed)
-            run = _Run(cwd or self.cwd, Output(self._scratch), notes)
+                notes += self._check_folder(sandboxed)
+            run = _Command(cwd or self.cwd, OutputBuffer(self._scratch), notes)
             env |= {"PWD": str(run.folder), "OLDPWD": str(self._previous)}  # for `cd -`
             program = Program(LAUNCHERS[language], run.folder, env)
             self._started += 1
@@ -207,9 +208,9 @@ class Shell:
         exists = self.sandbox.has_folder if sandboxed and self.sandbox else os.path.isdir
         return exists(path)
 
-    def _enter(self, sandboxed: bool) -> list[str]:
+    def _check_folder(self, sandboxed: bool) -> list[str]:
         wanted = self.cwd
-        notes = self._recover(sandboxed)
+        notes = self._leave_lost_folder(sandboxed)
         if notes and self._has_folder(wanted, sandboxed=not sandboxed):
             raise ToolError(
                 f"The command did not run: {wanted} exists only {'out' if sandboxed else 'in'}side"
@@ -217,13 +218,15 @@ class Shell:
             )
         return notes
 
-    def _follow(self, run: _Run, sandboxed: bool) -> list[str]:
+    def _follow_cd(self, run: _Command, sandboxed: bool) -> list[str]:
         # Only a command that moved sets the folder: another may have run beside it.
-        last = run.folder / reported_folder(run.report)
-        if moved := last != run.folder:
-            self._previous, self.cwd = run.folder, Path(os.path.realpath(last))
-        return self._recover(sandboxed) or ([f"The folder is now {self.cwd}."] if moved else [])
+        moved = run.last_folder != run.folder
+        if moved:
+            self._previous, self.cwd = run.folder, Path(os.path.realpath(run.last_folder))
+        return self._leave_lost_folder(sandboxed) or (
+            [f"The folder is now {self.cwd}."] if moved else []
+        )
 
-    def _recover(self, sandboxed: bool) -> list[str]:
+    def _leave_lost_folder(self, sandboxed: bool) -> list[str]:
         lost, self.cwd = self.cwd, self.folder(sandboxed)
         return [] if lost == self.cwd else [f"{lost} is gone, so the folder is now {self.cwd}."]

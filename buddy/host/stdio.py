@@ -1,4 +1,4 @@
-"""The standard streams of a run that a script started."""
+"""The standard streams and signals of a run that a script started."""
 
 import os
 import select
@@ -12,8 +12,9 @@ from typing import TextIO
 
 from buddy.core.errors import UsageError
 
-MAX_INPUT = 10 * 1024 * 1024
-SILENCE = 3  # seconds
+MAX_INPUT_BYTES = 10 * 1024 * 1024
+SILENCE_SECONDS = 3
+_STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 def take_stdin(warn: Callable[[str], None], *, is_wanted: bool) -> str:
@@ -35,7 +36,7 @@ def _is_meant_for_us(warn: Callable[[str], None]) -> bool:
     kind = os.fstat(0).st_mode
     if stat.S_ISREG(kind):  # partly read, it is the list of a `while read` loop
         return os.lseek(0, 0, os.SEEK_CUR) == 0
-    if stat.S_ISSOCK(kind) and not select.select([0], [], [], SILENCE)[0]:
+    if stat.S_ISSOCK(kind) and not select.select([0], [], [], SILENCE_SECONDS)[0]:
         warn("Going on without stdin, a socket that stayed silent. --no-stdin skips this wait.")
         return False
     return True
@@ -49,11 +50,12 @@ def _read_to_the_end(warn: Callable[[str], None]) -> str:
             has_warned.set()
             warn("Waiting for the end of piped input on stdin. --no-stdin skips it.")
 
-    while len(data) <= MAX_INPUT:
-        silence = threading.Timer(SILENCE, warn_once)
+    while len(data) <= MAX_INPUT_BYTES:
+        silence = threading.Timer(SILENCE_SECONDS, warn_once)
         silence.start()
         try:
-            if not (piece := _read_some()):
+            piece = _read_some()
+            if not piece:
                 return data.decode("utf-8-sig", "surrogateescape")
         finally:
             silence.cancel()
@@ -78,9 +80,6 @@ def take_stdout() -> TextIO:
     return real
 
 
-_STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-
-
 def on_stop_signal(handle: Callable[[int], object]) -> None:
     for number in _STOP_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
@@ -88,7 +87,7 @@ def on_stop_signal(handle: Callable[[int], object]) -> None:
 
 
 def every_second(handle: Callable[[], object]) -> None:
-    """From a signal, so that it is called even while the main thread is stuck."""
+    """Call `handle` each second, from a signal, so that a stuck main thread cannot prevent it."""
     if sys.platform != "win32":
         signal.signal(signal.SIGALRM, lambda *_: handle())
         signal.setitimer(signal.ITIMER_REAL, 1, 1)

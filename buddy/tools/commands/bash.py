@@ -9,13 +9,13 @@ from pydantic import Field
 
 from buddy.core.access import Access, RunCommand
 from buddy.core.events import CommandOutput, Summary
-from buddy.host.shell import Language, Outcome
+from buddy.host.shell import CommandResult, Language
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
 from buddy.tools.context import ToolContext
 
 DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 3_600_000
-LAST_WORDS_CHARS = 500
+COMPLAINT_CHARS = 500
 
 
 class Bash(ToolBase):
@@ -79,7 +79,7 @@ class Bash(ToolBase):
 
 def sandbox_advice(ctx: ToolContext, output: str, exit_status: int | None) -> str:
     # A pipe hides a failure's status, but the complaint is then among the last words.
-    evidence = output[-LAST_WORDS_CHARS:] if exit_status == 0 else output
+    evidence = output[-COMPLAINT_CHARS:] if exit_status == 0 else output
     if not ctx.shell.sandbox or not (walls := ctx.shell.sandbox.walls(evidence)):
         return ""
     return (
@@ -88,7 +88,7 @@ def sandbox_advice(ctx: ToolContext, output: str, exit_status: int | None) -> st
     )
 
 
-def _result(outcome: Outcome, timeout: int, advice: str) -> ToolChunk:
+def _result(outcome: CommandResult, timeout: int, advice: str) -> ToolChunk:
     status = outcome.exit_status
     if status is None:
         ending = (

@@ -33,7 +33,7 @@ class BashOutput(_JobTool):
             timeout: Milliseconds to wait for some.
         """
         job = ctx.shell.jobs.find(job_id)
-        await job.wait_for_news(min(timeout, MAX_TIMEOUT_MS) / 1000)
+        await job.wait_for_output(min(timeout, MAX_TIMEOUT_MS) / 1000)
         return _report(job, ctx)
 
     def is_polling(self, args: Arguments, ctx: ToolContext) -> bool:

@@ -12,7 +12,7 @@ from buddy.core.access import RunCommand
 from buddy.core.errors import ToolError
 from buddy.core.events import CommandOutput
 from buddy.host import output as outputs
-from buddy.host import process as process_group
+from buddy.host import process
 from buddy.tools.commands.bash import Bash
 from support.commands import linux_only, pid_from, result_of
 from support.running import git, is_running
@@ -155,7 +155,7 @@ async def test_a_timeout_keeps_the_output_and_ends_the_group(bash, project):
     ],
 )
 async def test_an_interrupt_ends_all_that_the_command_started(bash, project, child, monkeypatch):
-    monkeypatch.setattr(process_group, "GRACE_SECONDS", 0.3)
+    monkeypatch.setattr(process, "GRACE_SECONDS", 0.3)
     call = asyncio.create_task(bash(f"{child} & sleep 0.1; echo $! >pid; wait"))
     pid = await pid_from(project / "pid")
     call.cancel()
@@ -228,7 +228,7 @@ async def test_output_that_cannot_be_saved_is_still_shown(bash, ctx):
 
 
 def test_a_character_split_between_reads_stays_whole():
-    output = outputs.Output(outputs.Scratch())
+    output = outputs.OutputBuffer(outputs.ScratchDir())
     for byte in "错误".encode():
         output.add(bytes([byte]))
     assert output.take() == "错误"
