@@ -38,8 +38,8 @@ async def check(command: str, run: Run) -> str | None:
         status, notes = outcome.exit_status, list(outcome.notes)
         run.verified = status == 0
         sandbox = runtime.shell.sandbox if sandboxed and not run.verified else None
-        if walls := sandbox and sandbox.walls(outcome.output):
-            notes.append(f"The check ran in the sandbox, where {'; and '.join(walls)}.")
+        if limits := sandbox and sandbox.likely_violations(outcome.output):
+            notes.append(f"The check ran in the sandbox, where {'; and '.join(limits)}.")
         output = sendable("\n".join([outcome.output.rstrip("\n"), *notes]))
         result = ToolResult(call.id, "Verify", (TextBlock(output),), is_error=not run.verified)
         finished = ToolFinished(call, command, result, CommandOutput(output, status))

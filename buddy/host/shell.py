@@ -147,7 +147,7 @@ class Shell:
             if status is None:
                 await process.stop()
             if sandboxed and self.sandbox:
-                run.notes += self.sandbox.set_aside_controls(after_command=True)
+                run.notes += self.sandbox.after_command()
         if status is not None and process.has_descendants():
             job = self.jobs.add(command, process, run.output, sandboxed)
             run.notes.append(f"It left a process running, as job {job.id}.")

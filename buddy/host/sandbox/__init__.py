@@ -1,4 +1,4 @@
-"""Confining commands with bubblewrap, for `auto` mode."""
+"""Confining commands, for `auto` mode."""
 
 from buddy.host.sandbox.sandbox import Sandbox
 

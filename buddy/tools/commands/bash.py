@@ -80,11 +80,11 @@ class Bash(ToolBase):
 def sandbox_advice(ctx: ToolContext, output: str, exit_status: int | None) -> str:
     # A pipe hides a failure's status, but the complaint is then among the last words.
     evidence = output[-COMPLAINT_CHARS:] if exit_status == 0 else output
-    if not ctx.shell.sandbox or not (walls := ctx.shell.sandbox.walls(evidence)):
+    if not ctx.shell.sandbox or not (limits := ctx.shell.sandbox.likely_violations(evidence)):
         return ""
     return (
-        f"This ran in the sandbox, where {'; and '.join(walls)}. If that is what stopped it, run it"
-        " again with outside_sandbox: true, which asks the user."
+        f"This ran in the sandbox, where {'; and '.join(limits)}. If that is what stopped it, run"
+        " it again with outside_sandbox: true, which asks the user."
     )
 
 

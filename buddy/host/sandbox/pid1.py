@@ -1,7 +1,7 @@
 """Process 1 of the sandbox: it starts each command that Buddy sends, and reports how it ended.
 
 It runs as `python -I -S`, so it imports nothing of Buddy's. A request is four
-descriptors: a line to Buddy, then the command's stdin, stdout and stderr.
+descriptors: a channel to Buddy, then the command's stdin, stdout and stderr.
 """
 
 import contextlib
@@ -15,12 +15,17 @@ import sys
 
 assert sys.platform == "linux"
 
-CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446  # Landlock's system calls
-MOVE_FILES, CONNECT_BY_PATH, CONNECT_ABSTRACT = 1 << 13, 1 << 16, 1 << 0
+# Landlock's system calls and rights.
+CREATE_RULESET = 444
+ADD_RULE = 445
+RESTRICT_SELF = 446
+MOVE_FILES = 1 << 13
+CONNECT_BY_PATH = 1 << 16
+CONNECT_ABSTRACT = 1 << 0
 
 
 def refuse_outside_sockets() -> None:
-    """Mounts hide the sockets that are known at the start. A recent kernel can refuse them all."""
+    """Have a recent kernel refuse the host's sockets. Mounts hide only those known at the start."""
     syscall = ctypes.CDLL(None).syscall
     version = syscall(CREATE_RULESET, None, ctypes.c_size_t(0), 1)
     if version < 6:
@@ -36,13 +41,13 @@ def refuse_outside_sockets() -> None:
     os.close(ruleset)
 
 
-def become_command(line: socket.socket, streams: list[int]) -> None:
+def become_command(channel: socket.socket, streams: list[int]) -> None:
     try:
         os.setsid()
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
-        line.send(b"!")  # the kernel attaches this process's id, as Buddy's side counts it
-        argv, cwd, env = json.load(line.makefile("rb"))
+        channel.send(b"!")  # the kernel attaches this process's id, as Buddy's side counts it
+        argv, cwd, env = json.load(channel.makefile("rb"))
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))
         for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored, signal.SIG_DFL)
@@ -56,24 +61,24 @@ def become_command(line: socket.socket, streams: list[int]) -> None:
 
 
 def serve(requests: socket.socket) -> None:
-    lines: dict[int, socket.socket] = {}
+    channels: dict[int, socket.socket] = {}
 
     def reap(*_: object) -> None:
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if line := lines.pop(ended[0], None):
-                    with line, contextlib.suppress(OSError):
-                        line.send(b"%d" % os.waitstatus_to_exitcode(ended[1]))
+                if channel := channels.pop(ended[0], None):
+                    with channel, contextlib.suppress(OSError):
+                        channel.send(b"%d" % os.waitstatus_to_exitcode(ended[1]))
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # process 1 gets no signal that it does not handle
     signal.signal(signal.SIGCHLD, reap)
     requests.send(b"!")
     while descriptors := socket.recv_fds(requests, 1, 4)[1]:
-        line, streams = socket.socket(fileno=descriptors[0]), descriptors[1:]
+        channel, streams = socket.socket(fileno=descriptors[0]), descriptors[1:]
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         if (pid := os.fork()) == 0:
-            become_command(line, streams)
-        lines[pid] = line
+            become_command(channel, streams)
+        channels[pid] = channel
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         for stream in streams:
             os.close(stream)

@@ -1,4 +1,4 @@
-"""What the sandbox's file system looks like: what is writable, read-only and hidden."""
+"""What a sandboxed command may write, read and inherit. Each back end enforces this."""
 
 import os
 import re
@@ -34,6 +34,15 @@ CREDENTIALS = """
     $AWS_SHARED_CREDENTIALS_FILE $GOOGLE_APPLICATION_CREDENTIALS $NPM_CONFIG_USERCONFIG
     /etc/shadow /etc/gshadow /etc/ssl/private /etc/ssh
 """.split()  # noqa: SIM905
+SECRET_NAME = (
+    r"(?i)(?<!^GIT_CONFIG_)(?<![A-Z])"
+    r"(KEYS?|APIKEY|PASS|PASSPHRASE|PAT|AUTH|CREDENTIALS?|COOKIE|DSN|WEBHOOK)(?![A-Z])"
+    r"|TOKEN(?![A-Z])|SECRET|PASSWORD|PASSWD|_PWD$"
+)
+URL_WITH_PASSWORD = r"://[^/@\s:]*:[^/@\s]+@"
+HOST_SERVICES = ("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR")
+# These tools fail if they cannot write their cache.
+CACHES = ("GOCACHE", "UV_CACHE_DIR", "npm_config_cache", "CCACHE_DIR")
 
 
 class Kind(Enum):
@@ -46,46 +55,64 @@ class Kind(Enum):
 Mounts = dict[Path, Kind]
 
 
-class Layout:
-    """What can be written is settled once, so that nothing done inside can widen it."""
+class SandboxPolicy:
+    """Works out the mounts and the variables of a sandbox.
+
+    What can be written is settled once, so that nothing done inside can widen it.
+    """
 
     def __init__(
         self, workspace: Sequence[Path], settings: SandboxSettings, home: Path | None
     ) -> None:
-        self._workspace = _existing(workspace)
-        self._granted = _existing(settings.writable)
-        self._network = settings.network
+        self._workspace = existing(workspace)
+        self._granted = existing(settings.writable)
+        self._settings = settings
         self._home = home
         around = [*filter(None, map(Repository.around, self._workspace))]
         self._stores = [store for repository in around for store in repository.stores()]
         self._outer_trees = [repository.tree for repository in around]
         nested = [tree for folder in self._workspace for tree in nested_trees(folder)]
-        self._trees = {*self._workspace, *self._granted, *self._outer_trees, *_existing(nested)}
+        self._trees = {*self._workspace, *self._granted, *self._outer_trees, *existing(nested)}
         self._configured: dict[tuple[Repository, bytes], list[Path]] = {}
 
     def repositories(self) -> list[Repository]:
         return [*filter(None, map(Repository.at, self._trees))]
 
     def mounts(self, env: Mapping[str, str], scratch: Path | None) -> Mounts:
-        mounts = {Path("/"): Kind.READ_ONLY} | dict.fromkeys(_existing(PRIVATE), Kind.PRIVATE)
+        """Map paths to their treatment as of now. The deepest entry above a path decides."""
+        mounts = {Path("/"): Kind.READ_ONLY} | dict.fromkeys(existing(PRIVATE), Kind.PRIVATE)
         writable = [*self._workspace, *self._stores, *self._granted]
-        for path in sorted(set(writable).intersection(_existing(writable))):
+        for path in sorted(set(writable).intersection(existing(writable))):
             _guard(mounts, path, Kind.WRITABLE)
         needed = [path for path in self._needed(env) if os.path.exists(path)]  # noqa: PTH110
-        for path in sorted({*needed, *_existing(needed)}):
+        for path in sorted({*needed, *existing(needed)}):
             if path not in mounts and kind_at(mounts, path) is Kind.PRIVATE:
                 mounts[path] = Kind.READ_ONLY
-        for path in sorted(_existing(self._protected())):
+        for path in sorted(existing(self._protected())):
             if path not in self._granted and kind_at(mounts, path) is Kind.WRITABLE:
                 _guard(mounts, path, Kind.READ_ONLY)
-        for path in sorted(_existing([*_credentials(), *filter(None, [self._home])])):
+        for path in sorted(existing([*_credentials(), *filter(None, [self._home])])):
             if path not in writable and kind_at(mounts, path) in (Kind.WRITABLE, Kind.READ_ONLY):
                 _guard(mounts, path, Kind.HIDDEN)
         if scratch:
             _guard(mounts, scratch, Kind.READ_ONLY)
         return mounts
 
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return `env` without its secrets and what points at the host's services."""
+
+        def is_withheld(name: str) -> bool:
+            # A proxy that cannot be reached would also swallow requests to the sandbox's servers.
+            is_lost_proxy = name.lower().endswith("_proxy") and not self._settings.network
+            is_secret = re.search(SECRET_NAME, name) or re.search(URL_WITH_PASSWORD, env[name])
+            return bool(is_secret) or is_lost_proxy or name in HOST_SERVICES
+
+        passed = self._settings.pass_env
+        kept = {name: env[name] for name in env if name in passed or not is_withheld(name)}
+        return kept | {"TMPDIR": "/tmp"} | {name: f"/tmp/.cache/{name.lower()}" for name in CACHES}
+
     def absent_controls(self, mounts: Mounts) -> list[Path]:
+        """List git's control files that a command could create, as no mount can protect them."""
         folders = [folder for repository in self.repositories() for folder in repository.folders()]
         return [
             folder / name
@@ -100,7 +127,7 @@ class Layout:
         for entry in filter(os.path.isabs, env["PATH"].split(os.pathsep)):
             folder = Path(os.path.normpath(entry))
             yield from (folder, folder.parent) if folder.name == "bin" else (folder,)
-        if self._network:
+        if self._settings.network:
             yield Path("/etc/resolv.conf")
 
     def _protected(self) -> Iterator[Path]:
@@ -114,46 +141,12 @@ class Layout:
             yield from (path for path in self._configured[key] if path != repository.tree)
 
 
-def host_sockets(mounts: Mounts) -> list[Path]:
-    """The sockets that would show. A read-only mount does not stop a connection."""
-    table = os.fsdecode(Path("/proc/net/unix").read_bytes())
-    bound = _existing(set(re.findall(r"^(?:\S+ +){7}(/.*)$", table, re.MULTILINE)))
-    shown = (path for path in bound if kind_at(mounts, path) in (Kind.WRITABLE, Kind.READ_ONLY))
-    return [path for path in shown if path.is_socket()]
-
-
 def kind_at(mounts: Mounts, path: Path) -> Kind:
     return next(mounts[above] for above in (path, *path.parents) if above in mounts)
 
 
-def arguments(mounts: Mounts, temporary: Path | None) -> list[str]:
-    """For bubblewrap, outer folders first. `temporary` holds /tmp, to outlast a restart."""
-    tmp = Path("/tmp").resolve()
-    # A mount point cannot be swapped for a link that would mislead the next start.
-    anchors = {tmp / p.relative_to(tmp).parts[0] for p in mounts if tmp in p.parents}
-    if mounts.get(tmp) is Kind.PRIVATE:
-        mounts = dict.fromkeys(anchors, Kind.PRIVATE) | mounts
-    words: list[str | Path] = []
-    sealed: list[str | Path] = []
-    for path, kind in sorted(mounts.items(), key=lambda mount: mount[0]):
-        if kind is Kind.WRITABLE:
-            words += ["--bind", path, path]
-        elif kind is Kind.READ_ONLY:
-            words += ["--ro-bind", path, path]
-        elif kind is Kind.PRIVATE:
-            words += ["--bind", temporary, path] if temporary and path == tmp else ["--tmpfs", path]
-        elif path.is_dir():
-            words += ["--tmpfs", path]
-            sealed += ["--remount-ro", path]
-        else:
-            words += ["--dev-bind", os.devnull, path]  # an empty ~/.npmrc upsets no program
-        if path == path.parent:
-            words += ["--dev", "/dev", "--proc", "/proc"]
-    return [*map(str, words + sealed)]
-
-
 def _guard(mounts: Mounts, path: Path, kind: Kind) -> None:
-    """Writable folders above it become mount points too, since those cannot be renamed."""
+    """Mount `path`, and the writable folders above it too, so that none can be renamed."""
     for above in path.parents:
         if kind_at(mounts, above) is Kind.WRITABLE:
             mounts[above] = Kind.WRITABLE
@@ -166,6 +159,7 @@ def _credentials() -> Iterator[Path]:
             yield Path.home() / os.path.expandvars(name.replace("$CONFIG", config))
 
 
-def _existing(paths: Iterable[Path | str]) -> list[Path]:
+def existing(paths: Iterable[Path | str]) -> list[Path]:
+    """Return the real paths of those that exist, less devices."""
     real = [Path(os.path.realpath(path)) for path in paths if os.path.exists(path)]  # noqa: PTH110
     return [path for path in real if path.parts[1:2] not in (("dev",), ("proc",)) or path.is_dir()]
