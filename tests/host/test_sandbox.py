@@ -4,16 +4,18 @@ import os
 import shutil
 import socket
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
 
 import pytest
 
 from buddy.config.settings import SandboxSettings
+from buddy.core.access import RunCommand
 from buddy.core.errors import ToolError
-from buddy.core.permission import Mode
+from buddy.core.permission import Mode, PermissionBehavior
 from buddy.host.sandbox import Sandbox
 from buddy.host.shell import Shell
+from buddy.permissions.engine import decide
 from buddy.permissions.policy import Policy
 from buddy.tools.commands.bash import Bash, PowerShell
 from buddy.tools.commands.jobs import BashOutput, KillShell
@@ -127,6 +129,42 @@ async def test_credentials_and_buddys_home_are_hidden(box, home, monkeypatch):
     text = await box.text(f"cat ~/notes {' '.join(map(str, keys))}")
     assert "visible" in text and "planted" not in text
     assert "credentials and the host's sockets are hidden" in text
+
+
+async def test_buddys_home_is_hidden_from_an_agent_that_has_none(project, home):
+    config = plant(home / "config.toml")
+    box = Confined([project], None, SandboxSettings())
+    async with aclosing(box.shell):
+        assert "planted" not in await box.text(f"cat {config}")
+
+
+async def test_the_engine_asks_about_what_the_sandbox_guards(box, project, monkeypatch):
+    def asks(command):
+        policy = Policy(project, project, Mode.ACCEPT_EDITS, [Path.home()])
+        verdict = decide(policy, "Bash", [RunCommand(command, project)], is_read_only=False)
+        return verdict.behavior is PermissionBehavior.ASK
+
+    for name in ("GH_PAT", "SENTRY_DSN", "GIT_AUTHOR_NAME", "TOKENIZERS_PARALLELISM"):
+        monkeypatch.setenv(name, "planted")
+    for name in (".codex/auth.json", ".config/op/config", ".cargo/credentials", "notes"):
+        plant(Path.home() / name)
+    for name in (".claude/hooks/check", ".bashrc", ".envrc", ".husky/pre-push", "source"):
+        plant(project / name)
+    guarded = (
+        *(f"echo ${name}" for name in ("GH_PAT", "SENTRY_DSN")),
+        *(
+            f"cat ~/{name}"
+            for name in (".codex/auth.json", ".config/op/config", ".cargo/credentials")
+        ),
+        *(
+            f"echo x >>{name} && echo planted"
+            for name in (".claude/hooks/check", ".bashrc", ".envrc", ".husky/pre-push")
+        ),
+    )
+    ordinary = "echo $GIT_AUTHOR_NAME", "echo $TOKENIZERS_PARALLELISM", "cat ~/notes"
+    for command in (*guarded, *ordinary, "echo x >>source && echo planted"):
+        is_blocked = "planted" not in await box.text(command)
+        assert asks(command) == is_blocked == (command in guarded), command
 
 
 async def test_a_home_as_the_workspace_keeps_its_guards(confine):

@@ -1,45 +1,18 @@
 """What a sandboxed command may write, read and inherit. Each back end enforces this."""
 
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from pathlib import Path
 
 from buddy.config.settings import SandboxSettings
+from buddy.config.storage import buddy_home
+from buddy.core.sensitive import CONTROL_FILES, credential_paths, is_secret_variable
 from buddy.host.sandbox.git import CONTROLS, Repository, nested_trees
 
 # These hold other programs' sockets and files, so the sandbox gets empty ones of its own.
 PRIVATE = ("/tmp", "/var/tmp", "/run", "/var/run")
-# In any writable folder, these decide what runs later, outside the sandbox.
-PROTECTED = """
-    .buddy .claude .mcp.json .env .envrc .githooks .husky .gitconfig .config/git
-    .bashrc .bash_profile .profile .zshrc .zshenv .zprofile
-""".split()  # noqa: SIM905
-# From the user's home. A variable at the start is used only if it is set.
-CREDENTIALS = """
-    .ssh .gnupg .netrc .git-credentials .password-store .pgpass .my.cnf .vault-token
-    .aws .azure .oci .kube .docker .s3cfg .boto .terraformrc .terraform.d/credentials.tfrc.json
-    .npmrc .yarnrc.yml .pypirc .cargo/credentials .cargo/credentials.toml .gem/credentials
-    .m2/settings.xml .gradle/gradle.properties .composer/auth.json .nuget/NuGet
-    .cache/huggingface/token .cache/huggingface/stored_tokens .huggingface
-    .claude.json .claude/.credentials.json .codex .gemini .qwen .pi .local/share/opencode
-    .local/share/keyrings .local/share/uv/credentials .pki .mozilla .Xauthority
-    .bash_history .zsh_history .local/share/fish/fish_history
-    $CONFIG/gcloud $CONFIG/gh $CONFIG/hub $CONFIG/glab-cli $CONFIG/git/credentials $CONFIG/op
-    $CONFIG/doctl $CONFIG/rclone $CONFIG/sops $CONFIG/containers/auth.json $CONFIG/github-copilot
-    $CONFIG/pypoetry/auth.toml $CONFIG/google-chrome $CONFIG/chromium $CONFIG/BraveSoftware
-    $GNUPGHOME $KUBECONFIG $DOCKER_CONFIG $GH_CONFIG_DIR $CLOUDSDK_CONFIG $NETRC
-    $AWS_SHARED_CREDENTIALS_FILE $GOOGLE_APPLICATION_CREDENTIALS $NPM_CONFIG_USERCONFIG
-    /etc/shadow /etc/gshadow /etc/ssl/private /etc/ssh
-""".split()  # noqa: SIM905
-SECRET_NAME = (
-    r"(?i)(?<!^GIT_CONFIG_)(?<![A-Z])"
-    r"(KEYS?|APIKEY|PASS|PASSPHRASE|PAT|AUTH|CREDENTIALS?|COOKIE|DSN|WEBHOOK)(?![A-Z])"
-    r"|TOKEN(?![A-Z])|SECRET|PASSWORD|PASSWD|_PWD$"
-)
-URL_WITH_PASSWORD = r"://[^/@\s:]*:[^/@\s]+@"
 HOST_SERVICES = ("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR")
 # These tools fail if they cannot write their cache.
 CACHES = ("GOCACHE", "UV_CACHE_DIR", "npm_config_cache", "CCACHE_DIR")
@@ -67,7 +40,7 @@ class SandboxPolicy:
         self._workspace = existing(workspace)
         self._granted = existing(settings.writable)
         self._settings = settings
-        self._home = home
+        self._homes = [buddy_home(), home or buddy_home()]  # a program may have its own, or none
         around = [*filter(None, map(Repository.around, self._workspace))]
         self._stores = [store for repository in around for store in repository.stores()]
         self._outer_trees = [repository.tree for repository in around]
@@ -91,7 +64,7 @@ class SandboxPolicy:
         for path in sorted(existing(self._protected())):
             if path not in self._granted and kind_at(mounts, path) is Kind.WRITABLE:
                 _guard(mounts, path, Kind.READ_ONLY)
-        for path in sorted(existing([*_credentials(), *filter(None, [self._home])])):
+        for path in sorted(existing([*credential_paths(), *self._homes])):
             if path not in writable and kind_at(mounts, path) in (Kind.WRITABLE, Kind.READ_ONLY):
                 _guard(mounts, path, Kind.HIDDEN)
         if scratch:
@@ -104,8 +77,8 @@ class SandboxPolicy:
         def is_withheld(name: str) -> bool:
             # A proxy that cannot be reached would also swallow requests to the sandbox's servers.
             is_lost_proxy = name.lower().endswith("_proxy") and not self._settings.network
-            is_secret = re.search(SECRET_NAME, name) or re.search(URL_WITH_PASSWORD, env[name])
-            return bool(is_secret) or is_lost_proxy or name in HOST_SERVICES
+            is_secret = is_secret_variable(name, env[name])
+            return is_secret or is_lost_proxy or name in HOST_SERVICES
 
         passed = self._settings.pass_env
         kept = {name: env[name] for name in env if name in passed or not is_withheld(name)}
@@ -131,7 +104,7 @@ class SandboxPolicy:
             yield Path("/etc/resolv.conf")
 
     def _protected(self) -> Iterator[Path]:
-        yield from (tree / name for tree in self._trees for name in PROTECTED)
+        yield from (tree / name for tree in self._trees for name in CONTROL_FILES)
         for repository in self.repositories():
             yield from repository.controls()
             config = repository.shared / "config"
@@ -151,12 +124,6 @@ def _guard(mounts: Mounts, path: Path, kind: Kind) -> None:
         if kind_at(mounts, above) is Kind.WRITABLE:
             mounts[above] = Kind.WRITABLE
     mounts[path] = kind
-
-
-def _credentials() -> Iterator[Path]:
-    for config in {".config", os.environ.get("XDG_CONFIG_HOME", ".config")}:
-        for name in CREDENTIALS:
-            yield Path.home() / os.path.expandvars(name.replace("$CONFIG", config))
 
 
 def existing(paths: Iterable[Path | str]) -> list[Path]:
