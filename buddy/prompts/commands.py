@@ -6,9 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from buddy.config.checks import Warn
-from buddy.core.errors import UsageError
-from buddy.core.text import sendable
-from buddy.prompts.documents import (
+from buddy.config.documents import (
     DocumentDir,
     document_dirs,
     is_markdown,
@@ -17,6 +15,8 @@ from buddy.prompts.documents import (
     substitute_arguments,
     truncate,
 )
+from buddy.core.errors import UsageError
+from buddy.core.text import sendable
 from buddy.prompts.skills import find_skills
 
 AGENT_FOLDERS = (".buddy", ".claude")

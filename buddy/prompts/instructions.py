@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buddy.config.checks import Warn
+from buddy.config.documents import MAX_CHARS, DocumentDir, skip_notice, truncate
 from buddy.config.storage import folders_down_to
 from buddy.core.access import Access, ReadPath, RunCommand, WritePath
 from buddy.core.conversation import Conversation
@@ -14,7 +15,6 @@ from buddy.core.errors import UsageError
 from buddy.core.messages import UserMessage
 from buddy.core.sensitive import is_secret
 from buddy.core.text import sendable
-from buddy.prompts.documents import MAX_CHARS, DocumentDir, skip_notice, truncate
 
 NAMES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")  # in each folder, the first that has text
 # In a subfolder, agents.md is more likely a page about agents.

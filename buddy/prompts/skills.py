@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buddy.config.checks import Warn
-from buddy.core.errors import UsageError
-from buddy.core.text import sendable
-from buddy.prompts.documents import (
+from buddy.config.documents import (
     DocumentDir,
     document_dirs,
     is_markdown,
@@ -16,6 +14,8 @@ from buddy.prompts.documents import (
     substitute_arguments,
     truncate,
 )
+from buddy.core.errors import UsageError
+from buddy.core.text import sendable
 
 AGENT_FOLDERS = (".buddy", ".agents", ".claude")
 FILE_NAME = "skill.md"  # in any letter case

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
+from buddy.config.documents import MAX_BYTES, MAX_CHARS
 from buddy.core.access import RunCommand
 from buddy.core.conversation import Compacted, Conversation
 from buddy.core.messages import reminder
 from buddy.permissions.policy import Policy
-from buddy.prompts.documents import MAX_BYTES, MAX_CHARS
 from buddy.prompts.instructions import Instructions, touched_paths
 
 

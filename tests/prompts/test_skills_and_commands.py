@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from buddy.config.documents import MAX_BYTES, MAX_CHARS, substitute_arguments
 from buddy.core.errors import ToolError
 from buddy.core.permission import PermissionBehavior, Rule
 from buddy.prompts.commands import find_commands
-from buddy.prompts.documents import MAX_BYTES, MAX_CHARS, substitute_arguments
 from buddy.prompts.skills import find_skills
 from buddy.tools.builtin import DESCRIPTIONS_BUDGET, SkillTool
 
