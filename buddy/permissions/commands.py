@@ -1,4 +1,4 @@
-"""Turning a command line into needs: one for each program, and one for each path it touches."""
+"""Turning a command line into needs: one for each program, and one for each path it uses."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,9 +13,8 @@ from buddy.permissions.modes import DENY, Kind, Need, Part, Target
 from buddy.permissions.policy import Policy
 from buddy.permissions.shell.effects import effect_of
 from buddy.permissions.shell.guesses import rough_steps
-from buddy.permissions.shell.script import steps_of
-from buddy.permissions.shell.terms import Call, Doubt, Step, Touch
-from buddy.permissions.sweep import Sweep, TooLargeError
+from buddy.permissions.shell.script import Call, PathUse, Step, Unparsed, steps_of
+from buddy.permissions.shell.sweep import Sweep, TooLargeError
 
 _NOT_FILES = ("/dev/null", "/dev/stdout", "/dev/stderr")
 _NOT_READ_FILES = ("-", "/dev/stdin")
@@ -44,7 +43,7 @@ def _powershell_needs(policy: Policy, script: str, cwd: Path | None) -> Iterator
 def _script_needs(policy: Policy, script: str, cwd: Path | None) -> Iterator[Need]:
     steps = steps_of(script, cwd)
     yield from _needs(policy, steps)
-    if any(isinstance(step, Doubt) for step in steps):
+    if any(isinstance(step, Unparsed) for step in steps):
         yield from _for_rules_only(_needs(policy, rough_steps(script, cwd)))
 
 
@@ -55,48 +54,48 @@ def _for_rules_only(needs: Iterable[Need]) -> Iterator[Need]:
 def _needs(policy: Policy, steps: Iterable[Step]) -> Iterator[Need]:
     for step in dict.fromkeys(steps):
         match step:
-            case Doubt(text):
+            case Unparsed(text):
                 yield Need(Kind.CHANGE, f"{Part(text).quoted} is not understood.")
-            case Touch():
+            case PathUse():
                 yield from _path_needs(policy, step)
             case Call():
                 effect = effect_of(step)
-                part = Part(step.text, effect.spellings, effect.disguises, step.is_open_ended)
+                part = Part(step.text, effect.spellings, effect.loose_spellings, step.is_open_ended)
                 reason = f"{part.quoted} {effect.why}."
                 yield Need(effect.kind, reason, part=part)
-                for need in (n for touch in effect.touches for n in _path_needs(policy, touch)):
+                for need in (n for use in effect.paths for n in _path_needs(policy, use)):
                     is_routine = need.kind is effect.kind  # so its own reason would add nothing
                     yield replace(need, part=part, reason=reason if is_routine else need.reason)
                 for script in effect.scripts:
                     yield from _for_rules_only(_script_needs(policy, script, step.cwd))
 
 
-def _path_needs(policy: Policy, touch: Touch) -> Iterator[Need]:
-    word, is_written = touch.word, touch.how in ("writes", "alters")
-    is_guess = touch.how in ("names", "alters")
+def _path_needs(policy: Policy, use: PathUse) -> Iterator[Need]:
+    word, is_written = use.word, use.how in ("writes", "may write")
+    is_guess = use.how in ("may read", "may write")
     if word.text in _NOT_FILES or (word.text in _NOT_READ_FILES and not is_written):
         return
     if is_guess and not policy.path_restrictions:
         return
-    path = (touch.cwd or policy.cwd) / word.text
+    path = (use.cwd or policy.cwd) / word.text
     target = Target.at(path, is_written=is_written)
-    need = policy.need_of(target, names_only=touch.how == "lists")
+    need = policy.need_of(target, names_only=use.how == "lists")
     if is_guess:
         yield replace(need, kind=Kind.NOTHING)
-    elif word.is_known and (touch.cwd or Path(word.text).is_absolute()):
+    elif word.is_known and (use.cwd or Path(word.text).is_absolute()):
         yield need
     else:
         kind, verb = (Kind.CHANGE, "change") if is_written else (Kind.OUTSIDE_READ, "read")
         yield Need(kind, f"It would {verb} {Part(word.text).quoted}, which could be any file.")
         yield replace(need, kind=Kind.NOTHING)
-    if word.sweep and touch.how != "lists":
+    if word.sweep and use.how != "lists":
         is_free = policy.mode is Mode.BYPASS or policy.confines_commands
         if policy.path_restrictions or not is_free:
-            reached = _reached(policy, word.sweep, target)
+            reached = _swept_needs(policy, word.sweep, target)
             yield from _for_rules_only(reached) if is_guess else reached
 
 
-def _reached(policy: Policy, sweep: Sweep, top: Target) -> Iterator[Need]:
+def _swept_needs(policy: Policy, sweep: Sweep, top: Target) -> Iterator[Need]:
     """The files under a folder that would ask, or that a rule covers, if they were named."""
     rules, home = policy.path_restrictions, policy.home and policy.home.as_posix()
 

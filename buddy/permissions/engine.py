@@ -7,7 +7,7 @@ from pathlib import Path
 
 from buddy.core.access import Access, Bookkeeping, ReachHost, ReadPath, RunCommand, WritePath
 from buddy.core.permission import Mode, PermissionBehavior, PermissionDecision, Rule
-from buddy.permissions.modes import ASK, DENY, RUN, Kind, Need, Target
+from buddy.permissions.modes import ALLOW, ASK, DENY, Kind, Need, Target
 from buddy.permissions.policy import Policy
 from buddy.permissions.rules import GUARDED, escape_command, escape_path
 
@@ -93,9 +93,11 @@ def decide(
     ruled = [(need, policy.rule_for(tool_name, need)) for need in needs]
     verdict = _refusal(policy, ruled, opinion)
     if verdict is None and accesses and all(isinstance(each, Bookkeeping) for each in accesses):
-        verdict = Verdict(RUN)
+        verdict = Verdict(ALLOW)
     verdict = (
-        verdict or _forced_question(policy, ruled) or _weigh(policy, tool_name, ruled, opinion)
+        verdict
+        or _forced_question(policy, ruled)
+        or _by_allow_rules_and_mode(policy, tool_name, ruled, opinion)
     )
     return replace(verdict, changes=any(need.kind.changes for need in needs))
 
@@ -104,7 +106,7 @@ def explain(policy: Policy, command: str) -> str:
     """What would become of a Bash command, and why."""
     verdict = decide(policy, "Bash", [RunCommand(command, policy.cwd)], is_read_only=False)
     asks = "is refused" if policy.mode is Mode.DONT_ASK else "asks"
-    outcome = {RUN: "runs", ASK: asks, DENY: "is refused"}[verdict.behavior]
+    outcome = {ALLOW: "runs", ASK: asks, DENY: "is refused"}[verdict.behavior]
     reason = verdict.reason or ("" if verdict.changes else "It only reads.")
     hint = f"To allow it: {', '.join(verdict.allow_rules)}" if verdict.allow_rules else ""
     return " ".join(filter(None, [f"In {policy.mode} mode this {outcome}.", reason, hint]))
@@ -147,13 +149,13 @@ def _forced_question(policy: Policy, ruled: Ruled) -> Verdict | None:
     return None
 
 
-def _weigh(
+def _by_allow_rules_and_mode(
     policy: Policy, tool_name: str, ruled: Ruled, opinion: PermissionDecision | None
 ) -> Verdict:
     allowed_by = next((rule for _, rule in ruled if rule), None)
     open_needs = [need for need, rule in ruled if not rule and _asks(policy, need)]
-    if opinion and opinion.behavior is RUN and policy.mode is not Mode.ASK:
-        return Verdict(RUN, opinion.message)
+    if opinion and opinion.behavior is ALLOW and policy.mode is not Mode.ASK:
+        return Verdict(ALLOW, opinion.message)
     if opinion and opinion.behavior is ASK:
         wish = Need(Kind.APPROVAL, opinion.message or f"{tool_name} asks for approval.")
         if _asks(policy, wish) and not policy.rule_for(tool_name, wish):
@@ -164,9 +166,9 @@ def _weigh(
         return _question(policy, tool_name, open_needs)
     if allowed_by:
         reason = f"The allow rule {allowed_by.text} from {allowed_by.source} covers it."
-        return Verdict(RUN, reason, rule=allowed_by)
+        return Verdict(ALLOW, reason, rule=allowed_by)
     is_confined = policy.confines_commands and any(need.line for need, _ in ruled)
-    return Verdict(RUN, "The sandbox confines it." if is_confined else "")
+    return Verdict(ALLOW, "The sandbox confines it." if is_confined else "")
 
 
 def _asks(policy: Policy, need: Need) -> bool:

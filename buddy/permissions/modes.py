@@ -29,23 +29,25 @@ class Kind(Enum):
         return self.behavior(Mode.PLAN) is DENY
 
 
-RUN, ASK, DENY = PermissionBehavior.ALLOW, PermissionBehavior.ASK, PermissionBehavior.DENY
+ALLOW = PermissionBehavior.ALLOW
+ASK = PermissionBehavior.ASK
+DENY = PermissionBehavior.DENY
 
 # `dontAsk` asks here; it is the dispatcher that turns the question into a refusal.
 _COLUMNS = (
     Mode.ASK, Mode.DEFAULT, Mode.DONT_ASK, Mode.PLAN, Mode.ACCEPT_EDITS, Mode.AUTO, Mode.BYPASS
 )  # fmt: skip
 _TABLE = {
-    #                   ask  default dontAsk plan  accept auto  bypass
-    Kind.NOTHING:      (RUN, RUN,    RUN,    RUN,  RUN,   RUN,  RUN),
-    Kind.READ:         (ASK, RUN,    RUN,    RUN,  RUN,   RUN,  RUN),
-    Kind.OUTSIDE_READ: (ASK, ASK,    ASK,    ASK,  ASK,   ASK,  RUN),
-    Kind.SECRET_READ:  (ASK, ASK,    ASK,    ASK,  ASK,   ASK,  RUN),
-    Kind.APPROVAL:     (ASK, ASK,    ASK,    ASK,  ASK,   ASK,  RUN),
-    Kind.EDIT:         (ASK, ASK,    ASK,    DENY, RUN,   RUN,  RUN),
-    Kind.OUTSIDE_EDIT: (ASK, ASK,    ASK,    DENY, ASK,   ASK,  RUN),
-    Kind.GUARDED_EDIT: (ASK, ASK,    ASK,    DENY, ASK,   ASK,  RUN),
-    Kind.CHANGE:       (ASK, ASK,    ASK,    DENY, ASK,   ASK,  RUN),
+    #                   ask   default dontAsk plan  accept auto   bypass
+    Kind.NOTHING:      (ALLOW, ALLOW, ALLOW, ALLOW, ALLOW, ALLOW, ALLOW),
+    Kind.READ:         (ASK,   ALLOW, ALLOW, ALLOW, ALLOW, ALLOW, ALLOW),
+    Kind.OUTSIDE_READ: (ASK,   ASK,   ASK,   ASK,   ASK,   ASK,   ALLOW),
+    Kind.SECRET_READ:  (ASK,   ASK,   ASK,   ASK,   ASK,   ASK,   ALLOW),
+    Kind.APPROVAL:     (ASK,   ASK,   ASK,   ASK,   ASK,   ASK,   ALLOW),
+    Kind.EDIT:         (ASK,   ASK,   ASK,   DENY,  ALLOW, ALLOW, ALLOW),
+    Kind.OUTSIDE_EDIT: (ASK,   ASK,   ASK,   DENY,  ASK,   ASK,   ALLOW),
+    Kind.GUARDED_EDIT: (ASK,   ASK,   ASK,   DENY,  ASK,   ASK,   ALLOW),
+    Kind.CHANGE:       (ASK,   ASK,   ASK,   DENY,  ASK,   ASK,   ALLOW),
 }  # fmt: skip
 
 
@@ -55,7 +57,7 @@ class Part:
 
     text: str  # as written, without redirects
     spellings: tuple[str, ...] = ()  # the same thing in other words, which any rule may match
-    disguises: tuple[str, ...] = ()  # near enough for a deny or ask rule, but not for an allow rule
+    loose_spellings: tuple[str, ...] = ()  # near enough for a deny or ask rule only
     is_open_ended: bool = False  # what it does depends on its input, or on a word that is unknown
 
     @property
@@ -81,6 +83,8 @@ class Target:
 
 @dataclass(frozen=True)
 class Need:
+    """One thing that a call needs leave for."""
+
     kind: Kind
     reason: str = ""  # a sentence for the user and the model
     target: Target | None = None

@@ -42,12 +42,12 @@ class Policy:
                 self._skipped.append(f"{error} It is skipped.")
 
     def warnings(self, tool_names: Collection[str]) -> list[str]:
-        """About the rules that do nothing, so that nobody relies on them."""
+        """Name the rules that do nothing, so that nobody relies on them."""
         return self._skipped + [
-            f"The rule {matcher.rule.text} from {matcher.rule.source} {slip}"
+            f"The rule {matcher.rule.text} from {matcher.rule.source} {mistake}"
             for matcher in self._matchers
             if matcher.rule.origin is not Origin.FOREIGN
-            and (slip := matcher.slip(tool_names, self.root))
+            and (mistake := matcher.likely_mistake(tool_names, self.root))
         ]
 
     @property
@@ -98,7 +98,7 @@ class Policy:
     def holds_secrets(self, target: Target) -> bool:
         if is_secret(target.given) or is_secret(target.real):
             return not os.path.isdir(target.real)  # `.env` may be a virtualenv
-        return _is_under(target.real, self.home) and not self._is_lent(target)
+        return _is_under(target.real, self.home) and not self._in_readable_dir(target)
 
     def need_of(self, target: Target, *, names_only: bool = False) -> Need:
         """What reading or writing a path amounts to. `names_only`: no content is shown."""
@@ -117,7 +117,7 @@ class Policy:
                 kind, reason = Kind.OUTSIDE_EDIT, f"It changes {name}, outside the workspace."
         elif not names_only and self.holds_secrets(target):
             kind, reason = Kind.SECRET_READ, f"It reads {name}, which may hold secrets."
-        elif is_inside or self._is_lent(target):
+        elif is_inside or self._in_readable_dir(target):
             kind, reason = Kind.READ, f"It reads {name}."
         else:
             kind, reason = Kind.OUTSIDE_READ, f"It reads {name}, outside the workspace."
@@ -131,7 +131,7 @@ class Policy:
         )
         return given if given == real else f"{given} (really {real})"
 
-    def _is_lent(self, target: Target) -> bool:
+    def _in_readable_dir(self, target: Target) -> bool:
         folders = filter(None, [self.scratch, *self.readable_dirs])
         return _is_under(target.real, *(folder.resolve() for folder in folders))
 

@@ -50,7 +50,7 @@ class CommandPattern:
         if need.line and self.is_chain and self._matches(" ".join(need.line.command.split())):
             return True
         part = need.part
-        return part is not None and self._matches(part.text, *part.spellings, *part.disguises)
+        return part is not None and self._matches(part.text, *part.spellings, *part.loose_spellings)
 
     def permits(self, need: Need) -> bool:
         if not need.line or need.line.shell != self.shell:
@@ -73,27 +73,27 @@ class PathPattern:
         is_bare_name = "/" not in text.rstrip("/") and text.rstrip("/") not in ("", "~", ".", "..")
         self._is_anywhere = is_bare_name or text.startswith("**/")
 
-    def _spell(self, cwd: Path, *, through_links: bool) -> str:
+    def _absolute(self, cwd: Path, *, through_links: bool) -> str:
         """The pattern as an absolute glob."""
         starts = {"//": Path("/"), "~/": Path.home(), "/": self._root, "": cwd}
         prefix = next(filter(self._text.startswith, starts))
         names = ["**"] * self._is_anywhere + self._text.removeprefix(prefix).split("/")
         plain = list(takewhile(lambda name: not re.search(r"[\\*?\[{]", name), names))
         # A link in the project is not the user's doing, so it must not widen an allow rule.
-        settle = os.path.realpath if through_links or prefix in ("//", "~/") else os.path.normpath
-        folder = Path(settle(starts[prefix].joinpath(*plain))).as_posix().rstrip("/")
+        resolve = os.path.realpath if through_links or prefix in ("//", "~/") else os.path.normpath
+        folder = Path(resolve(starts[prefix].joinpath(*plain))).as_posix().rstrip("/")
         return "/".join([escape_path(folder), *filter(None, names[len(plain) :])])
 
     @cached_property
-    def _narrow(self) -> re.Pattern[str]:
-        return _compile({self._spell(self._cwd, through_links=False)}, any_case=False)
+    def _permitting(self) -> re.Pattern[str]:
+        return _compile({self._absolute(self._cwd, through_links=False)}, any_case=False)
 
     @cached_property
-    def _wide(self) -> re.Pattern[str]:
+    def _restricting(self) -> re.Pattern[str]:
         """A team's `./.env` still means the root's when Buddy starts in a subfolder."""
         starts = [Path("/")] if self._is_anywhere else [self._cwd, self._root]
         spellings = {
-            self._spell(start, through_links=through_links)
+            self._absolute(start, through_links=through_links)
             for start in starts
             for through_links in (False, True)
         }
@@ -103,19 +103,19 @@ class PathPattern:
         target = need.target
         if target is None or target.is_written != self.is_for_writes:
             return False
-        return any(map(self._wide.match, {target.given, target.real}))
+        return any(map(self._restricting.match, {target.given, target.real}))
 
     def permits(self, need: Need) -> bool:
         target = need.target
         if target is None or target.is_written != self.is_for_writes:
             return False
-        if not self._narrow.match(target.real):
+        if not self._permitting.match(target.real):
             return False
         return need.kind not in GUARDED or self._singles_out(target.real)
 
     def _singles_out(self, path: str) -> bool:
         """Whether its author had a guarded file in mind: `.env*` yes, `**` and `*.json` no."""
-        spelled = self._spell(self._cwd, through_links=False)
+        spelled = self._absolute(self._cwd, through_links=False)
         bare = os.path.normpath(spelled.replace("*", "")).replace(os.sep, "/")
         is_exact = spelled.replace("\\", "") == path.replace("\\", "")
         return is_exact or is_secret(bare) or is_control_file(bare)
@@ -221,7 +221,7 @@ class Matcher:
             hint = did_you_mean(name, takers) or f" Write just {name}."
             raise UsageError(f"only {', '.join(takers)} take a pattern.{hint}")
 
-    def slip(self, tool_names: Collection[str], root: Path) -> str:
+    def likely_mistake(self, tool_names: Collection[str], root: Path) -> str:
         """Why this valid rule is unlikely to match what its author meant; "" if it seems fine."""
         if isinstance(self._pattern, PathPattern):
             top = re.match(r"/([^/]+)/", self._specifier)

@@ -5,9 +5,8 @@ import subprocess
 import pytest
 
 from buddy.core.errors import ToolError
-from buddy.permissions import sweep
-from buddy.permissions.shell.script import steps_of
-from buddy.permissions.shell.terms import Call, Doubt, Touch
+from buddy.permissions.shell import sweep
+from buddy.permissions.shell.script import Call, PathUse, Unparsed, steps_of
 from support.running import needs
 
 FRAGMENTS = [
@@ -41,9 +40,9 @@ def understood_scripts(project, count):
         script = "aa " + "".join(chance.choices(FRAGMENTS, k=chance.randint(2, 9)))
         steps = steps_of(script, project)
         calls = [step.words for step in steps if isinstance(step, Call)]
-        targets = [step.word for step in steps if isinstance(step, Touch)]
+        targets = [step.word for step in steps if isinstance(step, PathUse)]
         if (
-            not any(isinstance(step, Doubt) for step in steps)
+            not any(isinstance(step, Unparsed) for step in steps)
             and all(words and words[0].text in ("aa", "bb") for words in calls)
             and all(word.is_known for words in [*calls, targets] for word in words)
         ):

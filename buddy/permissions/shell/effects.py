@@ -3,26 +3,18 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from buddy.core.sensitive import is_secret_variable
+from buddy.core.text import cut_end
 from buddy.permissions.modes import Kind
-from buddy.permissions.shell import git, options
+from buddy.permissions.shell import guesses, options
 from buddy.permissions.shell.find import filled, read_find
-from buddy.permissions.shell.guesses import guess
-from buddy.permissions.shell.listings import listed_by
-from buddy.permissions.shell.program import Program
-from buddy.permissions.shell.programs import FILE_MOVERS, PROGRAMS
-from buddy.permissions.shell.terms import (
-    Call,
-    Effect,
-    NotUnderstoodError,
-    Touch,
-    Word,
-    require_known,
-)
-from buddy.permissions.sweep import Sweep
+from buddy.permissions.shell.programs import FILE_MOVERS, GIT_GLOBAL_FLAGS, PROGRAMS, Program
+from buddy.permissions.shell.script import Call, PathUse
+from buddy.permissions.shell.sweep import Sweep
+from buddy.permissions.shell.words import NotUnderstoodError, Word, require_known
 
 # Programs that run another and change nothing about it: their flags, and operands of their own.
 _WRAPPERS = {
@@ -43,6 +35,26 @@ _ONE_WORD = r'"[^"@\\]*"'
 # In these forms a value is only ever text, whatever it holds.
 _COMPARES_TEXT = re.compile(rf"(test|\[+) (-[nz]|{_ONE_WORD} [!=]?=) ({_ONE_WORD}|\w+)( \]+)?")
 _SYSTEM_FOLDER = re.compile(r"^(/usr)?/bin/")
+# With only these flags, they print the names of some of the files that they search.
+_SEARCHES = {
+    "grep": "-EFiIlrRwZ -e= --include= --exclude= --exclude-dir=",
+    "rg": "-FilSw -egt= --files --glob= --hidden --type=",
+}
+# With only these flags, they pass on whole lines of their input.
+_FILTERS = {"sort": "-nruV", "uniq": "", "head": "-n=", "tail": "-n=", "grep": "-EFivw -e="}
+_LISTS_TRACKED_FILES = re.compile(r"git ls-files( -z)?( --)?( (?!\S*\.\.)[\w*][\w*./-]*)*")
+
+
+@dataclass(frozen=True)
+class Effect:
+    kind: Kind
+    why: str = "only reads"  # what follows the command in a sentence
+    paths: tuple[PathUse, ...] = ()
+    spellings: tuple[str, ...] = ()  # see `Part`
+    loose_spellings: tuple[str, ...] = ()
+    scripts: tuple[str, ...] = ()  # handed to another shell
+
+
 _SHOWS_SECRETS = Effect(Kind.SECRET_READ, "may show secrets from the environment")
 
 
@@ -50,9 +62,24 @@ def effect_of(call: Call) -> Effect:
     try:
         effect = _understood(call)
     except NotUnderstoodError as error:
-        effect = guess(call, str(error), effect_of)
+        effect = _guessed(call, str(error))
     expanded = " ".join(word.text for word in call.words)
     return replace(effect, spellings=(expanded, *effect.spellings))
+
+
+def _guessed(call: Call, obstacle: str) -> Effect:
+    """The effect of a call that is not understood, because of `obstacle` if that is not empty."""
+    inner = [effect_of(replace(call, words=tuple(words))) for words in guesses.inner_commands(call)]
+    why = f"may change things: `{cut_end(obstacle, 40)}` is not known to be harmless"
+    scripts = [*(script for effect in inner for script in effect.scripts), *guesses.scripts(call)]
+    inner_spellings = [text for each in inner for text in (*each.spellings, *each.loose_spellings)]
+    return Effect(
+        Kind.CHANGE,
+        why if obstacle else "may change things",
+        (*guesses.paths(call), *(use for effect in inner for use in effect.paths)),
+        loose_spellings=(guesses.plain(call), *inner_spellings),
+        scripts=tuple(dict.fromkeys(filter(None, scripts))),
+    )
 
 
 def _understood(call: Call) -> Effect:
@@ -96,7 +123,7 @@ def _from_table(call: Call, name: str, words: Sequence[Word]) -> Effect:
         require_known(words[:1] if name == "printf" and words[0:1] != [Word("--")] else words)
     if not program.accepts(arguments):
         raise NotUnderstoodError("")
-    touches = [Touch("reads", word, call.cwd) for word in arguments.files]
+    uses = [PathUse("reads", word, call.cwd) for word in arguments.files]
     if program.operands != "text":
         paths, sweep = _paths(program, arguments), program.sweep(arguments)
         only_lists = name == "rg" and arguments.has("--files")
@@ -106,9 +133,9 @@ def _from_table(call: Call, name: str, words: Sequence[Word]) -> Effect:
         # Wherever it stands, a word that is not plain may split into further operands.
         paths += [word for word in words if not word.is_plain]
         how = "lists" if only_lists else program.operands
-        touches += [Touch(how, replace(w, sweep=sweep) if sweep else w, call.cwd) for w in paths]
+        uses += [PathUse(how, replace(w, sweep=sweep) if sweep else w, call.cwd) for w in paths]
     effect = _SHOWS_SECRETS if any(map(_expands_a_secret, words)) else Effect(Kind.READ)
-    return replace(effect, touches=tuple(touches))
+    return replace(effect, paths=tuple(uses))
 
 
 def _expands_a_secret(word: Word) -> bool:
@@ -141,23 +168,43 @@ def _paths(program: Program, arguments: options.Arguments) -> list[Word]:
 def _git(call: Call, words: Sequence[Word]) -> Effect:
     if [word.text for word in words] == ["--version"]:
         return Effect(Kind.READ)
-    before = options.parse(words, git.GLOBAL_FLAGS, flags_first=True)
+    before = options.parse(words, GIT_GLOBAL_FLAGS, flags_first=True)
     require_known(words[: len(words) - len(before.operands)])
     cwd = call.cwd and Path(os.path.realpath(call.cwd.joinpath(*before.values("-C"))))
-    root = cwd and git.repository_root(cwd)
+    root = cwd and _repository_root(cwd)
     if root is None:
         raise NotUnderstoodError("")
     effect = _from_table(replace(call, cwd=cwd), "git", before.operands)
     in_revisions = [
-        Touch(touch.how, Word(path), cwd if path.startswith(("./", "../")) else root)
-        for touch in effect.touches
-        if (path := git.path_in_revision(touch.word.text))
+        PathUse(use.how, Word(path), cwd if path.startswith(("./", "../")) else root)
+        for use in effect.paths
+        if (path := _path_in_revision(use.word.text))
     ]
     return replace(
         effect,
-        touches=(Touch("lists", Word("."), cwd), *effect.touches, *in_revisions),
-        disguises=(" ".join(["git", *(word.text for word in before.operands)]),),
+        paths=(PathUse("lists", Word("."), cwd), *effect.paths, *in_revisions),
+        loose_spellings=(" ".join(["git", *(word.text for word in before.operands)]),),
     )
+
+
+def _repository_root(cwd: Path) -> Path | None:
+    """The work tree's top. None in a bare repository, whose `config` a clone can bring along."""
+    for folder in (cwd, *cwd.parents):
+        names = {
+            name for name in (".git", "HEAD", "refs", "commondir") if os.path.lexists(folder / name)
+        }
+        if "HEAD" in names and names & {"refs", "commondir"}:
+            return None
+        if ".git" in names:
+            return folder
+    return cwd
+
+
+def _path_in_revision(text: str) -> str:
+    """The path in `HEAD:path`, `:/path` or `:(top)path`; "" where there is none."""
+    if ":" not in text or text.startswith((":!", ":^", ":(exclude)")):
+        return ""
+    return re.split(r":/?(?:\(.*?\))?", text)[-1]
 
 
 def _find(call: Call, words: Sequence[Word]) -> Effect:
@@ -165,22 +212,48 @@ def _find(call: Call, words: Sequence[Word]) -> Effect:
     effects = [_reads_only(call, command) for command in find.commands]
     return Effect(
         Kind.READ,
-        touches=(
-            *(Touch("lists", word, call.cwd) for word in find.found),
-            *(touch for effect in effects for touch in effect.touches),
+        paths=(
+            *(PathUse("lists", word, call.cwd) for word in find.found),
+            *(use for effect in effects for use in effect.paths),
         ),
-        disguises=tuple(text for effect in effects for text in effect.spellings),
+        loose_spellings=tuple(text for effect in effects for text in effect.spellings),
     )
 
 
 def _xargs(call: Call, words: Sequence[Word]) -> Effect:
     arguments = options.parse(words, "-rt -ILnP= --null --no-run-if-empty", flags_first=True)
     require_known(words)
-    given = listed_by(call.piped_from, effect_of) or (Word("the input of xargs", is_known=False),)
+    given = _listed_by(call.piped_from) or (Word("the input of xargs", is_known=False),)
     command = arguments.operands or [Word("echo")]
     marks = arguments.values("-I")
     effect = _reads_only(call, filled(command, marks[-1], given) if marks else (*command, *given))
-    return Effect(Kind.READ, touches=effect.touches, disguises=effect.spellings)
+    return Effect(Kind.READ, paths=effect.paths, loose_spellings=effect.spellings)
+
+
+def _listed_by(call: Call | None) -> tuple[Word, ...]:
+    """Words for every path that the left side of `| xargs` may print. Empty if it could be any."""
+    if not call or not call.words or not all(word.is_plain for word in call.words):
+        return ()
+    name, words = call.words[0].text, call.words[1:]
+    if name == "find":
+        find = read_find(words)
+        return find.found if find.prints_paths else ()
+    if _LISTS_TRACKED_FILES.fullmatch(" ".join(word.text for word in call.words)):
+        return (Word(".", sweep=Sweep(skips_ignored=True, links="opens")),)
+    opened = tuple(use.word for use in effect_of(call).paths)
+    search = _parsed(words, _SEARCHES.get(name))
+    if search and search.has("-l", "--files"):
+        return opened
+    if _parsed(words, _FILTERS.get(name)) and not opened:
+        return _listed_by(call.piped_from)
+    return ()
+
+
+def _parsed(words: Sequence[Word], flags: str | None) -> options.Arguments | None:
+    try:
+        return None if flags is None else options.parse(words, flags)
+    except NotUnderstoodError:
+        return None
 
 
 def _reads_only(call: Call, command: Sequence[Word]) -> Effect:
@@ -204,7 +277,7 @@ def _test(call: Call, words: Sequence[Word]) -> Effect:
         is_arithmetic = call.words[0].text == "[[" and re.fullmatch("-(eq|ne|[lg][te])", word.text)
         if word.text == "-v" or is_arithmetic:
             raise NotUnderstoodError(word.text)
-    return Effect(Kind.READ, touches=tuple(Touch("lists", word, call.cwd) for word in words))
+    return Effect(Kind.READ, paths=tuple(PathUse("lists", word, call.cwd) for word in words))
 
 
 def _moves_files(call: Call, name: str, words: Sequence[Word]) -> Effect:
@@ -217,9 +290,9 @@ def _moves_files(call: Call, name: str, words: Sequence[Word]) -> Effect:
         written += [Word(f"{end.text}/{PurePosixPath(each.text).name}") for each in sources]
         written += [] if os.path.isdir(call.cwd / end.text) else [end]
     whole = Sweep() if sources else None
-    touches = [Touch("reads", replace(word, sweep=whole), call.cwd) for word in sources]
-    touches += [Touch("writes", replace(word, sweep=whole), call.cwd) for word in written]
-    return Effect(Kind.EDIT, "changes files", tuple(touches))
+    uses = [PathUse("reads", replace(word, sweep=whole), call.cwd) for word in sources]
+    uses += [PathUse("writes", replace(word, sweep=whole), call.cwd) for word in written]
+    return Effect(Kind.EDIT, "changes files", tuple(uses))
 
 
 _SPECIAL = {

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from buddy.permissions.shell.terms import NotUnderstoodError, Word, require_known
-from buddy.permissions.sweep import Sweep
+from buddy.permissions.shell.sweep import Sweep
+from buddy.permissions.shell.words import NotUnderstoodError, Word, require_known
 
 _ALONE = re.compile(
     r"[()!]|-(a|and|o|or|not|depth|empty|executable|readable|writable|xdev|prune|quit|print0?|ls)"

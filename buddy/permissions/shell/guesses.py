@@ -2,16 +2,15 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import dropwhile
 from pathlib import Path
 
-from buddy.core.text import cut_end
-from buddy.permissions.modes import Kind
 from buddy.permissions.shell.programs import PROGRAMS
-from buddy.permissions.shell.terms import Call, Effect, How, Step, Touch, Word
-from buddy.permissions.sweep import Sweep
+from buddy.permissions.shell.script import Call, How, PathUse, Step
+from buddy.permissions.shell.sweep import Sweep
+from buddy.permissions.shell.words import Word
 
 _RUNS_ANOTHER = re.compile(
     r"(sudo|doas|env|time|timeout|command|builtin|exec|nice|ionice|nohup|setsid|stdbuf|xargs"
@@ -37,34 +36,32 @@ _FIND_RUNNERS = ("-exec", "-execdir", "-ok", "-okdir")
 _KEYWORDS = re.compile(r"\A\s*((if|then|elif|else|while|until|do|!)\s+)*")
 
 
-def guess(call: Call, obstacle: str, effect_of: Callable[[Call], Effect]) -> Effect:
-    first, *words = call.words
-    name = first.text.rpartition("/")[2].lower().removesuffix(".exe")
-    plain = _GIT_GLOBALS.sub("git", " ".join([name, *(word.text for word in words)]))
-    inner = [effect_of(replace(call, words=tuple(each))) for each in _inner_commands(call, plain)]
-    scripts = [script for effect in inner for script in effect.scripts]
-    if _TAKES_A_SCRIPT.fullmatch(name):
-        texts = list(dropwhile(re.compile(r"-|\d").match, (word.text for word in words)))
-        scripts += [*texts, " ".join(texts), call.here_text]
-    why = f"may change things: `{cut_end(obstacle, 40)}` is not known to be harmless"
-    return Effect(
-        Kind.CHANGE,
-        why if obstacle else "may change things",
-        (*_touches(name, plain, words, call.cwd), *(t for effect in inner for t in effect.touches)),
-        disguises=(plain, *(text for e in inner for text in (*e.spellings, *e.disguises))),
-        scripts=tuple(dict.fromkeys(filter(None, scripts))),
-    )
+def _name(call: Call) -> str:
+    return call.words[0].text.rpartition("/")[2].lower().removesuffix(".exe")
 
 
-def _inner_commands(call: Call, plain: str) -> Iterator[Sequence[Word]]:
+def plain(call: Call) -> str:
+    """The call without its program's folder, and without git's own options."""
+    return _GIT_GLOBALS.sub("git", " ".join([_name(call), *(w.text for w in call.words[1:])]))
+
+
+def scripts(call: Call) -> list[str]:
+    """The texts that it may hand to another shell."""
+    if not _TAKES_A_SCRIPT.fullmatch(_name(call)):
+        return []
+    texts = list(dropwhile(re.compile(r"-|\d").match, (word.text for word in call.words[1:])))
+    return [*texts, " ".join(texts), call.here_text]
+
+
+def inner_commands(call: Call) -> Iterator[Sequence[Word]]:
     words = call.words
     if re.match(r"\w+=", words[0].text):
         yield words[1:]
-    elif plain.startswith("find "):
+    elif plain(call).startswith("find "):
         for start in (index + 1 for index, word in enumerate(words) if word.text in _FIND_RUNNERS):
             ends = (end for end in range(start, len(words)) if words[end].text in (";", "+"))
             yield words[start : next(ends, None)]
-    elif runner := _RUNS_ANOTHER.match(plain):
+    elif runner := _RUNS_ANOTHER.match(plain(call)):
         # Its flags are not known, so a word after one may be its value or the program.
         for start in range(runner[0].count(" "), len(words)):
             if not re.match(r"[-\d]|\w+=", words[start].text):
@@ -74,9 +71,10 @@ def _inner_commands(call: Call, plain: str) -> Iterator[Sequence[Word]]:
                     return
 
 
-def _touches(name: str, plain: str, words: Sequence[Word], cwd: Path | None) -> Iterator[Touch]:
-    sweep = Sweep() if _IS_RECURSIVE.match(plain) else None
-    is_changing = _CHANGES_OPERANDS.match(plain)
+def paths(call: Call) -> Iterator[PathUse]:
+    name, words, cwd = _name(call), call.words[1:], call.cwd
+    sweep = Sweep() if _IS_RECURSIVE.match(plain(call)) else None
+    is_changing = _CHANGES_OPERANDS.match(plain(call))
     program = PROGRAMS.get((name,))
     # An allow rule for `sort` must not show a secret just because one flag is unknown.
     shows_files = program is not None and program.operands == "reads" and not is_changing
@@ -86,10 +84,10 @@ def _touches(name: str, plain: str, words: Sequence[Word], cwd: Path | None) -> 
             if text and not text.startswith("-") and "\n" not in text:
                 path, whole = replace(word, text=text), replace(word, text=text, sweep=sweep)
                 is_absent = cwd and word.is_known and not os.path.lexists(cwd / text)  # a script
-                how: How = "reads" if shows_files and not is_absent else "names"
-                yield Touch(how, path if is_changing else whole, cwd)
+                how: How = "reads" if shows_files and not is_absent else "may read"
+                yield PathUse(how, path if is_changing else whole, cwd)
                 if is_changing or (name in _CHANGES_LAST_OPERAND and index == len(words)):
-                    yield Touch("alters", whole if is_changing else path, cwd)
+                    yield PathUse("may write", whole if is_changing else path, cwd)
 
 
 def rough_steps(script: str, cwd: Path | None) -> Iterator[Step]:
@@ -97,7 +95,7 @@ def rough_steps(script: str, cwd: Path | None) -> Iterator[Step]:
     redirect = re.compile(r"\d?(>|<)[<>|]?\s*([^\s<>;&|()`]+)")
     script = re.sub(r"\\\n|[\\'\"]", "", script)
     for sign, path in redirect.findall(script):
-        yield Touch("alters" if sign == ">" else "names", Word(path), cwd)
+        yield PathUse("may write" if sign == ">" else "may read", Word(path), cwd)
     for piece in re.split(r"[;&|\n(){}`]", redirect.sub("", script)):
         if words := _KEYWORDS.sub("", piece).split():
             yield Call(" ".join(words), tuple(map(Word, words)), cwd)

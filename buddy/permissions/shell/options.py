@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from buddy.permissions.shell.terms import NotUnderstoodError, Word
+from buddy.permissions.shell.words import NotUnderstoodError, Word
 
 
 @dataclass
@@ -35,7 +35,10 @@ def _read_spec(spec: str) -> dict[str, str]:
 
 
 def parse(words: Sequence[Word], spec: str, *, flags_first: bool = False) -> Arguments:
-    """An abbreviated flag is not understood: which flag it means depends on those not listed."""
+    """Sort words into flags and operands.
+
+    An abbreviated flag is not understood: which flag it means depends on those not listed.
+    """
     marks, found, rest = _read_spec(spec), Arguments(), iter(words)
     for word in rest:
         if word.text == "--":

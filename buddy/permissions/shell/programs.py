@@ -1,13 +1,43 @@
 """The programs that only read, and the flags with which that is so. Any other flag asks."""
 
 import re
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from buddy.permissions.shell.git import GIT
 from buddy.permissions.shell.options import Arguments
-from buddy.permissions.shell.program import Program, at_most, operands_like
-from buddy.permissions.shell.searches import GREP, RG
-from buddy.permissions.sweep import Sweep
+from buddy.permissions.shell.sweep import Sweep
+
+
+@dataclass(frozen=True)
+class Program:
+    """One row of the table."""
+
+    flags: str = ""  # those with which it only reads, as `options` spells them
+    operands: Literal["reads", "lists", "text"] = "reads"  # `lists` shows no content
+    is_harmless: bool = False  # no argument makes it write or run anything, not even unknown ones
+    flags_first: bool = False  # whatever follows an operand is an operand
+    looks_here: bool = False  # with no operand, it works on the current folder
+    script_flags: tuple[str, ...] | None = None  # without these, the first operand is its script
+    script: re.Pattern[str] | None = None  # what the script must look like
+    accepts: Callable[[Arguments], bool] = lambda arguments: True
+    sweep: Callable[[Arguments], Sweep | None] = lambda arguments: None
+
+
+def _at_most(count: int, unless: str = "") -> Callable[[Arguments], bool]:
+    """For a program that writes or creates an operand too many."""
+    return lambda arguments: len(arguments.operands) <= count or arguments.has(*unless.split())
+
+
+def _operands_like(pattern: str) -> Callable[[Arguments], bool]:
+    return lambda arguments: all(re.fullmatch(pattern, word.text) for word in arguments.operands)
+
+
+def _assigns_nothing(printf: Arguments) -> bool:
+    return not any(re.search(r"%[^a-zA-Z%]*[hjlLtz]*n", word.text) for word in printf.operands[:1])
+
+
+# The scripts of sed, awk and jq
 
 
 def _sed_regex(end: str) -> str:
@@ -34,9 +64,173 @@ _AWK_SCRIPT = re.compile(
 _JQ_SCRIPT = re.compile(r"(?s)(?!.*(?<![.\w])(env|ENV|import|include)\b).*")
 
 
-def _assigns_nothing(printf: Arguments) -> bool:
-    return not any(re.search(r"%[^a-zA-Z%]*[hjlLtz]*n", word.text) for word in printf.operands[:1])
+# grep and rg, and the files that their flags make them open
 
+_RG_TYPES = {
+    "py": "*.py *.pyi", "python": "*.py *.pyi", "js": "*.js *.?js *.jsx *.vue",
+    "ts": "*.ts *.?ts *.tsx", "rust": "*.rs", "go": "*.go", "java": "*.java *.jsp* *.properties",
+    "c": "*.[chH] *.in *.cats", "md": "*.md* *.mkd* *.markdown",
+}  # fmt: skip
+
+
+def _grep_sweep(arguments: Arguments) -> Sweep | None:
+    if not arguments.has("-r", "-R", "--recursive"):
+        return None
+    files = tuple(
+        (value.text, name == "--include")
+        for name, value in arguments.flags
+        if name in ("--include", "--exclude")
+    )
+    return Sweep(
+        files=files,
+        folders=tuple((glob.rstrip("/"), False) for glob in arguments.values("--exclude-dir")),
+        takes_the_rest=not (files and files[0][1]),
+        links="follows" if arguments.has("-R") else "skips",
+    )
+
+
+def _rg_sweep(arguments: Arguments) -> Sweep:
+    globs = [glob for text in arguments.values("-g", "--glob") for glob in _without_braces(text)]
+    # Where a glob cannot be matched exactly, err toward reaching more.
+    choices = tuple(
+        (glob[1:].removeprefix("**/"), False)
+        if glob[:1] == "!"
+        else (glob.rpartition("/")[2], True)
+        for glob in globs
+    )
+    # A type takes hidden files too, so one that is not listed may take anything.
+    types = [_RG_TYPES.get(name, "*") for name in arguments.values("-t", "--type")]
+    unrestricted = len(arguments.values("-u"))
+    return Sweep(
+        files=(*((glob, True) for text in types for glob in text.split()), *choices),
+        folders=choices,
+        takes_the_rest=not any(takes for _, takes in choices) and not types,
+        skips_hidden=unrestricted < 2 and not arguments.has("--hidden", "-."),
+        skips_ignored=unrestricted < 1 and not arguments.has("--no-ignore"),
+        links="follows" if arguments.has("-L", "--follow") else "skips",
+    )
+
+
+def _without_braces(glob: str) -> list[str]:
+    head, brace, rest = glob.partition("{")
+    options, _, tail = rest.partition("}")
+    if "{" in rest:
+        return [] if glob.startswith("!") else ["*"]
+    return [head + option + tail for option in options.split(",")] if brace else [glob]
+
+
+_SEARCH_FLAGS = """-ABCem= -f< --after-context= --before-context= --context= --regexp= --file<
+    --max-count= --count --files-with-matches --files-without-match --fixed-strings --ignore-case
+    --invert-match --line-number --line-regexp --no-filename --no-messages --null --only-matching
+    --quiet --text --with-filename --word-regexp --line-buffered"""
+
+_GREP = Program(
+    f"""{_SEARCH_FLAGS} -abcEFGhHiIlLnoPqrRsvwxzZ --include= --exclude= --exclude-dir= --recursive
+    --color --colour --binary-files= --extended-regexp --perl-regexp""",
+    is_harmless=True,
+    script_flags=("-e", "-f", "--regexp", "--file"),
+    sweep=_grep_sweep,
+)
+_RG = Program(
+    f"""{_SEARCH_FLAGS} -.acFHiIlLnNopPqsSuUvwx -dgMrtT= --glob= --type= --type-not= --color=
+    --max-columns= --max-depth= --max-filesize= --sort= --case-sensitive --column --count-matches
+    --files --follow --heading --hidden --json --multiline --multiline-dotall --no-heading
+    --no-ignore --no-line-number --pcre2 --smart-case --stats --trim --type-list --version
+    --replace= --vimgrep""",
+    looks_here=True,
+    script_flags=("-e", "-f", "--regexp", "--file", "--files"),
+    sweep=_rg_sweep,
+)
+
+
+# Git, less the flags that write (`--output`) or run a program
+
+# Before the subcommand. `-c`, `--exec-path`, `--git-dir` and `--paginate` can all run programs.
+GIT_GLOBAL_FLAGS = "-P -C= --no-pager --no-optional-locks --literal-pathspecs"
+
+_DIFFS = """-abpRsuwWz -BCMU? -GS= --binary --cached --check --color --color-moved --color-words
+    --compact-summary --diff-algorithm= --diff-filter= --dirstat --exit-code --find-renames
+    --full-index --function-context --histogram --ignore-all-space --ignore-blank-lines
+    --ignore-cr-at-eol --ignore-space-at-eol --ignore-space-change --merge-base --minimal
+    --name-only --name-status --no-color --no-ext-diff --no-patch --no-prefix --no-renames
+    --numstat --patch --patience --quiet --raw --relative --shortstat --staged --stat --summary
+    --unified --word-diff"""
+_COMMITS = """-EFgim -n= --abbrev --abbrev-commit --after= --all --ancestry-path --author= --before=
+    --branches --cherry-pick --committer= --count --date= --date-order --decorate --first-parent
+    --follow --format --full-history --graph --grep= --invert-grep --left-right --max-count=
+    --max-parents --merges --no-decorate --no-merges --no-walk --not --oneline --parents --pretty
+    --regexp-ignore-case --remotes --reverse --since= --skip= --source --tags --topo-order
+    --until="""
+_REFS = "--color --contains --format= --merged --no-color --no-merged --points-at --sort="
+_LISTING = "-l --list --contains --merged --no-merged --points-at"
+_GETTING = "--get --get-all --get-regexp"
+_HISTORY = Program(f"{_DIFFS} {_COMMITS} -L<")
+
+_GIT = {
+    "version": Program(accepts=_at_most(0)),
+    "status": Program(
+        "-bsvz -u? --branch --ignored --long --porcelain --short --show-stash --untracked-files",
+        "lists",
+    ),
+    "diff": Program(_DIFFS),
+    "diff-tree": Program(f"{_DIFFS} -r --no-commit-id --root"),
+    "log": _HISTORY,
+    "show": _HISTORY,
+    "rev-list": _HISTORY,
+    "stash list": _HISTORY,
+    "stash show": _HISTORY,
+    "reflog show": _HISTORY,
+    "reflog": Program(_COMMITS, accepts=_at_most(0)),
+    "shortlog": Program(f"{_COMMITS} -ens --email --numbered --summary"),
+    "blame": Program("-eflnpstw -CM? -L= --date= --line-porcelain --porcelain"),
+    "grep": Program(
+        """-acEFGhHiIlLnoPpqvwWz -ABCem= --and --break --cached --color --count --extended-regexp
+        --files-with-matches --fixed-strings --heading --ignore-case --line-number --name-only
+        --no-color --not --or --word-regexp""",
+        script_flags=("-e",),
+    ),
+    "cat-file": Program("-epst"),
+    "branch": Program(
+        f"{_REFS} -alrv --all --list --remotes --show-current --verbose",
+        "text",
+        accepts=_at_most(0, unless=_LISTING),
+    ),
+    "tag": Program(f"{_REFS} -l -n? --list", "text", accepts=_at_most(0, unless=_LISTING)),
+    "for-each-ref": Program(f"{_REFS} --count=", "text"),
+    "show-ref": Program("--head --heads --tags --verify", "text"),
+    "remote": Program("-v --verbose", accepts=_at_most(0)),
+    "remote get-url": Program("--all --push", "text"),
+    "config": Program(
+        f"{_GETTING} -l --list --global --local --show-origin",
+        "text",
+        flags_first=True,
+        accepts=lambda a: (
+            a.has(*_GETTING.split(), "-l", "--list")
+            or (len(a.operands) == 1 and "." in a.operands[0].text)
+        ),
+    ),
+    "ls-files": Program(
+        """-cdimostuz --cached --deleted --error-unmatch --exclude-standard --full-name --ignored
+        --modified --others --stage""",
+        "lists",
+    ),
+    "ls-tree": Program("-dlrtz --full-tree --long --name-only", "lists"),
+    "check-ignore": Program("-nqv --verbose", "lists"),
+    "symbolic-ref": Program("-q --quiet --short", "text", accepts=_at_most(1)),
+    "name-rev": Program("--name-only --tags", "text"),
+    "cherry": Program("-v", "text"),
+    "rev-parse": Program("*", "text"),
+    "merge-base": Program("--all --fork-point --is-ancestor", "text"),
+    "describe": Program(
+        "--abbrev --all --always --dirty --exact-match --long --match= --tags", "text"
+    ),
+    "count-objects": Program("-vH", accepts=_at_most(0)),
+    "worktree list": Program("-v --porcelain", accepts=_at_most(0)),
+    "submodule status": Program("--recursive", "lists"),
+}
+
+
+# The table
 
 _PRINTS_FILES = Program("*", is_harmless=True)
 _PRINTS_TEXT = Program("*", "text", is_harmless=True)
@@ -64,8 +258,8 @@ _ROWS = {
     "paste": replace(_PRINTS_FILES, flags="* -d="),
     "stat": replace(_LISTS, flags="* -c= --format= --printf="),
     "wc": replace(_LISTS, flags="-clLmw --bytes --chars --lines --words --max-line-length"),
-    "grep egrep fgrep": GREP,
-    "rg": RG,
+    "grep egrep fgrep": _GREP,
+    "rg": _RG,
     "sed": Program(
         "-nErsuz -e= --quiet --silent --regexp-extended --expression=",
         flags_first=True,
@@ -86,9 +280,9 @@ _ROWS = {
     "uniq": Program(
         "-cdDiuz -fsw= --count --repeated --unique --ignore-case",
         flags_first=True,
-        accepts=at_most(1),
+        accepts=_at_most(1),
     ),
-    "xxd": Program("-bipu? -cgls=", flags_first=True, accepts=at_most(1)),
+    "xxd": Program("-bipu? -cgls=", flags_first=True, accepts=_at_most(1)),
     "base64": Program("-dD -w= --decode --wrap="),
     "diff": Program(
         """-abBciNpqrsuwyZ -CIUWx= --brief --color --exclude= --ignore-all-space --new-file
@@ -101,20 +295,20 @@ _ROWS = {
         --prune""",
         "lists",
         looks_here=True,
-        accepts=at_most(1),  # it reads `-Lo 2 file` as `-L 2 -o file`
+        accepts=_at_most(1),  # it reads `-Lo 2 file` as `-L 2 -o file`
     ),
     "cd": Program(
         "", "lists", accepts=lambda a: len(a.operands) == 1 and a.operands[0].text != "-"
     ),
     "printf": Program("", "text", flags_first=True, accepts=_assigns_nothing),
     "date": Program(
-        "-uR -I? -dr= --date= --iso-8601 --utc", "text", accepts=operands_like(r"\+.*")
+        "-uR -I? -dr= --date= --iso-8601 --utc", "text", accepts=_operands_like(r"\+.*")
     ),
-    "hostname": Program("-fs", "text", accepts=at_most(0)),
+    "hostname": Program("-fs", "text", accepts=_at_most(0)),
     "set": Program(
         "-eux -o=", "text", accepts=lambda a: not a.operands and set(a.values("-o")) <= {"pipefail"}
     ),
-    "ps": Program("-aAefx -opu= --sort=", "text", accepts=operands_like("[afuwx]+")),
+    "ps": Program("-aAefx -opu= --sort=", "text", accepts=_operands_like("[afuwx]+")),
     "pgrep": Program("-aflx", "text"),
     "python python3 pip pip3 uv gcc g++ clang make cmake bash docker": _TELLS_VERSION,
     "node npm ruby perl php": replace(_TELLS_VERSION, flags="--version -v"),
@@ -126,7 +320,7 @@ _SUBCOMMANDS: dict[tuple[str, ...], Program] = {
         for pip in ("pip", "pip3")
         for verb in ("list", "show", "freeze")
     },
-    **{("git", *name.split()): program for name, program in GIT.items()},
+    **{("git", *name.split()): program for name, program in _GIT.items()},
 }
 PROGRAMS: dict[tuple[str, ...], Program] = {
     (name,): program for names, program in _ROWS.items() for name in names.split()

@@ -3,33 +3,75 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from tree_sitter import Node
 
-from buddy.permissions.shell.scope import Scope, Scopes, bounded
 from buddy.permissions.shell.syntax import REDIRECTS, Statement, parse, statements, text_of
-from buddy.permissions.shell.terms import Call, Doubt, NotUnderstoodError, Step, Touch, Word
-from buddy.permissions.shell.words import expand, grouped, written
+from buddy.permissions.shell.words import NotUnderstoodError, Scope, Word, expand, grouped, written
 
+MOST_SCOPES = 8
 MOST_LOOP_TURNS = 200
 
 _SUBSHELLS = ("subshell", "command_substitution", "process_substitution")
 _BLOCKS = ("compound_statement", "do_group", "elif_clause", "else_clause")
 _CALLS = ("command", "declaration_command", "unset_command", "test_command", "variable_assignment")
 _PIPES = ("|", "|&")
+
+
+@dataclass(frozen=True)
+class Call:
+    """One run of a program."""
+
+    text: str  # as written
+    words: tuple[Word, ...]  # with its `NAME=value` prefixes
+    cwd: Path | None
+    piped_from: "Call | None" = None  # one with no words stands for any other input
+    here_text: str = ""  # from `<<` or `<<<`
+
+    @property
+    def is_open_ended(self) -> bool:
+        return self.piped_from is not None or not all(word.is_known for word in self.words)
+
+
+# `may read` and `may write` are guesses, about a program not understood: only rules heed them.
+How = Literal["lists", "reads", "writes", "may read", "may write"]
+
+
+@dataclass(frozen=True)
+class PathUse:
+    """A word that names a path, and what is done to that path."""
+
+    how: How
+    word: Word
+    cwd: Path | None
+
+
+@dataclass(frozen=True)
+class Unparsed:
+    """Syntax that is not understood."""
+
+    text: str
+
+
+Step = Call | PathUse | Unparsed  # a PathUse here is a redirect
+Scopes = set[Scope]
+
 _ANY_SOURCE = Call("", (), None)
 
 
 def steps_of(script: str, cwd: Path | None) -> list[Step]:
+    """Every call and redirect that a script could make, and what could not be read of it."""
     root, misread = parse(script)
-    walk = _Walk([] if misread is None else [Doubt(misread)])
+    walk = _Walk([] if misread is None else [Unparsed(misread)])
     walk.sequence(root, {Scope(cwd)})
     return walk.steps
 
 
 class _Walk:
-    """Nobody knows which commands will fail, so it carries every state that the shell may be in."""
+    """Collects steps. Any command may fail, so it carries every state the shell may be in."""
 
     def __init__(self, steps: list[Step]) -> None:
         self.steps = steps
@@ -41,11 +83,11 @@ class _Walk:
         for statement in statements(parent):
             either = passed | failed
             if before == "&&":
-                here, passed = bounded(passed or either), set()
+                here, passed = _bounded(passed or either), set()
             elif before == "||":
-                here, failed = bounded(failed or either), set()
+                here, failed = _bounded(failed or either), set()
             elif before not in _PIPES:
-                here = at_start = bounded(either)
+                here = at_start = _bounded(either)
                 passed, failed = set(), set()
             outcome = self._statement(statement, here, source)
             is_piped = statement.operator in _PIPES
@@ -60,8 +102,8 @@ class _Walk:
     def _source(self, statement: Statement, scopes: Scopes) -> Call:
         """The call whose output a pipe carries."""
         is_single = statement.node and statement.node.type == "command" and len(scopes) == 1
-        if is_single and isinstance(last := self.steps[-1], Call):
-            return last
+        if is_single and isinstance(self.steps[-1], Call):
+            return self.steps[-1]
         return _ANY_SOURCE
 
     def _statement(
@@ -71,7 +113,7 @@ class _Walk:
         node, redirects = statement.node, statement.redirects
         strays = [word for redirect in redirects for word in self._redirect(redirect, scopes)]
         if node is None or node.type not in _CALLS:
-            self.steps += [Doubt(text_of(word)) for word in strays]
+            self.steps += [Unparsed(text_of(word)) for word in strays]
             after = self._compound(node, scopes) if node else scopes
             after = after | scopes if redirects else after  # a redirect that fails skips it all
             return after, after
@@ -86,7 +128,8 @@ class _Walk:
             if node.type == "variable_assignment":
                 scope = scope.after_assignment(words[0])
             is_cd = bool(words) and words[0].text in ("cd", "pushd", "popd")
-            passed.add(moved := scope.after_cd(words[1:]) if is_cd else scope)
+            moved = scope.after_cd(words[1:]) if is_cd else scope
+            passed.add(moved)
             # A folder that is there now is still there only if nothing has run yet.
             if not (is_cd and len(self.steps) == 1 and moved.cwd and _can_enter(moved.cwd)):
                 failed.add(scope)
@@ -101,9 +144,9 @@ class _Walk:
         if node.type == "for_statement" and node.children[0].type == "for":
             return {after for scope in scopes for after in self._loop(node, scope)}
         if node.type not in ("if_statement", "negated_command"):
-            self.steps.append(Doubt(text_of(node)))
+            self.steps.append(Unparsed(text_of(node)))
         for statement in statements(node):  # any of them may or may not run
-            scopes = bounded(scopes.union(*self._statement(statement, scopes, None)))
+            scopes = _bounded(scopes.union(*self._statement(statement, scopes, None)))
         return scopes
 
     def _loop(self, node: Node, scope: Scope) -> Scopes:
@@ -118,14 +161,14 @@ class _Walk:
             return scopes
         # One turn stands for them all, so it can rely on nothing that an earlier turn might change.
         if {each.cwd for each in self.sequence(body, {Scope(scope.cwd)})} != {scope.cwd}:
-            self.steps.append(Doubt(text_of(node)))
+            self.steps.append(Unparsed(text_of(node)))
         return {Scope(scope.cwd)}
 
     def _redirect(self, node: Node, scopes: Scopes) -> list[Node]:
         """Returns the arguments that the tree took for part of the redirect."""
         # A file opened as `1<file` could be written through /dev/stdout.
         if re.match(r"\d+<|<&", text_of(node)):
-            self.steps.append(Doubt(text_of(node)))
+            self.steps.append(Unparsed(text_of(node)))
         if node.type == "heredoc_redirect":
             return node.children_by_field_name("argument")
         operator = next((child.type for child in node.children if not child.is_named), "")
@@ -135,8 +178,8 @@ class _Walk:
             for word in self._words(target, scope):
                 is_copy = operator == ">&" and re.fullmatch(r"[1-9]|-", word.text)
                 if operator != "<<<" and not is_copy:
-                    touch = Touch("reads" if "<" in operator else "writes", word, scope.cwd)
-                    self.steps.append(touch)
+                    use = PathUse("reads" if "<" in operator else "writes", word, scope.cwd)
+                    self.steps.append(use)
         return [piece for word in words for piece in word]
 
     def _words(self, nodes: Sequence[Node], scope: Scope) -> list[Word]:
@@ -147,7 +190,7 @@ class _Walk:
             try:
                 words += expand(group, scope)
             except NotUnderstoodError as error:
-                self.steps.append(Doubt(str(error)))
+                self.steps.append(Unparsed(str(error)))
                 words.append(Word(written(group), is_known=False))
         return words
 
@@ -179,3 +222,8 @@ def _here_text(redirects: Iterable[Node]) -> str:
 
 def _can_enter(folder: Path) -> bool:
     return os.path.isdir(folder) and os.access(folder, os.X_OK)
+
+
+def _bounded(scopes: Scopes) -> Scopes:
+    """Too many possibilities become one in which nothing is known."""
+    return scopes if len(scopes) <= MOST_SCOPES else {Scope(None)}

@@ -66,7 +66,7 @@ def parse(script: str) -> tuple[Node, str | None]:
 
 
 def _with_lost_dashes_quoted(source: bytes, root: Node) -> bytes:
-    """The tree leaves out a lone `-` before a redirect, as in `python - <<EOF`."""
+    """Quote a lone `-` before a redirect, as in `python - <<EOF`, which the tree leaves out."""
 
     def mend(dash: re.Match[bytes]) -> bytes:
         holder = root.descendant_for_byte_range(*dash.span())
@@ -125,7 +125,7 @@ def _is_plain_heredoc(node: Node, source: bytes) -> bool:
 
 
 def statements(parent: Node) -> list[Statement]:
-    """Flatten, because the tree hangs `a && b > f | c` together in a way that bash does not."""
+    """List the statements flat: the tree nests `a && b > f | c` in a way that bash does not."""
     found: list[Statement] = []
     is_open = False
     for node in _flatten(parent):

@@ -1,17 +1,16 @@
-"""Expanding a word as bash would: quotes, variables, braces, `~` and globs."""
+"""A command's words, expanded as bash would: quotes, variables, braces, `~` and globs."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from tree_sitter import Node
 
-from buddy.permissions.shell.scope import Scope
+from buddy.permissions.shell.sweep import Sweep, entries
 from buddy.permissions.shell.syntax import text_of
-from buddy.permissions.shell.terms import NotUnderstoodError, Word
-from buddy.permissions.sweep import entries
 
 MOST_WORDS = 2_000
 MOST_ENTRIES = 20_000
@@ -30,12 +29,62 @@ _LITERALS = (
 _C_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 
+class NotUnderstoodError(Exception):
+    """Its message is the piece of the command that cannot be judged."""
+
+
 class _UnknownError(Exception):
     """The word is safe to expand, but only running the command would tell its value."""
 
 
+@dataclass(frozen=True)
+class Word:
+    text: str  # as the program gets it; as it was written, if that is not known
+    is_known: bool = True
+    sweep: Sweep | None = None  # it stands for the files that a search finds in this folder
+
+    @property
+    def is_plain(self) -> bool:
+        return self.is_known and self.sweep is None
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The state of the shell that gives words their meaning: its folder and its variables."""
+
+    cwd: Path | None  # None after a `cd` that cannot be followed
+    variables: frozenset[tuple[str, str]] = frozenset()  # only those whose value is known
+
+    def value_of(self, name: str) -> str | None:
+        inherited = {"HOME": str(Path.home()), "PWD": str(self.cwd) if self.cwd else None}
+        return (inherited | dict(self.variables)).get(name)
+
+    def setting(self, name: str, value: str | None) -> "Scope":
+        others = {pair for pair in self.variables if pair[0] != name}
+        new = set() if value is None else {(name, value)}
+        return replace(self, variables=frozenset(others | new))
+
+    def after_assignment(self, word: Word) -> "Scope":
+        name, _, value = word.text.partition("=")
+        is_known = word.is_known and not name.endswith("+")
+        return self.setting(name.rstrip("+"), value if is_known else None)
+
+    def after_cd(self, arguments: tuple[Word, ...]) -> "Scope":
+        match arguments:
+            case (Word(text, is_known=True),) if self.cwd and not text.startswith("-"):
+                return replace(self, cwd=Path(os.path.normpath(self.cwd / text)))
+        return replace(self, cwd=None)
+
+
+def require_known(words: Iterable[Word]) -> None:
+    """Raise for a word whose value is unknown, since it could be a harmful flag."""
+    for word in words:
+        if not word.is_plain:
+            raise NotUnderstoodError(word.text)
+
+
 def grouped(nodes: Iterable[Node]) -> list[list[Node]]:
-    """Nodes that touch are one word to bash, though the tree may keep them apart."""
+    """Group the nodes that touch: they are one word to bash, though not always to the tree."""
     groups: list[list[Node]] = []
     for node in nodes:
         if groups and groups[-1][-1].end_byte == node.start_byte:
@@ -50,8 +99,9 @@ def written(group: Sequence[Node]) -> str:
 
 
 def expand(group: Sequence[Node], scope: Scope) -> list[Word]:
-    if _NOTHING_TO_EXPAND.fullmatch(text := written(group)):  # as in most words
-        return [Word(text)]
+    """The words that one written word becomes."""
+    if _NOTHING_TO_EXPAND.fullmatch(written(group)):  # as in most words
+        return [Word(written(group))]
     try:
         if group[0].type == "variable_assignment":
             name, sign, *value = group[0].children
@@ -148,7 +198,8 @@ def _braces(pattern: str) -> list[str]:
 
 
 def _tilde(pattern: str) -> str:
-    if not (found := re.match(r"(\w+=|)~([^/]*)", pattern)):  # also in `of=~/file`
+    found = re.match(r"(\w+=|)~([^/]*)", pattern)  # also in `of=~/file`
+    if not found:
         return pattern
     if found[2]:
         raise _UnknownError
@@ -156,7 +207,7 @@ def _tilde(pattern: str) -> str:
 
 
 def _glob(pattern: str, cwd: Path | None) -> list[str]:
-    """A folder at a time, so that a pattern which would scan the whole disk is given up."""
+    """Expand a glob, a folder at a time, giving up on one that would scan the whole disk."""
     if not _is_wild(pattern):
         return [_unescape(pattern)]
     if cwd is None:
@@ -172,7 +223,8 @@ def _glob(pattern: str, cwd: Path | None) -> list[str]:
         for parent in parents:
             names = [entry.name for entry in islice(entries(cwd / parent), budget)]
             paths += [f"{parent}{name}/" for name in sorted(matcher.filter(names))]
-            if (budget := budget - len(names)) <= 0 or len(paths) > MOST_WORDS:
+            budget -= len(names)
+            if budget <= 0 or len(paths) > MOST_WORDS:
                 raise _UnknownError
     # Not Path's join, which drops the last slash of `*/` and so lets files match.
     found = [path[:-1] for path in paths if os.path.lexists(os.path.join(cwd, path[:-1]))]

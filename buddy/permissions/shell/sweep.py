@@ -38,7 +38,8 @@ class Sweep:
             if is_ignored:
                 is_ignored = _with_gitignore(is_ignored, folder)
             for entry in entries(folder):
-                if (seen := seen + 1) > MOST_ENTRIES:
+                seen += 1
+                if seen > MOST_ENTRIES:
                     raise TooLargeError
                 path, is_link = f"{folder}/{entry.name}", entry.is_symlink()
                 if is_link and self.links == "skips":
