@@ -7,6 +7,7 @@ from pathlib import Path
 
 from buddy.agent.agent import Agent
 from buddy.agent.hooks import Hooks
+from buddy.agent.limits import Budget
 from buddy.agent.prompt import system_prompt
 from buddy.agent.runtime import Runtime
 from buddy.config.resolve import key_variables, library_endpoint
@@ -79,8 +80,13 @@ def _rules(behavior: PermissionBehavior, texts: Iterable[str]) -> list[Rule]:
 
 
 def assemble(
-    settings: Settings, *, user: User | None = None, toolkit: Toolkit | None = None
+    settings: Settings,
+    *,
+    user: User | None = None,
+    toolkit: Toolkit | None = None,
+    budget: Budget | None = None,
 ) -> Agent:
+    """Build an agent from settings. Pass an earlier agent's `budget` to go on spending it."""
     cwd, home, notices = settings.cwd, settings.home, list(settings.notices)
     workspace = (cwd, *settings.add_dirs)
     resources = AsyncExitStack()
@@ -138,6 +144,7 @@ def assemble(
             session_id=session_id,
             transcript_path=journal,
         ),
+        budget=budget or Budget(settings.max_budget_usd),
         extra_tools=frozenset() if were_tools_chosen else frozenset(ALL_NAMES) - CORE_NAMES,
         instructions=instructions,
         checkpoints=checkpoints,

@@ -1,32 +1,42 @@
-"""The face that the loop shows to front ends and to programs."""
+"""The agent as front ends and programs see it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
-from contextlib import AsyncExitStack
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Self
+from typing import Any, Self, TypeVar
 
+from buddy.agent.commands import run_check, run_user_command
 from buddy.agent.compaction import compact_on_request
+from buddy.agent.limits import Budget
 from buddy.agent.loop import run_loop
 from buddy.agent.runtime import Run, Runtime
 from buddy.agent.startup import require_price, start
 from buddy.agent.subagent import run_subagent
-from buddy.agent.user_input import append_user_message, flush_reminders, run_prompt_hooks
-from buddy.core.conversation import RequestStarted
+from buddy.agent.user_input import append_user_input, flush_reminders, run_prompt_hooks
+from buddy.config.trust import remove_rule
+from buddy.core.conversation import RequestStarted, Rewound
 from buddy.core.errors import BuddyError, UsageError
-from buddy.core.events import Emit, Event, Finished, Reply, ignore
-from buddy.core.messages import Usage, UserMessage, text_of
-from buddy.core.permission import parse_mode
+from buddy.core.events import Diff, Emit, Event, Finished, Notice, Reply, ignore
+from buddy.core.messages import ImageBlock, Mention, Usage, UserInput, UserMessage, text_of
+from buddy.core.permission import Origin, Rule, parse_mode
 from buddy.core.text import cut_end, mask, sendable
+from buddy.host.threads import in_thread
 from buddy.models.model import Model
+from buddy.permissions.engine import explain
+from buddy.undo.checkpoints import Checkpoints, Restored
+from buddy.undo.log import NothingToUndoError
+
+T = TypeVar("T")
+TITLE_CHARS = 200
 
 
 class Agent:
-    """One conversation. Get it from `create_agent`, and use it in `async with`.
+    """One conversation, which does one thing at a time.
 
-    `reply`, `stream`, `steer`, `set_mode` and `aclose` are public API; the rest serves Buddy's
-    own front ends.
+    Get it from `create_agent`, and use it in `async with`. Buddy's own front ends may read
+    `runtime`, but change it only through these methods.
     """
 
     def __init__(
@@ -41,7 +51,8 @@ class Agent:
         self.last_reply = Reply("", Usage())
         self._resources = resources
         self._connect_to = connect_to
-        self._has_started = self._is_busy = self._is_closed = False
+        self._has_started = self._is_closed = False
+        self._work: asyncio.Task[Any] | None = None
         self._streams: set[asyncio.Task[Reply]] = set()
 
     async def __aenter__(self) -> Self:
@@ -50,52 +61,35 @@ class Agent:
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
-    async def reply(self, prompt: str | UserMessage, *, on_event: Emit = ignore) -> Reply:
+    # Requests
+
+    async def reply(
+        self,
+        prompt: str | UserMessage,
+        *,
+        on_event: Emit = ignore,
+        images: Iterable[ImageBlock] = (),
+        mentions: Iterable[Mention] = (),
+    ) -> Reply:
         """Work until the model answers. After a failure or a cancel, the conversation goes on."""
-        message = UserMessage(prompt) if isinstance(prompt, str) else prompt
-        if asyncio.current_task() not in self._streams:
-            await self._streams_ended()
-        if self._is_closed:
-            raise UsageError("This agent is closed. Create another one.")
-        if self._is_busy:
-            raise UsageError("This agent is still working on another request. Await that first.")
-        if not text_of(message.content).strip():
+        user_input = _user_input(prompt, images, mentions)
+        if not text_of(user_input.message.content).strip():
             raise UsageError("The request is empty.")
-        run, self._is_busy = Run(self.runtime, partial(_tell, on_event)), True
-        try:
-            await self._serve(message, run)
-        finally:
-            self.last_reply, self._is_busy = run.reply, False
-            run.show_notices()
-        run.emit(Finished(self.last_reply))
-        return self.last_reply
+        return await self._exclusively(lambda: self._serve(user_input, self._run(on_event)))
 
-    async def _serve(self, message: UserMessage, run: Run) -> None:
-        runtime, conversation = self.runtime, self.runtime.conversation
-        runtime.context = replace(runtime.context, delegate=partial(run_subagent, run))
-        if not self._has_started:
-            await start(run)
-            self._has_started = True
-        await run.prepare_sandbox()
-        context = await run_prompt_hooks(message, run)
-        said = sendable(message.text or text_of(message.content))
-        title = cut_end(mask(said, runtime.settings.secrets), 200)  # half a key cannot be masked
-        conversation.add(RequestStarted(conversation.last_request + 1, title))
-        if runtime.checkpoints:
-            run.remind(runtime.checkpoints.news())
-        flush_reminders(run)
-        append_user_message(message, context, run)
-        try:
-            await run_loop(run)
-        except asyncio.CancelledError:
-            run.remind("The user interrupted that request.")
-            raise
-
-    async def stream(self, prompt: str | UserMessage) -> AsyncGenerator[Event, None]:
+    async def stream(
+        self,
+        prompt: str | UserMessage,
+        *,
+        images: Iterable[ImageBlock] = (),
+        mentions: Iterable[Mention] = (),
+    ) -> AsyncGenerator[Event, None]:
         """Yield the request's events, the last of which is `Finished`."""
         await self._streams_ended()
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-        task = asyncio.create_task(self.reply(prompt, on_event=events.put_nowait))
+        task = asyncio.create_task(
+            self.reply(prompt, on_event=events.put_nowait, images=images, mentions=mentions)
+        )
         task.add_done_callback(lambda _: events.put_nowait(None))
         self._streams.add(task)
         try:
@@ -106,32 +100,108 @@ class Agent:
             await _stop(task)
             self._streams.discard(task)
 
-    async def _streams_ended(self) -> None:
-        """Python closes a stream that `break` left only a moment later."""
-        if self._streams:
-            await asyncio.wait(self._streams)
-
-    def steer(self, message: str | UserMessage) -> None:
+    def steer(self, message: str | UserMessage, *, mentions: Iterable[Mention] = ()) -> None:
         """Queue a message that reaches the model at its next step."""
-        self.runtime.steering.append(UserMessage(message) if isinstance(message, str) else message)
+        self.runtime.steering.append(_user_input(message, (), mentions))
+
+    @property
+    def queued(self) -> list[str]:
+        """The steering messages that have not reached the model."""
+        return [waiting.message.text for waiting in self.runtime.steering]
+
+    def take_queued(self) -> list[str]:
+        """Withdraw the messages of `queued`, and return them."""
+        texts = self.queued
+        self.runtime.steering.clear()
+        return texts
+
+    async def compact(self, focus: str = "", on_event: Emit = ignore) -> None:
+        """Replace the conversation so far with a summary."""
+        await self._exclusively(lambda: compact_on_request(self._run(on_event), focus))
+
+    async def run_check(self, on_event: Emit = ignore) -> bool:
+        """Run the check now, and say whether it passed. The model hears of a failure."""
+        if not (command := self.runtime.verify):
+            raise UsageError("No check is set. Give one as /verify COMMAND.")
+        run = self._run(on_event)
+        run.remind(await self._exclusively(lambda: run_check(command, run)))
+        return bool(run.verified)
+
+    async def run_user_command(self, command: str, on_event: Emit = ignore) -> None:
+        """Run a command of the user's own, and share its output with the model."""
+        await self._exclusively(lambda: run_user_command(command, self._run(on_event)))
+
+    # Undo
+
+    async def undo(self, force: bool = False) -> Restored:
+        """Take back the files of the latest request that changed any."""
+        return await self._restore(lambda: in_thread(self._checkpoints.undo, force))
+
+    async def redo(self, force: bool = False) -> Restored:
+        """Reverse the latest undo or rewind of files."""
+        return await self._restore(lambda: in_thread(self._checkpoints.redo, force))
+
+    async def rewind(
+        self, number: int, *, files: bool, conversation: bool, force: bool = False
+    ) -> Restored:
+        """Return the files, the conversation or both to just before that request."""
+
+        async def restore() -> Restored:
+            try:
+                report = Restored([])
+                if files:
+                    report = await in_thread(self._checkpoints.rewind, number, force)
+            except NothingToUndoError as nothing:
+                report = Restored([str(nothing)])
+            if conversation:
+                self.runtime.conversation.add(Rewound(number))
+            return report
+
+        return await self._restore(restore)
+
+    async def diffs(self, request: int | None = None) -> list[Diff]:
+        """What that request changed; by default, the one that `undo` would take back."""
+        return await in_thread(self._checkpoints.diffs, request)
+
+    # Settings and state
+
+    @property
+    def budget(self) -> Budget:
+        return self.runtime.budget
 
     def set_mode(self, mode: str) -> None:
         self.runtime.policy.mode = parse_mode(mode)
 
-    async def compact(self, focus: str = "", on_event: Emit = ignore) -> None:
-        await self.runtime.model.start(on_event)
-        await compact_on_request(Run(self.runtime, on_event), focus)
+    def set_verify(self, command: str | None) -> None:
+        self.runtime.verify = command
 
     async def switch_model(self, name: str) -> None:
+        """Go on with another model of the same endpoint. If it cannot start, the old one stays."""
         model = self._connect_to(name)
         try:
-            await require_price(model, self.runtime.settings)
+            await require_price(model, self.budget)
             await model.start(ignore)
         except BuddyError:
             await model.aclose()
             raise
         self.runtime.model, previous = model, self.runtime.model
         await previous.aclose()
+
+    async def explain(self, command: str) -> str:
+        """Say what would become of a Bash command, and why."""
+        await self._run(self._keep_notice).prepare_sandbox()
+        return explain(self.runtime.policy, command)
+
+    def remove_rule(self, rule: Rule) -> None:
+        """Remove a permission rule, from its file too."""
+        settings = self.runtime.settings
+        if settings.home and rule.origin in (Origin.SETTINGS, Origin.SAVED, Origin.FOREIGN):
+            remove_rule(settings.home, settings.root, rule)
+        self.runtime.policy.remove(rule)
+
+    def take_notices(self) -> list[Notice]:
+        """Return, once, the warnings that arose outside any request."""
+        return self.runtime.take_notices()
 
     async def aclose(self) -> None:
         """End every connection and child process."""
@@ -143,14 +213,99 @@ class Agent:
             for task in list(self._streams):  # a stream that its reader walked away from
                 await _stop(task)
             if self._has_started:
-                await Run(self.runtime, self._keep_notice).hook("SessionEnd", reason="other")
+                await self._run(self._keep_notice).hook("SessionEnd", reason="other")
+            for job in self.runtime.shell.jobs.running:
+                self.runtime.notices.append(f"Stopped job {job.id}: {cut_end(job.command, 60)}")
+
+    def _run(self, listener: Emit) -> Run:
+        return Run(self.runtime, partial(_notify, listener))
 
     def _keep_notice(self, event: Event) -> None:
-        self.runtime.notices.append(getattr(event, "text", ""))
+        if isinstance(event, Notice):
+            self.runtime.notices.append(event.text)
+
+    async def _exclusively(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Do `work`, unless the agent is closed or at work already."""
+        if asyncio.current_task() not in self._streams:
+            await self._streams_ended()
+        if self._is_closed:
+            raise UsageError("This agent is closed. Create another one.")
+        if self._work and not self._work.done():
+            raise UsageError("This agent is still working on another request. Await that first.")
+        self._work = task = asyncio.create_task(work())
+        return await task
+
+    async def _streams_ended(self) -> None:
+        """Wait for a stream that `break` left, which Python closes only a moment later."""
+        if self._streams:
+            await asyncio.wait(self._streams)
+
+    async def _serve(self, user_input: UserInput, run: Run) -> Reply:
+        try:
+            await self._answer(user_input, run)
+        finally:
+            self.last_reply = run.reply
+            run.show_notices()
+        run.emit(Finished(self.last_reply))
+        return self.last_reply
+
+    async def _answer(self, user_input: UserInput, run: Run) -> None:
+        runtime, conversation, message = self.runtime, self.runtime.conversation, user_input.message
+        runtime.context = replace(runtime.context, delegate=partial(run_subagent, run))
+        if not self._has_started:
+            await start(run)
+            self._has_started = True
+        await run.prepare_sandbox()
+        context = await run_prompt_hooks(message, run)
+        said = sendable(message.text or text_of(message.content))
+        title = cut_end(mask(said, runtime.settings.secrets), TITLE_CHARS)  # cut keys don't mask
+        conversation.add(RequestStarted(conversation.last_request + 1, title))
+        if runtime.checkpoints:
+            run.remind(runtime.checkpoints.news())
+        flush_reminders(run)
+        try:
+            await append_user_input(user_input, context, run)
+            await run_loop(run)
+        except asyncio.CancelledError:
+            run.remind("The user interrupted that request.")
+            raise
+
+    @property
+    def _checkpoints(self) -> Checkpoints:
+        if self.runtime.checkpoints:
+            return self.runtime.checkpoints
+        if self.runtime.settings.home:
+            raise UsageError("No changes are recorded with --no-session-persistence.")
+        raise UsageError("No changes are recorded unless create_agent is given `home`.")
+
+    async def _restore(self, restore: Callable[[], Coroutine[Any, Any, Restored]]) -> Restored:
+        """Run `restore` to its end. After a cancel, its report waits among the notices."""
+
+        async def to_the_end() -> Restored:
+            task = asyncio.create_task(restore())
+            try:
+                return await asyncio.shield(task)
+            except asyncio.CancelledError:
+                while not task.done():
+                    with suppress(asyncio.CancelledError):
+                        await asyncio.wait([task])
+                error = task.exception()
+                self.runtime.notices += [str(error)] if error else task.result().lines
+                raise
+
+        return await self._exclusively(to_the_end)
 
 
-def _tell(listener: Emit, event: Event) -> None:
-    """A listener's fault is logged, as any callback's is. Raised, it would tear a step apart."""
+def _user_input(
+    prompt: str | UserMessage, images: Iterable[ImageBlock], mentions: Iterable[Mention]
+) -> UserInput:
+    message = UserMessage(prompt) if isinstance(prompt, str) else prompt
+    message = replace(message, attachments=(*message.attachments, *images))
+    return UserInput(message, tuple(dict.fromkeys(mentions)))
+
+
+def _notify(listener: Emit, event: Event) -> None:
+    """Call the listener. Its fault is only logged: raised, it would tear a step apart."""
     try:
         listener(event)
     except Exception as error:
@@ -158,6 +313,6 @@ def _tell(listener: Emit, event: Event) -> None:
         asyncio.get_running_loop().call_exception_handler(report)
 
 
-async def _stop(task: asyncio.Task[Reply]) -> None:
+async def _stop(task: asyncio.Task[Any]) -> None:
     task.cancel()
     await asyncio.gather(task, return_exceptions=True)

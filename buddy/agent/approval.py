@@ -24,6 +24,7 @@ from buddy.tools.base import Arguments, ToolBase, call_sync_or_async
 from buddy.tools.schema import parse_arguments
 
 ALLOW, ASK, DENY = PermissionBehavior.ALLOW, PermissionBehavior.ASK, PermissionBehavior.DENY
+NOBODY_TO_ASK = "It needs an approval that nobody can give. Go on without it, and say so."
 
 
 class RefusedError(Exception):
@@ -77,7 +78,7 @@ def propose(call: ToolCall, runtime: Runtime, tool_input: Arguments | None = Non
     return Proposal(call, tool, tool_input, arguments, tool.accesses(arguments, runtime.context))
 
 
-async def authorize(proposal: Proposal, run: Run) -> tuple[Proposal, bool]:
+async def authorize(proposal: Proposal, run: Run, approved: bool | None) -> tuple[Proposal, bool]:
     """Return what may run, and whether it can change files. Raise `RefusedError` otherwise."""
     proposal, hooks_opinion = await _ask_hooks(proposal, run)
     opinions = [o for o in (hooks_opinion, await _ask_tool(proposal, run.runtime)) if o]
@@ -89,8 +90,10 @@ async def authorize(proposal: Proposal, run: Run) -> tuple[Proposal, bool]:
         reason = f"A hook asks for approval. {hooks_opinion.message}".strip()
         rule = Rule(ASK, proposal.tool.name, "a hook")
         verdict = Verdict(ASK, reason, changes=verdict.changes, rule=rule)
-    if verdict.behavior is ASK:
+    if verdict.behavior is ASK and approved is None:
         await _ask_user(proposal, verdict, run)
+    elif verdict.behavior is ASK and not approved:
+        raise proposal.refused(verdict.reason, NOBODY_TO_ASK, unanswered=verdict)
     return proposal, verdict.changes
 
 
@@ -130,8 +133,7 @@ async def _ask_user(proposal: Proposal, verdict: Verdict, run: Run) -> None:
     tool, context = proposal.tool, run.runtime.context
     preview = tool.preview(proposal.arguments, context)  # a call that is bound to fail ends here
     if context.user is None or context.policy.mode is Mode.DONT_ASK:
-        advice = "It needs an approval that nobody can give. Go on without it, and say so."
-        raise proposal.refused(verdict.reason, advice, unanswered=verdict)
+        raise proposal.refused(verdict.reason, NOBODY_TO_ASK, unanswered=verdict)
     request = ApprovalRequest(
         tool.name,
         proposal.tool_input,

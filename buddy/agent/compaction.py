@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from buddy.agent.prompt import announce_mode
 from buddy.agent.runtime import Run, Runtime
 from buddy.agent.tokens import (
     block_tokens,
@@ -12,7 +13,6 @@ from buddy.agent.tokens import (
     tokens,
     tokens_in_use,
 )
-from buddy.agent.user_input import announce_mode
 from buddy.core.conversation import Compacted
 from buddy.core.errors import BuddyError, ModelError
 from buddy.core.events import Event, Notice, Retrying
@@ -69,6 +69,7 @@ async def recover_from_overflow(overflow: ModelError, run: Run) -> None:
 
 
 async def compact_on_request(run: Run, focus: str) -> None:
+    await run.runtime.model.start(run.emit)
     messages = run.runtime.conversation.messages
     if not any(isinstance(message, AssistantMessage) for message in messages):
         raise BuddyError("There is nothing to compact yet.")

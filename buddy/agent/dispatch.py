@@ -11,7 +11,7 @@ from buddy.agent.approval import Proposal, RefusedError, authorize, confirm, pro
 from buddy.agent.runtime import Run
 from buddy.core.access import RunCommand, WritePath
 from buddy.core.errors import BuddyError
-from buddy.core.events import Nested, ToolFinished, ToolProgress, ToolStarted
+from buddy.core.events import Denial, Display, Emit, Nested, ToolFinished, ToolProgress, ToolStarted
 from buddy.core.messages import ImageBlock, TextBlock, ToolCall, ToolResult, failure
 from buddy.core.permission import PermissionBehavior
 from buddy.core.text import cut_middle, sendable
@@ -28,8 +28,8 @@ _MOVES_THE_SHELL = re.compile(r"\b(cd|pushd|popd)\b")
 async def run_calls(calls: Sequence[ToolCall], run: Run) -> None:
     conversation = run.runtime.conversation
     run.runtime.context = replace(run.runtime.context, just_read=set())
-    waiting = [Dispatch(call, run) for call in calls]
-    touched: list[Path] = []
+    waiting = [Dispatch(call, run, run.emit) for call in calls]
+    finished: list[Dispatch] = []
     try:
         await run.prepare_sandbox()
         await run.runtime.toolkit.load_validators([call.name for call in calls])
@@ -41,13 +41,19 @@ async def run_calls(calls: Sequence[ToolCall], run: Run) -> None:
                     together.create_task(dispatch.execute())
             for dispatch in batch:
                 conversation.add(waiting.pop(0).result)
-                touched += dispatch.touched
+                finished.append(dispatch)
                 run.repetition.note(dispatch.call, dispatch.result, dispatch.is_polling)
     finally:
         for dispatch in waiting:
             conversation.add(dispatch.result)
+    remind_of_instructions(finished, run)
+
+
+def remind_of_instructions(dispatches: Sequence["Dispatch"], run: Run) -> None:
+    """Send the AGENTS.md of each folder that these calls reached."""
+    touched = [path for dispatch in dispatches for path in dispatch.touched]
     if run.runtime.instructions and touched:
-        run.remind(run.runtime.instructions.for_paths(touched, conversation))
+        run.remind(run.runtime.instructions.for_paths(touched, run.runtime.conversation))
 
 
 def _batches(dispatches: list["Dispatch"]) -> Iterator[list["Dispatch"]]:
@@ -67,11 +73,16 @@ def _batches(dispatches: list["Dispatch"]) -> Iterator[list["Dispatch"]]:
 
 
 class Dispatch:
-    """One call on its way: validate, decide, ask, run."""
+    """One call on its way: validate, decide, ask, run.
 
-    def __init__(self, call: ToolCall, run: Run) -> None:
-        self.call, self.run = call, run
+    With `approved`, the user has made the call themselves, and that is their answer if it asks.
+    """
+
+    def __init__(self, call: ToolCall, run: Run, emit: Emit, approved: bool | None = None) -> None:
+        self.call, self.run, self.emit, self.approved = call, run, emit, approved
         self.result = failure(call, NOT_STARTED)
+        self.display: Display | None = None
+        self.denial: Denial | None = None
         self.touched: list[Path] = []
         self.is_polling = False
 
@@ -89,39 +100,40 @@ class Dispatch:
         return False
 
     async def execute(self) -> None:
-        call, emit = self.call, self.run.emit
-        subject, display, denial = None, None, None
+        call, emit = self.call, self.emit
+        subject = None
         try:
             proposal = propose(call, self.run.runtime)
             subject = sendable(proposal.tool.subject(proposal.arguments))
             emit(ToolStarted(call, subject))
-            proposal, changes = await authorize(proposal, self.run)
+            proposal, changes = await authorize(proposal, self.run, self.approved)
             mode = self.run.runtime.policy.mode
             async with self.run.changing(proposal.accesses) if changes else nullcontext():
                 confirm(proposal, self.run.runtime, mode)
                 chunk = await self._invoke(proposal)
-                self.result, display = _result(call, chunk), chunk.display
+                self.result, self.display = _result(call, chunk), chunk.display
                 await self._after(proposal)
         except RefusedError as refusal:
-            self.result, denial = failure(call, sendable(str(refusal))), refusal.denial
-            (self.run.parent or self.run).denials.append(denial)
+            self.result, self.denial = failure(call, sendable(str(refusal))), refusal.denial
+            if self.approved is None:
+                (self.run.parent or self.run).denials.append(refusal.denial)
         except (Exception, SystemExit) as error:  # a tool's fault must not end the run
             self.result = _result(call, ToolChunk(_explain(call, error), "error"))
         finally:
             if subject is None:
                 emit(ToolStarted(call, ""))
-            emit(ToolFinished(call, subject or "", self.result, display, denial))
+            emit(ToolFinished(call, subject or "", self.result, self.display, self.denial))
 
     async def _invoke(self, proposal: Proposal) -> ToolChunk:
         call, run, tool = self.call, self.run, proposal.tool
-        context = replace(run.runtime.context, emit=lambda event: run.emit(Nested(call, event)))
+        context = replace(run.runtime.context, emit=lambda event: self.emit(Nested(call, event)))
         self.result = failure(call, INTERRUPTED)  # until it has a real one
         self.is_polling = tool.is_polling(proposal.arguments, context)
         self.touched = list(touched_paths(proposal.accesses))
         return await run.runtime.toolkit.run(
             tool,
             Invocation(tool.name, proposal.arguments, context),
-            lambda text: run.emit(ToolProgress(call, sendable(text))),
+            lambda text: self.emit(ToolProgress(call, sendable(text))),
         )
 
     async def _after(self, proposal: Proposal) -> None:

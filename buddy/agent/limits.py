@@ -1,6 +1,7 @@
-"""Noticing a model that goes round in circles."""
+"""What stops a model that would go on for ever: the budget, and the watch for repetition."""
 
 from collections import deque
+from dataclasses import dataclass
 
 from buddy.core.errors import LimitError
 from buddy.core.messages import ToolCall, ToolResult
@@ -10,7 +11,26 @@ WARN_AT = 3
 STOP_AT = 6
 
 
+@dataclass
+class Budget:
+    """The money that may be spent. It lasts for the process, across conversations."""
+
+    limit_usd: float | None = None
+    spent_usd: float = 0
+
+    def check(self) -> None:
+        """Raise `LimitError` if nothing is left."""
+        if self.limit_usd is not None and self.spent_usd >= self.limit_usd:
+            raise LimitError(
+                f"Stopped at ${self.spent_usd:.4f}, as the budget is ${self.limit_usd:g}. "
+                "--max-budget-usd raises it.",
+                "budget",
+            )
+
+
 class RepetitionWatch:
+    """Notices a model that makes the same calls again and again, with the same results."""
+
     def __init__(self) -> None:
         self._recent: deque[int] = deque(maxlen=LONGEST_CYCLE * STOP_AT)
         self._has_warned = False

@@ -4,7 +4,7 @@ from buddy.agent.compaction import compact_if_full, recover_from_overflow
 from buddy.agent.dispatch import run_calls
 from buddy.agent.finish import review_answer
 from buddy.agent.runtime import Run
-from buddy.agent.user_input import deliver_steering
+from buddy.agent.user_input import deliver_steering, flush_reminders
 from buddy.core.errors import BuddyError, LimitError, ModelError
 from buddy.core.events import ModelReplied
 from buddy.core.messages import AssistantMessage
@@ -16,6 +16,7 @@ MAX_OVERFLOWS = 5
 async def run_loop(run: Run) -> None:
     while True:
         _stop_at_limits(run)
+        flush_reminders(run)
         await deliver_steering(run)
         message = await _ask_model(run)
         if message.calls:
@@ -53,15 +54,11 @@ async def _complete(run: Run, overflows: int = 0) -> ModelReplied:
 
 
 def _stop_at_limits(run: Run) -> None:
-    settings, spent = run.runtime.settings, (run.parent or run).runtime.spent_usd
+    settings = run.runtime.settings
     if run.stopped_by_hook is not None:
         raise BuddyError(f"A hook stopped the run. {run.stopped_by_hook}".strip())
     if run.turns >= settings.max_turns:
         raise LimitError(
             f"Stopped at the limit of {settings.max_turns} turns. --max-turns raises it.", "turns"
         )
-    if (budget := settings.max_budget_usd) is not None and spent >= budget:
-        raise LimitError(
-            f"Stopped at ${spent:.4f}, as the budget is ${budget:g}. --max-budget-usd raises it.",
-            "budget",
-        )
+    run.runtime.budget.check()

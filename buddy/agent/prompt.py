@@ -1,10 +1,17 @@
-"""The system prompt. It never changes within a run of Buddy, so that providers can cache it."""
+"""What Buddy itself tells the model.
+
+The system prompt never changes within a run, so that providers can cache it. What does change is
+said in reminders.
+"""
 
 import datetime
 import json
 import sys
 
+from buddy.agent.runtime import Run, Runtime
 from buddy.config.settings import Settings
+from buddy.core.messages import UserMessage, reminder
+from buddy.core.permission import Mode
 from buddy.core.text import sendable
 
 DEFAULT = """\
@@ -20,6 +27,12 @@ Folder: {cwd}
 Platform: {platform}
 Date: {date}"""
 
+_MODE_NEWS = {mode: f"The permission mode is now {mode}." for mode in Mode} | {
+    Mode.PLAN: "Plan mode is on: read and search, but change nothing. "
+    "End by presenting a plan for the user to approve."
+}
+_MODE_BY_REMINDER = {reminder(news).text: mode for mode, news in _MODE_NEWS.items()}
+
 
 def system_prompt(settings: Settings, instructions: str) -> str:
     base = settings.system_prompt
@@ -30,3 +43,19 @@ def system_prompt(settings: Settings, instructions: str) -> str:
         schema = json.dumps(settings.json_schema, ensure_ascii=False)
         parts.append(f"Your final answer is one JSON value alone, fitting this schema: {schema}")
     return sendable("\n\n".join(filter(None, parts)))
+
+
+def announce_mode(run: Run) -> None:
+    """Remind the model of the permission mode, if it has changed."""
+    mode = run.runtime.policy.mode
+    if mode is not _mode_last_told(run.runtime) and not run.parent:
+        run.remind(_MODE_NEWS[mode])
+
+
+def _mode_last_told(runtime: Runtime) -> Mode:
+    """Read it from the messages, so that it holds after compaction, rewinding and resuming."""
+    for message in reversed(runtime.conversation.messages):
+        if type(message) is UserMessage and message.text in _MODE_BY_REMINDER:
+            return _MODE_BY_REMINDER[message.text]
+    first = runtime.settings.mode
+    return Mode.DEFAULT if first is Mode.PLAN else first  # only plan mode changes the job

@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import Any
 
 from buddy.agent.hooks import HookOutcome, Hooks
-from buddy.agent.limits import RepetitionWatch
+from buddy.agent.limits import Budget, RepetitionWatch
 from buddy.agent.tokens import TokenCounter
 from buddy.config.settings import HookEvent, Settings
 from buddy.core.access import Access, WritePath
 from buddy.core.conversation import Conversation, FilesChanged, Spent
 from buddy.core.events import Denial, Emit, Notice, Reply
-from buddy.core.messages import Usage, UserMessage, reminder
+from buddy.core.messages import Usage, UserInput, reminder
 from buddy.core.permission import Mode
 from buddy.host.shell import Shell
 from buddy.models.model import Model
@@ -35,15 +35,15 @@ class Runtime:
     all_tools: Toolkit
     context: ToolContext
     hooks: Hooks
+    budget: Budget
     extra_tools: frozenset[str] = frozenset()  # built-ins that a small window has no room for
     instructions: Instructions | None = None
     checkpoints: Checkpoints | None = None
     verify: str | None = None
     notices: list[str] = field(default_factory=list)  # warnings that nobody has seen yet
-    steering: deque[UserMessage] = field(default_factory=deque)
+    steering: deque[UserInput] = field(default_factory=deque)
     token_counter: TokenCounter = field(default_factory=TokenCounter)
     has_tried_sandbox: bool = False
-    spent_usd: float = 0  # since it was opened, so a resumed conversation has a fresh budget
 
     @property
     def conversation(self) -> Conversation:
@@ -119,7 +119,7 @@ class Run:
         if self.parent:
             self.parent.spend(usage)
         else:
-            self.runtime.spent_usd += usage.cost_usd or 0
+            self.runtime.budget.spent_usd += usage.cost_usd or 0
             self.runtime.conversation.add(Spent(self.runtime.model.name, usage))
 
     async def prepare_sandbox(self) -> None:

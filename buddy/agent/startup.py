@@ -2,8 +2,8 @@
 
 import asyncio
 
+from buddy.agent.limits import Budget
 from buddy.agent.runtime import Run
-from buddy.config.settings import Settings
 from buddy.core.conversation import GroupsSet
 from buddy.core.errors import ToolError, UsageError
 from buddy.models.model import Model
@@ -12,7 +12,7 @@ from buddy.models.model import Model
 async def start(run: Run) -> None:
     runtime = run.runtime
     run.show_notices()
-    await require_price(runtime.model, runtime.settings)
+    await require_price(runtime.model, runtime.budget)
     warming = asyncio.create_task(runtime.model.warm_up())  # the rest mostly waits for children
     try:
         await runtime.model.start(run.emit)
@@ -24,8 +24,8 @@ async def start(run: Run) -> None:
         warming.cancel()  # its thread goes on, and the first request joins it
 
 
-async def require_price(model: Model, settings: Settings) -> None:
-    if settings.max_budget_usd is not None and not await model.has_price():
+async def require_price(model: Model, budget: Budget) -> None:
+    if budget.limit_usd is not None and not await model.has_price():
         raise UsageError(
             f"--max-budget-usd needs a price, and that of {model.name!r} is unknown. "
             "State it in config.toml, or limit the run with --max-turns."

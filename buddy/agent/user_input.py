@@ -1,37 +1,38 @@
-"""What the model is told between steps: the user's words, and what changed around it."""
+"""How the user's words reach the model: through the prompt hooks, with the files that they name."""
 
+import json
+import uuid
 from dataclasses import replace
 
-from buddy.agent.runtime import Run, Runtime
+from buddy.agent.dispatch import Dispatch, remind_of_instructions
+from buddy.agent.prompt import announce_mode
+from buddy.agent.runtime import Run
 from buddy.core.errors import BuddyError
-from buddy.core.events import Steered
-from buddy.core.messages import TextBlock, UserMessage, reminder, text_of
-from buddy.core.permission import Mode
+from buddy.core.events import Event, Notice, Steered, Summary
+from buddy.core.messages import Block, Mention, TextBlock, ToolCall, UserInput, UserMessage, text_of
 from buddy.core.text import sendable
-
-_MODE_NEWS = {mode: f"The permission mode is now {mode}." for mode in Mode} | {
-    Mode.PLAN: "Plan mode is on: read and search, but change nothing. "
-    "End by presenting a plan for the user to approve."
-}
-_MODE_BY_REMINDER = {reminder(news).text: mode for mode, news in _MODE_NEWS.items()}
+from buddy.tools.files.read_record import WHOLE, read_of
 
 
 async def deliver_steering(run: Run) -> None:
-    flush_reminders(run)
+    """Append the messages that were queued while the model worked."""
     steering = run.runtime.steering
     while steering:
-        message = steering[0]  # it stays queued if the run is interrupted while a hook runs
+        waiting = steering[0]  # it stays queued if the run is interrupted while a hook runs
         try:
-            context = await run_prompt_hooks(message, run)
+            context = await run_prompt_hooks(waiting.message, run)
         except BuddyError as refusal:
             run.warn(str(refusal))
-        else:
-            append_user_message(message, context, run)
-            run.emit(Steered(message))
-        steering.popleft()
+            context = None
+        if waiting not in steering:  # withdrawn meanwhile
+            continue
+        steering.remove(waiting)
+        if context is not None:
+            run.emit(Steered(await append_user_input(waiting, context, run)))
 
 
 def flush_reminders(run: Run) -> None:
+    """Tell the user and the model what has happened since the last step."""
     run.show_notices()
     while run.pending_context:
         run.remind(run.pending_context.pop(0))
@@ -47,27 +48,67 @@ async def run_prompt_hooks(message: UserMessage, run: Run) -> str:
     return outcome.context
 
 
-def append_user_message(message: UserMessage, context: str, run: Run) -> None:
+async def append_user_input(user_input: UserInput, context: str, run: Run) -> UserMessage:
+    """Append the hooks' context, then the message with its mentioned files attached."""
     run.remind(context)
-    attachments = tuple(
+    message = user_input.message
+    attachments = [
         TextBlock(sendable(block.text)) if isinstance(block, TextBlock) else block
         for block in message.attachments
-    )
-    sent = replace(message, text=sendable(message.text), attachments=attachments)
-    run.runtime.conversation.add(sent)
+    ]
+    reads = [_MentionRead(mention, run) for mention in user_input.mentions]
+    try:
+        for read in reads:
+            await read.attach()
+    finally:  # even after a cancel, for what was read counts as seen
+        remind_of_instructions(reads, run)
+        attachments += [block for read in reads for block in read.attachments]
+        message = replace(message, text=sendable(message.text), attachments=tuple(attachments))
+        run.runtime.conversation.add(message)
+    return message
 
 
-def announce_mode(run: Run) -> None:
-    """A message rather than a new system prompt, which would void the provider's cache."""
-    mode = run.runtime.policy.mode
-    if mode is not _mode_last_told(run.runtime) and not run.parent:
-        run.remind(_MODE_NEWS[mode])
+class _MentionRead(Dispatch):
+    """The Read of a mentioned file, or the Glob of a folder. It asks nobody, and is no denial."""
 
+    def __init__(self, mention: Mention, run: Run) -> None:
+        def show_notices(event: Event) -> None:
+            if isinstance(event, Notice):
+                run.emit(event)
 
-def _mode_last_told(runtime: Runtime) -> Mode:
-    """Read from the messages, so that it holds after compaction, rewinding and resuming."""
-    for message in reversed(runtime.conversation.messages):
-        if type(message) is UserMessage and message.text in _MODE_BY_REMINDER:
-            return _MODE_BY_REMINDER[message.text]
-    first = runtime.settings.mode
-    return Mode.DEFAULT if first is Mode.PLAN else first  # only plan mode changes the job
+        self.mention, self.path = mention, run.runtime.context.locate(mention.path)
+        arguments: dict[str, str | int] = {"file_path": mention.path}
+        if mention.lines:
+            first, last = mention.lines
+            arguments |= {"offset": first, "limit": last - first + 1}
+        name = "Read"
+        if self.path.is_dir():
+            name, arguments = "Glob", {"pattern": "**/*", "path": mention.path}
+        call = ToolCall(f"mention_{uuid.uuid4().hex}", name, json.dumps(arguments))
+        super().__init__(call, run, show_notices, approved=mention.approved)
+
+    @property
+    def attachments(self) -> list[Block]:
+        label = TextBlock(sendable(f"The user attached {self.mention.path}:"))
+        return [] if self.result.is_error else [label, *self.result.content]
+
+    async def attach(self) -> None:
+        """Read it, and tell the user what came of that."""
+        runtime, name = self.run.runtime, self.mention.path
+        offered = {tool.name for tool in runtime.toolkit.offered(runtime.conversation.open_groups)}
+        if missing := {"Read", self.call.name} - offered:
+            self.run.warn(f"@{name} is not attached: {max(missing)} is not among the tools.")
+            return
+        await self.execute()
+        if self.result.is_error:
+            why = self.denial.reason if self.denial else self.result.text
+            self.run.warn(f"@{name} is not attached: {why}")
+        else:
+            self.run.emit(Notice(f"attached {name}{self._extent()}"))
+
+    def _extent(self) -> str:
+        record = read_of(self.run.runtime.context, self.path)
+        if not isinstance(self.display, Summary) or (record and record.seen == WHOLE):
+            return ""
+        is_cut = record and not self.mention.lines
+        return f"{', but only part of it' if is_cut else ''} ({self.display.text})"

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from buddy.core.messages import Usage
+
 Limit = Literal["turns", "budget", "repetition", "output"]
 Fault = Literal["retry", "quota", "bad_key", "unknown_model", "overflow", "other"]
 
@@ -37,6 +39,7 @@ class ModelError(BuddyError):
         self.fault = fault
         self.status = status
         self.retry_after = retry_after
+        self.usage = Usage()  # what the failed attempt was billed
 
 
 class StructuredOutputError(BuddyError):

@@ -1,7 +1,7 @@
 """What the loop tells whoever listens."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from buddy.core.conversation import Task
@@ -85,6 +85,7 @@ class Retrying:
     delay: float
     error: str
     status: int | None = None
+    usage: Usage = field(default_factory=Usage)  # what the failed attempt was billed
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,23 @@ class UserMessage:
         return (TextBlock(self.text), *self.attachments) if self.text else self.attachments
 
 
+@dataclass(frozen=True)
+class Mention:
+    """A file or folder that the user named with `@`, to be attached."""
+
+    path: str
+    approved: bool  # whether naming it counts as approval, should reading it ask
+    lines: tuple[int, int] | None = None  # from 1, both ends included
+
+
+@dataclass(frozen=True)
+class UserInput:
+    """A message whose mentions have not been read yet."""
+
+    message: UserMessage
+    mentions: tuple[Mention, ...] = ()
+
+
 def reminder(text: str) -> UserMessage:
     """Buddy's own word to the model: a change of mode, a hook's output, a warning."""
     return UserMessage(f"<system-reminder>\n{text}\n</system-reminder>", author="buddy")

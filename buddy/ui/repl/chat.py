@@ -116,7 +116,7 @@ class Chat:
             self.inbox.clear()
 
     def _queued(self) -> list[str]:
-        return [*(message.text for message in self.runtime.steering), *self.inbox]
+        return [*self.agent.queued, *self.inbox]
 
     async def _handle(self, text: str) -> None:
         self.view.transcript.catch_up()

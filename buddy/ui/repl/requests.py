@@ -52,7 +52,7 @@ async def compose(chat: "Chat", text: str, template: Callable[[str], str] = str)
 async def send_request(chat: "Chat", message: UserMessage) -> None:
     await _reply(chat, message)
     while chat.runtime.steering:  # sent just as the reply ended
-        message = chat.runtime.steering.popleft()
+        message = chat.runtime.steering.popleft().message
         chat.view.printer.echo(message.text)
         await _reply(chat, message)
     if chat.runtime.policy.mode is Mode.PLAN:

@@ -3,7 +3,6 @@
 Restoring blocks the prompt on purpose, so that Esc cannot abandon it half-way.
 """
 
-from buddy.agent.finish import run_check
 from buddy.core.conversation import Rewound
 from buddy.core.errors import UsageError
 from buddy.core.text import counted
@@ -72,7 +71,7 @@ async def verify(chat: Chat, command: str) -> None:
         printer.note("No check runs now.")
         return
     runtime.verify = command or runtime.verify
-    outcome = "passed" if await run_check(runtime, chat.view.on_event) else "failed"
+    outcome = "passed" if await chat.agent.run_check(chat.view.on_event) else "failed"
     printer.note(f"The check {outcome}. It runs after each request that changes files.")
 
 
