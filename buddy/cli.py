@@ -31,6 +31,11 @@ def main() -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would flush again
         status = exit_status.CLOSED_PIPE
+    except Exception as error:
+        from buddy.host.debug import report_crash
+
+        print(f"buddy: {report_crash(error)}", file=sys.stderr)
+        status = exit_status.FAILED
     gc.freeze()  # spares the collections that Python runs on its way out
     return status
 
@@ -41,10 +46,11 @@ def _dispatch(argv: list[str]) -> int:
     args, request = parse_main(argv)
     if not args.print and request.isascii() and request.isalpha():
         return _run_subcommand(request, [word for word in argv if word != request])
+    _start_log(args)
     if args.print or not os.isatty(0):
-        from buddy.ui import headless
+        from buddy.ui.headless import job
 
-        return headless.run(args, request)
+        return job.run(args, request)
     return _run_repl(args, request)
 
 
@@ -57,6 +63,7 @@ def _run_subcommand(name: str, argv: list[str]) -> int:
             f"them. To send it as a request: buddy -p {name}"
         )
     args = subcommand_parser(name).parse_args(argv)
+    _start_log(args)
     status: int = args.run(args)
     return status
 
@@ -64,7 +71,18 @@ def _run_subcommand(name: str, argv: list[str]) -> int:
 def _run_repl(args: Namespace, request: str) -> int:
     if args.output_format != "text" or args.json_schema:
         raise UsageError("--output-format and --json-schema are for scripts. Add -p.")
-    from buddy.ui import repl
     from buddy.ui.flags import flags_from
+    from buddy.ui.repl import launch
 
-    return repl.run(flags_from(args, interactive=True), request or None, args.resume == "")
+    return launch.run(flags_from(args, interactive=True), request or None, args.resume == "")
+
+
+def _start_log(args: Namespace) -> None:
+    variable = os.environ.get("BUDDY_DEBUG", "").strip().lower()
+    if args.debug or variable not in ("", "0", "false", "no", "off"):
+        from buddy.host.debug import start_log
+
+        try:
+            print(f"buddy: The debug log is {start_log()}", file=sys.stderr)
+        except OSError as error:
+            print(f"buddy: Going on without a debug log: {error}", file=sys.stderr)

@@ -64,6 +64,7 @@ def subcommand_parser(name: str, parser: ArgumentParser | None = None) -> Argume
     parser = parser or ArgumentParser(f"buddy {name}", description=about, allow_abbrev=False)
     parser.set_defaults(subcommand=name, run=module.run)
     module.add_arguments(parser)
+    _add_debug_flag(parser)
     return parser
 
 
@@ -79,10 +80,15 @@ def add_main_flags(parser: ArgumentParser) -> None:
     add("--verify", metavar="COMMAND", help="the work is done only when this passes")
     add("--max-turns", type=_count, metavar="N", help="stop after N model replies (200)")
     add("--max-budget-usd", type=_amount, metavar="USD", help="stop at this cost")
+    _add_debug_flag(parser)
     _add_script_flags(parser)
     _add_permission_flags(parser)
     add_model_flags(parser)
     add_tool_flags(parser)
+
+
+def _add_debug_flag(parser: ArgumentParser) -> None:
+    parser.add_argument("--debug", action="store_true", help="write a log, and name its file")
 
 
 def _add_script_flags(parser: ArgumentParser) -> None:

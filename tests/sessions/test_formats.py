@@ -16,7 +16,7 @@ from buddy.models.cache import Cache, digest
 from buddy.models.prices import Catalogue
 from buddy.sessions.journal import decode, encode, read_entries
 from buddy.sessions.store import list_sessions, open_session
-from buddy.ui.repl.history import PromptHistory
+from buddy.ui.repl.draft import PromptHistory
 from support.running import needs
 from support.trees import Work, sh, tree
 

@@ -6,7 +6,7 @@ import io
 from subprocess import CompletedProcess
 
 from buddy.ui.arguments import parse_main
-from buddy.ui.headless import Job
+from buddy.ui.headless.job import Job
 
 
 def run_job(*argv):

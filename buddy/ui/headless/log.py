@@ -5,25 +5,31 @@ import sys
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from buddy.app.frontend import Output
 from buddy.core.events import (
+    Checklist,
+    CommandOutput,
     Denial,
-    Event,
+    Diff,
     ModelReplied,
     Nested,
     Notice,
     Retrying,
+    Summary,
     ToolFinished,
     ToolProgress,
     ToolStarted,
 )
 from buddy.core.messages import ToolCall
-from buddy.core.text import cut_end, mask, printable
-from buddy.ui.headless import plain
+from buddy.core.text import counted, cut_end, mask, printable
 from buddy.ui.headless.outcome import Outcome
+from buddy.ui.render.hunks import find_hunks
 
 if TYPE_CHECKING:
     from rich.console import Console
 
+FOLDED_LINES = 5
+FOLDED_DIFF_LINES = 24
 MAX_PROGRESS_LINES = 20  # for each call
 WIDTH = 400
 
@@ -38,7 +44,7 @@ class Log:
     def say(self, text: str) -> None:
         self._write(f"buddy: {text}")
 
-    def show(self, event: Event) -> None:
+    def show(self, event: Output) -> None:
         match event:
             case Notice(text, level) if level == "warning" or not self.quiet:
                 self.say(text)
@@ -58,9 +64,8 @@ class Log:
                 self.show(inner)
 
     def conclude(self, outcome: Outcome) -> None:
-        late_notices = outcome.agent.runtime.notices if outcome.agent else []
         refusals = dict.fromkeys(map(_refusal, outcome.reply.denials))
-        for text in (*late_notices, *refusals, *outcome.problems):
+        for text in (*refusals, *outcome.problems):
             self.say(text)
 
     def _show_progress(self, call: ToolCall, text: str) -> None:
@@ -81,8 +86,8 @@ class Log:
             if isinstance(event, ToolFinished):
                 self._console.print(result_view(event))
         else:
-            lines = plain.call_lines(event) if needs_title else []
-            lines += plain.result_lines(event) if isinstance(event, ToolFinished) else []
+            lines = call_lines(event) if needs_title else []
+            lines += result_lines(event) if isinstance(event, ToolFinished) else []
             self._write_clipped(lines)
 
     @cached_property
@@ -107,3 +112,47 @@ def _refusal(denial: Denial) -> str:
         return f"{text} No flag outranks that: approve it at the prompt, or change the setting."
     flags = " ".join(f"--allow {shlex.quote(rule)}" for rule in denial.allow_rules)
     return f"{text} To allow it, pass {flags and flags + ' or '}--permission-mode bypass."
+
+
+# For a file there are no colours and no width to fit, and `rich` would slow each round by a third.
+
+
+def call_lines(event: ToolStarted | ToolFinished) -> list[str]:
+    return _marked("● ", _first(f"{event.call.name} {event.subject}".strip().splitlines()))
+
+
+def result_lines(event: ToolFinished) -> list[str]:
+    match event.display:
+        case CommandOutput(output, status):
+            every = output.rstrip().splitlines()
+            hidden = len(every) - FOLDED_LINES
+            lines = [f"… {counted(hidden, 'earlier line')}"] if hidden > 0 else []
+            lines += every[-FOLDED_LINES:]
+            lines.append("did not finish" if status is None else f"exit status {status}")
+        case Diff() as diff:
+            lines = _first(_changed_lines(diff), FOLDED_DIFF_LINES)
+        case Summary(text):
+            lines = [text]
+        case Checklist(tasks):
+            lines = [f"[{task.status}] {task.subject}" for task in tasks]
+        case None:
+            text = f"Refused: {event.denial.reason}" if event.denial else event.result.text
+            lines = _first(text.rstrip().splitlines())
+    return _marked("  └ ", lines or ["(nothing)"])
+
+
+def _changed_lines(diff: Diff) -> list[str]:
+    old, new = (diff.before or "").splitlines(), diff.after.splitlines()
+    lines = []
+    for removed, added in find_hunks(old, new):
+        lines += [f"{i + 1} - {old[i]}" for i in removed] + [f"{j + 1} + {new[j]}" for j in added]
+    return lines
+
+
+def _first(lines: list[str], most: int = FOLDED_LINES) -> list[str]:
+    hidden = len(lines) - most
+    return [*lines[:most], f"… {counted(hidden, 'more line')}"] if hidden > 0 else lines
+
+
+def _marked(mark: str, lines: list[str]) -> list[str]:
+    return [(" " * len(mark) if number else mark) + line for number, line in enumerate(lines)]

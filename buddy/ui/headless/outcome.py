@@ -3,23 +3,24 @@
 import time
 from dataclasses import dataclass, field
 
-from buddy.agent.agent import Agent
+from buddy.app.controller import Controller
+from buddy.app.frontend import Output
 from buddy.core.errors import BuddyError
-from buddy.core.events import Event, ModelReplied, Reply, ToolFinished
+from buddy.core.events import ModelReplied, Reply, ToolFinished
 from buddy.core.messages import Usage
 from buddy.ui import exit_status
 
 
 @dataclass
 class Outcome:
-    agent: Agent | None = None
+    app: Controller | None = None  # once its conversation is open
     error: BuddyError | None = None
     stopped_with: int | None = None  # the exit status for a signal or a closed pipe
     started: float = field(default_factory=time.monotonic)
     seconds_in_model: float = 0
     _step_started: float = field(default_factory=time.monotonic)
 
-    def note(self, event: Event) -> None:
+    def note(self, event: Output) -> None:
         if isinstance(event, ModelReplied):
             self.seconds_in_model += time.monotonic() - self._step_started
         if isinstance(event, ModelReplied | ToolFinished):
@@ -27,7 +28,7 @@ class Outcome:
 
     @property
     def reply(self) -> Reply:
-        return self.agent.last_reply if self.agent else Reply("", Usage())
+        return self.app.status.last_reply if self.app else Reply("", Usage())
 
     @property
     def is_answered(self) -> bool:
@@ -38,8 +39,8 @@ class Outcome:
         problems = [str(self.error)] if self.error else []
         if self.stopped_with:
             problems.append("The run was interrupted.")
-        if self.agent and self.reply.verified is False:
-            problems.append(f"The check `{self.agent.runtime.verify}` did not pass.")
+        if self.app and self.reply.verified is False:
+            problems.append(f"The check `{self.app.status.verify}` did not pass.")
         return problems
 
     @property

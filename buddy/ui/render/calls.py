@@ -15,8 +15,8 @@ from buddy.core.events import (
     ToolFinished,
     ToolStarted,
 )
+from buddy.ui.render.console import Hanging, clip, clipped, literal, more_lines
 from buddy.ui.render.diff import diff_view
-from buddy.ui.render.rows import Hanging, clip, clipped, literal, more_lines
 
 FOLDED_LINES = 5
 FOLDED_DIFF_LINES = 24

@@ -12,8 +12,8 @@ from rich.text import Text
 
 from buddy.core.events import Diff
 from buddy.core.text import printable
-from buddy.ui.render.changes import Change, find_changes
-from buddy.ui.render.rows import LONGEST_CLIPPED_LINE, Hanging, clip, literal, more_lines
+from buddy.ui.render.console import LONGEST_CLIPPED_LINE, Hanging, clip, literal, more_lines
+from buddy.ui.render.hunks import Hunk, find_hunks
 from buddy.ui.render.syntax import LONGEST_COLOURED_LINE, highlight
 
 CONTEXT = 2
@@ -42,7 +42,7 @@ class _DiffView:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         diff, is_folded = self.diff, self.max_lines is not None
         old, new = _lines(diff.before or ""), _lines(diff.after)
-        changes = find_changes(old, new)
+        changes = find_hunks(old, new)
         yield _heading(diff, changes)
 
         every_row = list(_rows(old, new, changes))
@@ -77,14 +77,14 @@ def _shown(line: str, shows_cr: bool) -> str:
     return printable(line.removesuffix("\n") if shows_cr else line).removesuffix("\n")
 
 
-def _heading(diff: Diff, changes: list[Change]) -> Text:
+def _heading(diff: Diff, changes: list[Hunk]) -> Text:
     heading = literal(f"{diff.path} ")
     heading.append("(new file) " if diff.before is None else "", "dim")
     heading.append(f"+{sum(len(change.added) for change in changes):,}", "green")
     return heading.append(f" -{sum(len(change.removed) for change in changes):,}", "red")
 
 
-def _rows(old: list[str], new: list[str], changes: list[Change]) -> Iterator[_Row]:
+def _rows(old: list[str], new: list[str], changes: list[Hunk]) -> Iterator[_Row]:
     def unchanged(positions: range) -> Iterator[_Row]:
         return (_Row(" ", j + 1, new[j]) for j in positions)
 

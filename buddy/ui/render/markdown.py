@@ -4,26 +4,80 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from markdown_it import MarkdownIt
+from rich import box
 from rich.console import Group, RenderableType
 from rich.segment import Segments
+from rich.table import Table
 from rich.text import Text
 
 from buddy.core.text import mask, printable
-from buddy.ui.render.console import SafeConsole
-from buddy.ui.render.inline import inline, is_balanced
-from buddy.ui.render.rows import Hanging, clipped, literal
+from buddy.ui.render.console import Hanging, SafeConsole, clipped, literal
 from buddy.ui.render.syntax import highlight
-from buddy.ui.render.tables import table_view
 
+STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
+_MARKUP = re.compile(r"[*_`\[<\\~]")
+# Entities are left alone, since `&#27;` would come out as an escape.
+_PARSER = MarkdownIt("zero").enable(["backticks", "emphasis", "escape", "link", "strikethrough"])
+NARROWEST_COLUMN = 8
+_DIVIDER = re.compile(r":?-+:?")
 LONGEST_HELD = 2000  # characters of one line that may wait for a closing mark
 MOST_ROWS_HELD = 200  # a longer table is drawn in parts
 MOST_LINES_RELEXED = 50  # of a string or comment that is still open
-
 _FENCE = re.compile(r"(\s*(?:[-*+] |\d+[.)] )?)(`{3,}(?!.*`)|~{3,})\s*([\w+#.-]*)")
 _LEAD = re.compile(r"((?: {0,3}> ?)*)(\s*)(?:(#{1,6}) +|([-*+]|\d{1,9}[.)]) +)?")
 _RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *")
 _UP_TO_LAST_BREAK = re.compile(r".*[^ ](?= )|.*[^\x00-\x7f]", re.DOTALL)
 _HALF_A_KEY = re.compile(r"[\w-]{8,}$", re.ASCII)
+
+
+def inline(source: str, *, has_colour: bool) -> Text:
+    """Markdown within one line. HTML stays text, and a link shows its target."""
+    text = Text(overflow="fold", no_wrap=False)
+    if not _MARKUP.search(source):
+        return text.append(source)
+    opened: list[tuple[int, str]] = []
+    for token in _PARSER.parseInline(source)[0].children or ():
+        if token.markup == "__":  # far more often `__init__` than bold
+            text.append(token.markup)
+        elif token.nesting > 0:
+            opened.append((len(text), " ".join(map(str, token.attrs.values()))))
+        elif token.nesting < 0:
+            start, target = opened.pop()
+            text.stylize(STYLES[token.tag], start)
+            if target and target != text.plain[start:]:
+                text.append(f" ({target})", "dim")
+        elif token.type == "code_inline":
+            text.append(token.content if has_colour else f"`{token.content}`", "cyan")
+        else:
+            text.append(token.content)
+    return text
+
+
+def is_balanced(source: str) -> bool:
+    """Whether more text could follow without changing how this much is drawn."""
+    pairs = (source.count(mark) for mark in ("`", "**", "*", "~~"))
+    is_in_link = source.count("[") > source.count("]") or source.rfind("](") > source.rfind(")")
+    return not is_in_link and all(count % 2 == 0 for count in pairs)
+
+
+def table_view(lines: list[str], width: int, *, has_colour: bool) -> RenderableType:
+    """Lines that start with `|`. They stay as they are if they are no table or cannot fit."""
+    rows = [
+        [cell.strip() for cell in re.split(r"(?<!\\)\|", line.strip().removesuffix("|"))[1:]]
+        for line in lines
+    ]
+    is_table = len(rows) > 2 and len(rows[0]) == len(rows[1]) > 0
+    is_table = is_table and all(map(_DIVIDER.fullmatch, rows[1]))
+    if not is_table or max(map(len, rows)) * NARROWEST_COLUMN > width:
+        return literal("\n".join(lines))
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, border_style="dim")
+    headings, _, *body = [[inline(cell, has_colour=has_colour) for cell in row] for row in rows]
+    for heading, divider in zip(headings, rows[1], strict=True):
+        table.add_column(heading, justify="right" if divider.endswith("-:") else "left")
+    for cells in body:
+        table.add_row(*cells)
+    return table
 
 
 @dataclass

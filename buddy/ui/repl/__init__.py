@@ -1,5 +1,1 @@
-"""The interactive prompt."""
-
-from buddy.ui.repl.launch import run
-
-__all__ = ["run"]
+"""The interactive prompt. Start at `launch`, then `chat`."""

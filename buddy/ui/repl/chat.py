@@ -1,199 +1,191 @@
-"""What runs behind the screen: one agent, and one job at a time from what the user sends."""
+"""The prompt as a view of the controller: its outputs are drawn, and keys become its input."""
 
-import asyncio
-from collections.abc import Coroutine, Mapping
-from itertools import pairwise
-from typing import Any
+import json
+from collections.abc import AsyncIterator, Callable, Iterator
+from pathlib import Path
 
-from buddy.agent.agent import Agent
-from buddy.agent.runtime import Runtime
-from buddy.assemble import assemble
-from buddy.config.settings import Settings
-from buddy.core.errors import BuddyError, UsageError
-from buddy.core.permission import Mode
-from buddy.core.text import did_you_mean
-from buddy.host.threads import in_thread
-from buddy.prompts.commands import Command, find_commands
-from buddy.ui.repl.commands.command import SlashCommand, split_command
-from buddy.ui.repl.dialog import DismissedError
-from buddy.ui.repl.greeting import greet, say_goodbye
-from buddy.ui.repl.host import Frame, Starting
-from buddy.ui.repl.requests import compose, run_own_command, send_request
-from buddy.ui.repl.screen import Screen
-from buddy.ui.repl.status import status_line
-from buddy.ui.repl.user import PromptUser
-from buddy.ui.repl.view import View
+from rich.console import Group, RenderableType
 
-MODE_CYCLE = (Mode.DEFAULT, Mode.ACCEPT_EDITS, Mode.AUTO, Mode.PLAN, Mode.ASK)
-Job = Coroutine[Any, Any, None]
+from buddy.app.commands import BUILT_IN, resume, show_help
+from buddy.app.controller import Controller, SlashCommand
+from buddy.app.dialog import Choice, Dialog
+from buddy.app.frontend import Activity, Opened, Output, Refill, Table
+from buddy.app.input import Input
+from buddy.config.settings import Flags
+from buddy.core.access import RunCommand
+from buddy.core.text import printable
+from buddy.core.user import ApprovalRequest
+from buddy.ui.render.calls import call_title, display_view
+from buddy.ui.render.console import Hanging, clipped, literal
+from buddy.ui.repl.dialogs import MOST_LINES, wrap
+from buddy.ui.repl.live import LiveArea, status_line
+from buddy.ui.repl.screen import Frame, Screen, Starting
+from buddy.ui.repl.transcript import Printer, Transcript
+
+KEYS = {
+    "Enter": "Send; while Buddy works, steer it",
+    "Alt+Enter": "New line (also \\ then Enter)",
+    "Esc, Ctrl-C": "Interrupt",
+    "Shift+Tab": "Next permission mode",
+    "Ctrl-O": "Show the last result in full",
+    "Up, Ctrl-R": "Recall or search earlier requests",
+    "Ctrl-G": "Edit the request in $EDITOR",
+    "Ctrl-D": "Leave",
+    "@path": "Attach a file or an image",
+    "!command": "Run it, and share its output",
+}
 
 
 class Chat:
-    def __init__(
-        self, screen: Screen, commands: Mapping[str, SlashCommand], starting: Starting
-    ) -> None:
-        self.screen, self.view, self.commands = screen, View(screen), commands
-        self.prompts: dict[str, Command] = {}  # the project's and the user's own commands
-        self.inbox = starting.requests  # shared, so that it outlasts a first-run setup
-        self.is_replying = False
-        self.chosen_model: str | None = None  # with /model
-        self._starting = starting
-        self._has_mail = asyncio.Event()
-        self._agent: Agent | None = None
-        self._job: asyncio.Task[None] | None = None
+    """The controller's front end, and the screen's host."""
 
-    @property
-    def agent(self) -> Agent:
-        assert self._agent, "no conversation is open yet"
-        return self._agent
+    def __init__(self, flags: Flags, screen: Screen, starting: Starting) -> None:
+        self.screen, self._starting = screen, starting
+        self.printer = Printer(lambda: screen.size, is_dumb=screen.is_dumb)
+        self.transcript = Transcript(self.printer)
+        self.live = LiveArea()
+        self.app = Controller(flags, Path.cwd(), self, [*BUILT_IN, *self._own_commands()])
+        self.app.inbox = starting.inputs  # shared, so that it outlasts a first-run setup
 
-    @property
-    def runtime(self) -> Runtime:
-        return self.agent.runtime
-
-    async def open(self, settings: Settings) -> None:
-        """If the new conversation cannot be opened, the old one goes on."""
-        agent = await in_thread(assemble, settings, user=PromptUser(self.view))
-        previous, self._agent = self._agent, agent
-        if previous:
-            await asyncio.shield(previous.aclose())
-        else:
+    async def run(self, pick_session: bool) -> None:
+        """Open a conversation and serve it, until cancelled."""
+        app = self.app
+        for line in self._starting.strays:
+            self.show_stray(line)
+        await app.attempt(app.ask_for_trust())
+        settings = await app.configure()
+        self._keep_secret(settings.secrets)
+        try:
+            await app.open(settings)
             for _ in range(self._starting.mode_steps):
-                self.cycle_mode()
-        self.prompts = await in_thread(
-            find_commands, settings.cwd, settings.root, settings.home, agent.runtime.notices.append
-        )
-        ours = {name: command.description for name, command in self.commands.items()}
-        theirs = {name: p.description for name, p in self.prompts.items() if name not in ours}
-        self.screen.draft.completer.commands = ours | theirs
-        greet(self.view, agent)
-
-    async def close(self) -> None:
-        if self._agent:
-            await self._agent.aclose()
-            say_goodbye(self.view, self._agent)
-
-    async def serve(self) -> None:
-        self.view.sent_ahead = self.inbox
-        while True:
-            while self.inbox:
-                await self.attempt(self._handle(self.inbox.pop(0)))
-            self._has_mail.clear()
-            await self._has_mail.wait()
-
-    async def attempt(self, job: Job) -> None:
-        """Run a job that Esc interrupts, and whose failure only brings the prompt back."""
-        self.view.activity.begin()
-        self._job = task = asyncio.create_task(self._reporting(job))
-        try:
-            await asyncio.wait([task])
+                app.cycle_mode()
+            self.screen.app.create_background_task(app.warm_up())  # while the user types
+            if pick_session:
+                await app.attempt(app.show_all(resume(app, "")))
+            await app.serve()
         finally:
-            self.interrupt()  # if Buddy itself is ending
-            await asyncio.wait([task])
-            self._job = None
-            self.screen.redraw()
-        if task.cancelled():
-            self.view.printer.note("Interrupted.")
+            await app.close()
+            if app.is_open and app.status.is_stored:
+                self.printer.note(f"To go on: buddy -r {app.status.session_id[:8]}")
 
-    async def _reporting(self, job: Job) -> None:
-        try:
-            await job
-        except DismissedError:
-            pass
-        except Exception as error:
-            expected = isinstance(error, BuddyError | OSError)
-            self.view.printer.fail(str(error) if expected else f"Unexpected error: {error!r}")
-            if asyncio.current_task() is self._job:
-                self._give_back_queued()
-        finally:
-            self.screen.redraw()
+    def _keep_secret(self, secrets: tuple[str, ...]) -> None:
+        self.printer.console.secrets = secrets
+        self.screen.draft.keep_secret(secrets)
 
-    def _give_back_queued(self) -> None:
-        """What was queued behind a job that did not finish may no longer be what the user wants."""
-        if self._agent:
-            self.screen.draft.put_back("\n".join(self._queued()))
-            self.runtime.steering.clear()
-            self.inbox.clear()
+    # The commands that only the prompt has
 
-    def _queued(self) -> list[str]:
-        return [*self.agent.queued, *self.inbox]
+    def _own_commands(self) -> Iterator[SlashCommand]:
+        yield SlashCommand("help", "", "List commands and keys", self._help, is_instant=True)
+        yield SlashCommand("exit", "", "Leave", self._exit, is_instant=True)
+        yield SlashCommand("quit", "", "The same as /exit", self._exit, is_instant=True)
 
-    async def _handle(self, text: str) -> None:
-        self.view.transcript.catch_up()
-        self.view.printer.echo(text)
-        name, arguments = split_command(text)
-        if text.startswith("!"):
-            await run_own_command(self, self.screen.draft.expand(text[1:]).strip())
-        elif name is None:
-            await send_request(self, await compose(self, text))
-        elif command := self.commands.get(name.lower()):
-            await command.run(self, self.screen.draft.expand(arguments))
-        elif prompt := self.prompts.get(name):
-            await send_request(self, await compose(self, arguments, prompt.expand))
-        else:
-            near = did_you_mean(f"/{name}", (f"/{n}" for n in (*self.commands, *self.prompts)))
-            raise UsageError(f"There is no command /{name}.{near} /help lists them.")
+    async def _help(self, app: Controller, arguments: str) -> AsyncIterator[Output]:
+        async for output in show_help(app, arguments):
+            yield output
+        yield Table(list(KEYS.items()))
 
-    @property
-    def _can_steer(self) -> bool:
-        return self.is_replying and self._job is not None and not self._job.cancelling()
+    async def _exit(self, app: Controller, arguments: str) -> AsyncIterator[Output]:
+        self.screen.leave()
+        yield Activity(None)
 
-    async def _steer(self, text: str) -> None:
-        message = await compose(self, text)
-        if self._can_steer:
-            self.agent.steer(message)
-        else:
-            self._post(text)
+    # What the controller calls
 
-    def _post(self, text: str) -> None:
-        self.inbox.append(text)
-        self._has_mail.set()
+    def show(self, output: Output) -> None:
+        match output:
+            case Opened():
+                self._keep_secret(self.app.settings.secrets)
+                commands = self.app.commands.items()
+                self.screen.draft.completer.commands = {n: c.description for n, c in commands}
+            case Refill(text):
+                self.screen.draft.put_back(text)
+            case Activity(None):
+                self.screen.ring_if_away()
+        self.live.show(output)
+        self._safely(lambda: self.transcript.show(output))
+        self.screen.redraw()
 
-    # What the screen calls.
+    async def ask(self, dialog: Dialog) -> Choice:
+        self.transcript.settle()
+        choice = await self.screen.dialogs.ask(dialog, lambda: self._introduce(dialog))
+        if dialog.approval:
+            self.live.restart_clock(dialog.approval.tool_name, dialog.approval.subject)
+        return choice
+
+    def _introduce(self, dialog: Dialog) -> None:
+        """Print all that the question is about, and whatever the dialog has no room for."""
+        width = self.screen.size.columns
+        if request := dialog.approval:
+            details = _approval_details(request, width)
+            self.transcript.introduce(
+                request.tool_name, request.subject, *details, preview=request.preview
+            )
+        if dialog.intro:
+            self.printer.block(literal(dialog.intro))
+        for item in dialog.items:
+            self.printer.print(Hanging("  • ", literal(item)))
+        for text in () if dialog.is_picker else (dialog.question, dialog.reason, *dialog.options):
+            if len(wrap(printable(text), width)) > MOST_LINES:
+                self.printer.note(text)
+        self.screen.ring_if_away()
+
+    # What the screen calls
 
     @property
     def is_busy(self) -> bool:
-        return self._job is not None
+        return self.app.is_busy
 
     def frame(self) -> Frame:
-        if not self._agent:
-            return self.view.frame(is_busy=False, tasks=(), queued=(), status=None)
-        runtime = self.runtime
-        frame = self.view.frame(
-            is_busy=self.is_busy,
-            tasks=list(runtime.conversation.tasks.values()),
-            queued=self._queued(),
-            status=status_line(runtime, self.screen.size.columns),
-        )
-        return frame._replace(is_changing=self.is_busy or runtime.shell.running_jobs > 0)
+        status = self.app.status if self.app.is_open else None
+        self.printer.fit()
+        self._safely(self.transcript.catch_up)
+        views: list[RenderableType] = []
+        if not self.screen.is_dumb:
+            self._safely(lambda: views.extend(self.transcript.live_views()))
+            if not self.screen.dialogs.is_due:
+                views += self.live.views(status.tasks if status else ())
+            views += [clipped(f"queued: {' '.join(t.split())}", "cyan") for t in self.app.queued]
+        live = self.printer.draw(Group(*views)) if views else ""
+        line = self.printer.draw(status_line(status, self.screen.size.columns)) if status else ""
+        is_changing = self.is_busy or bool(status and status.jobs)
+        return Frame(self.printer.take(), live.removesuffix("\n"), line.rstrip("\n"), is_changing)
 
-    def submit(self, text: str) -> None:
-        name, _ = split_command(text)
-        command = self.commands.get((name or "").lower())
-        was_asking = self.screen.dialogs.dismiss()
-        if self._agent and self.is_busy and command and command.is_instant and not was_asking:
-            self.screen.app.create_background_task(self._reporting(self._handle(text)))
-        elif self._can_steer and name is None and not text.startswith("!"):
-            self.screen.app.create_background_task(self._reporting(self._steer(text)))
-        else:
-            self._post(text)
+    def submit(self, sent: Input) -> None:
+        self.app.submit(sent, may_skip_queue=not self.screen.dialogs.dismiss())
 
     def interrupt(self) -> None:
-        # A second cancel would cut the cleanup short.
-        if self._job and not self._job.cancelling() and self._job.cancel():
-            self._give_back_queued()
+        self.app.interrupt()
 
     def cycle_mode(self) -> None:
-        if self._agent:
-            following = dict(pairwise(MODE_CYCLE))
-            self.agent.set_mode(following.get(self.runtime.policy.mode, Mode.DEFAULT))
-        else:
-            self._starting.cycle_mode()
+        (self.app if self.app.is_open else self._starting).cycle_mode()
 
     def show_last_result(self) -> None:
-        if event := self.view.transcript.last_result:
-            self.view.transcript.show_whole(event)
+        if event := self.transcript.last_result:
+            self.transcript.show_whole(event)
 
     def show_stray(self, line: str) -> None:
-        self.view.printer.aside(line)
+        self.printer.aside(line)
         self.screen.redraw()
+
+    def _safely(self, draw: Callable[[], None]) -> None:
+        try:
+            draw()
+        except Exception as error:
+            self.printer.warn(f"Buddy could not draw something: {error!r}")
+
+
+def _approval_details(request: ApprovalRequest, width: int) -> Iterator[RenderableType]:
+    """All that would be done, however long. What the call's line shows whole is not repeated."""
+    commands = [access.command for access in request.accesses if isinstance(access, RunCommand)]
+    title = call_title(request.tool_name, request.subject)
+    is_title_whole = title.cell_len <= width - 2 and title.plain.endswith(
+        printable(request.subject)
+    )
+    if request.preview and not commands:
+        yield display_view(request.preview, full=True)
+    elif commands and not (is_title_whole and commands == [request.subject]):
+        yield Group(*map(literal, commands))
+    elif not commands and not (is_title_whole and request.accesses):
+        for name, value in request.tool_input.items():
+            is_text = isinstance(value, str)
+            shown = value if is_text else json.dumps(value, ensure_ascii=False, default=str)
+            yield literal(f"{name}: {shown}")

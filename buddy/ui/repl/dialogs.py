@@ -2,14 +2,16 @@
 
 import asyncio
 import re
+import textwrap
 import time
 from collections.abc import Callable
 
 from prompt_toolkit.document import Document
 
-from buddy.ui.repl.dialog import Choice, Dialog, DismissedError
+from buddy.app.dialog import Choice, Dialog, DismissedError
 from buddy.ui.repl.draft import Draft
 
+MOST_LINES = 3  # of a question or an option; a longer one is also printed whole
 # In seconds:
 QUIET = 0.4  # without a key, before a question that nobody expected appears
 LONE_LETTER = 0.7  # after which `y` or `n` is an answer, and not the start of a sentence
@@ -99,7 +101,7 @@ class Dialogs:
         text = self._buffer.text.strip()
         if not (self.open and self._was_ready and text) or self._draft.is_command:
             return None
-        named = self.open.option_for(text)
+        named = _option_for(self.open, text)
         return self.open.write_in if named is None else named
 
     @property
@@ -162,8 +164,8 @@ class Dialogs:
             return False
         if self.has_keys:
             self._choose(option)
-        elif self.open.option_for(self._buffer.text) is None:
-            self._settle(Choice(option, self._draft.expand(self._draft.take())))
+        elif _option_for(self.open, self._buffer.text) is None:
+            self._settle(Choice(option, self._draft.expand(self._draft.take().text)))
         else:
             self._buffer.reset()
             self._choose(option)
@@ -221,3 +223,15 @@ class Dialogs:
         self.open = None
         self.return_input()
         self.wait_for_quiet()
+
+
+def wrap(text: str, width: int) -> list[str]:
+    """Break text into lines, leaving room for an option's pointer and number."""
+    return [line for part in text.split("\n") for line in textwrap.wrap(part, max(width - 6, 10))]
+
+
+def _option_for(dialog: Dialog, typed: str) -> int | None:
+    names = {str(option + 1): option for option in range(len(dialog.options))}
+    if dialog.no is not None:
+        names |= {"y": 0, "yes": 0, "n": dialog.no, "no": dialog.no}
+    return names.get(typed.strip().lower())

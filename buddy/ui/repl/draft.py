@@ -1,22 +1,114 @@
-"""The message that is being typed."""
+"""The message that is being typed, with its completion and its history."""
 
+import contextlib
+import heapq
+import json
 import os
-from collections.abc import Callable
-from pathlib import Path
+import re
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path, PurePosixPath
 
 from prompt_toolkit.buffer import Buffer
-from prompt_toolkit.completion import Completion, ThreadedCompleter
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion, ThreadedCompleter
 from prompt_toolkit.document import Document
 from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.history import History
 from prompt_toolkit.lexers import Lexer
 
+from buddy.app.input import Input, split_command
 from buddy.core.text import SHORTEST_MASKED_KEY, counted, mask, sendable
-from buddy.ui.repl.commands.command import split_command
-from buddy.ui.repl.completion import PromptCompleter
-from buddy.ui.repl.history import PromptHistory
+from buddy.host.records import line_break_needed, open_private, to_line
 
+MOST_PATHS = 50
+LISTING_LASTS = 5  # seconds
+HISTORY_FILE = "history-v1.jsonl"  # a later format takes another name, so none is misread
+MOST_ENTRIES = 1000
+LONGEST_ENTRY = 100_000
 LARGE_PASTE_LINES = 10
 LARGE_PASTE_CHARS = 1000
+
+
+class PromptCompleter(Completer):
+    """Completes `/commands` and `@paths`."""
+
+    def __init__(self, cwd: Path) -> None:
+        self.commands: Mapping[str, str] = {}  # descriptions by name
+        self._cwd = cwd
+        self._paths: list[str] = []
+        self._listed_at = float("-inf")
+
+    def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:
+        if typed := re.fullmatch(r"/([^\s/]*)", document.text_before_cursor):
+            word = typed[1].lower()
+            names = [name for name in self.commands if word in name.lower()]
+            for name in sorted(names, key=lambda name: (name != word, not name.startswith(word))):
+                yield Completion(f"/{name} ", -len(typed[0]), f"/{name}", self.commands[name])
+        elif typed := re.search(r"(?<!\S)@(\S*)$", document.current_line_before_cursor):
+            for path in best_matches(typed[1], self._listing()):
+                mention = f'@"{path}" ' if " " in path else f"@{path} "
+                yield Completion(mention, -len(typed[0]), path)
+
+    def _listing(self) -> list[str]:
+        from buddy.host.search import list_files
+
+        if time.monotonic() - self._listed_at > LISTING_LASTS:
+            self._paths, self._listed_at = list_files(self._cwd), time.monotonic()
+        return self._paths
+
+
+def best_matches(typed: str, paths: list[str]) -> list[str]:
+    """Paths that hold the typed letters in order. Those that hold them together come first."""
+    word = typed.lower()
+    in_order = re.compile("".join(f"[^{letter}]*+{letter}" for letter in map(re.escape, word)))
+
+    def rank(path: str) -> tuple[bool, bool, bool, int, str]:
+        name = PurePosixPath(path).name.lower()
+        return (
+            not name.startswith(word),
+            word not in name,
+            word not in path.lower(),
+            len(path),
+            path,
+        )
+
+    return heapq.nsmallest(MOST_PATHS, (p for p in paths if in_order.match(p.lower())), key=rank)
+
+
+class PromptHistory(History):
+    """What was typed before, one JSON string to a line. With no home, none is read or stored."""
+
+    def __init__(self, home: Path | None) -> None:
+        super().__init__()
+        self._path = home and home / HISTORY_FILE
+        # The key is known only once the settings have loaded, so entries wait until then.
+        self._prepare: Callable[[str], str] | None = None
+        self._waiting: list[str] = []
+
+    def start_storing(self, prepare: Callable[[str], str]) -> None:
+        self._prepare = prepare
+        while self._waiting:
+            self.store_string(self._waiting.pop(0))
+
+    def load_history_strings(self) -> Iterator[str]:
+        yield from reversed(self._waiting)
+        lines: deque[bytes] = deque(maxlen=MOST_ENTRIES)
+        if self._path:
+            with contextlib.suppress(OSError), self._path.open("rb") as file:
+                lines.extend(file)
+        for line in reversed(lines):
+            with contextlib.suppress(ValueError):  # a torn line
+                if isinstance(entry := json.loads(line), str):
+                    yield entry
+
+    def store_string(self, string: str) -> None:
+        if not self._prepare:
+            self._waiting.append(string)
+        elif self._path and len(entry := self._prepare(string)) <= LONGEST_ENTRY:
+            # A full disk must not stop the request.
+            with contextlib.suppress(OSError), open_private(self._path) as file:
+                file.write(line_break_needed(file) + to_line(json.dumps(entry)))
 
 
 class Draft(Lexer):
@@ -66,19 +158,18 @@ class Draft(Lexer):
             self._pastes[placeholder], text = text, placeholder
         self.buffer.insert_text(text)
 
-    def pastes_in(self, text: str) -> dict[str, str]:
-        return {label: pasted for label, pasted in self._pastes.items() if label in text}
+    def input_of(self, text: str) -> Input:
+        pastes = {label: pasted for label, pasted in self._pastes.items() if label in text}
+        return Input(text, pastes=pastes)
 
     def expand(self, text: str) -> str:
-        for label, pasted in self.pastes_in(text).items():
-            text = text.replace(label, pasted)
-        return text
+        return self.input_of(text).expand(text)
 
-    def take(self) -> str:
+    def take(self) -> Input:
         """Empty the draft into the history."""
         text = self.buffer.text
         self.buffer.reset(append_to_history=bool(text.strip()))
-        return sendable(text.strip())
+        return self.input_of(sendable(text.strip()))
 
     def put_back(self, text: str) -> None:
         self.buffer.document = Document("\n".join(filter(None, [text, self.buffer.text])))

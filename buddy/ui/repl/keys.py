@@ -2,22 +2,20 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from prompt_toolkit.filters import Condition, Filter, is_searching
 from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
-if TYPE_CHECKING:
-    from buddy.ui.repl.screen import Screen
+from buddy.ui.repl.screen import Screen
 
 LEAVING_HINT = "Ctrl-C again, or Ctrl-D, leaves"
 SHIFT_ENTER = ("\x1b[13;2u", "\x1b[27;2;13~")  # from terminals that tell it from Enter
 SHIFT_ENTER_KEY = Keys.ControlF24  # prompt_toolkit has no name for it, so it borrows an unused one
 
 
-def build_keys(screen: "Screen") -> KeyBindings:
+def build_keys(screen: Screen) -> KeyBindings:
     draft, dialogs, buffer = screen.draft, screen.dialogs, screen.draft.buffer
     editing = ~is_searching
     in_menu = editing & Condition(lambda: bool(draft.suggestion) and not dialogs.has_input)
@@ -64,7 +62,7 @@ def _press(action: Callable[[], object], event: KeyPressEvent) -> None:
     action()
 
 
-def _enter(screen: "Screen") -> None:
+def _enter(screen: Screen) -> None:
     draft, dialogs, buffer = screen.draft, screen.dialogs, screen.draft.buffer
     if not dialogs.has_keys and buffer.document.text_before_cursor.endswith("\\"):
         buffer.delete_before_cursor()
@@ -74,12 +72,12 @@ def _enter(screen: "Screen") -> None:
         draft.accept_suggestion()
         if not buffer.text.startswith("/"):
             return
-    if not dialogs.confirm() and (text := draft.take()):
-        screen.host.submit(text)
+    if not dialogs.confirm() and (sent := draft.take()).text:
+        screen.host.submit(sent)
     dialogs.wait_for_quiet()
 
 
-def _escape(screen: "Screen") -> None:
+def _escape(screen: Screen) -> None:
     if screen.dialogs.is_writing:
         screen.dialogs.return_input()
     elif screen.draft.suggestion:
@@ -88,7 +86,7 @@ def _escape(screen: "Screen") -> None:
         screen.host.interrupt()
 
 
-def _control_c(screen: "Screen") -> None:
+def _control_c(screen: Screen) -> None:
     if screen.hint == LEAVING_HINT:
         screen.leave()
     elif screen.dialogs.dismiss():

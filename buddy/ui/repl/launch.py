@@ -13,8 +13,9 @@ from buddy.config.storage import buddy_home
 from buddy.core.errors import UsageError
 from buddy.host.threads import in_thread
 from buddy.ui.repl.draft import Draft
-from buddy.ui.repl.host import Starting
-from buddy.ui.repl.screen import Screen
+from buddy.ui.repl.keys import build_keys
+from buddy.ui.repl.layout import build_layout
+from buddy.ui.repl.screen import Screen, Starting
 from buddy.ui.repl.streams import FrameWriter, stray_output_to
 
 ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
@@ -39,6 +40,7 @@ def run(flags: Flags, first_request: str | None, pick_session: bool) -> int:
 async def _serve(flags: Flags, pick_session: bool, draft: Draft, starting: Starting) -> int:
     with FrameWriter() as writer:
         screen = Screen(draft, starting, writer)
+        screen.app.layout, screen.app.key_bindings = build_layout(screen), build_keys(screen)
         with _reporting_to(screen):
             showing = asyncio.create_task(screen.app.run_async(set_exception_handler=False))
             chatting = asyncio.create_task(_chat(flags, pick_session, screen, starting))
@@ -57,10 +59,11 @@ async def _serve(flags: Flags, pick_session: bool, draft: Draft, starting: Start
 
 
 async def _chat(flags: Flags, pick_session: bool, screen: Screen, starting: Starting) -> None:
-    await in_thread(importlib.import_module, "buddy.ui.repl.opening")
-    from buddy.ui.repl.opening import open_and_chat
+    await in_thread(importlib.import_module, "buddy.ui.repl.chat")
+    from buddy.ui.repl.chat import Chat
 
-    await open_and_chat(flags, pick_session, screen, starting)
+    screen.host = chat = Chat(flags, screen, starting)
+    await chat.run(pick_session)
 
 
 @contextlib.contextmanager

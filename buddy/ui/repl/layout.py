@@ -1,7 +1,6 @@
 """The live part of the screen, top to bottom: activity, a question, the input, the status."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from prompt_toolkit.filters import Condition, is_searching
 from prompt_toolkit.formatted_text import ANSI, AnyFormattedText, StyleAndTextTuples
@@ -21,10 +20,8 @@ from prompt_toolkit.utils import get_cwidth
 from prompt_toolkit.widgets import SearchToolbar
 
 from buddy.core.text import printable
-from buddy.ui.repl.dialog import MOST_LINES, wrap
-
-if TYPE_CHECKING:
-    from buddy.ui.repl.screen import Screen
+from buddy.ui.repl.dialogs import MOST_LINES, wrap
+from buddy.ui.repl.screen import Screen
 
 MENU_ROWS = 8
 CHOSEN = "bold ansicyan"
@@ -32,7 +29,7 @@ IN_VIEW = "[SetCursorPosition]"  # a window too short for its text scrolls to th
 Row = tuple[str, str]  # a style and one line of text
 
 
-def build_layout(screen: "Screen") -> Layout:
+def build_layout(screen: Screen) -> Layout:
     draft, dialogs = screen.draft, screen.dialogs
     search = SearchToolbar(backward_search_prompt="search history: ", ignore_case=True)
     message = Window(
@@ -62,14 +59,14 @@ def _text(content: AnyFormattedText) -> Container:
     return Window(FormattedTextControl(content), dont_extend_height=True, wrap_lines=True)
 
 
-def _joined(screen: "Screen", rows: Iterator[Row]) -> StyleAndTextTuples:
+def _joined(screen: Screen, rows: Iterator[Row]) -> StyleAndTextTuples:
     parts: StyleAndTextTuples = []
     for style, line in rows:
         parts += [(style, screen.draft.conceal(printable(line))), ("", "\n")]
     return parts[:-1]
 
 
-def _live_lines(screen: "Screen") -> str:
+def _live_lines(screen: Screen) -> str:
     room = max(screen.size.rows // (4 if screen.dialogs.open else 2), 1)
     return "\n".join(screen.shown.live.split("\n")[-room:])
 
@@ -88,7 +85,7 @@ def _fit(line: str, width: int) -> str:
     return f"{line}…"
 
 
-def _dialog_rows(screen: "Screen") -> Iterator[Row]:
+def _dialog_rows(screen: Screen) -> Iterator[Row]:
     dialog = screen.dialogs.open
     assert dialog
     (height, width), matches, current = screen.size, screen.dialogs.matches, screen.dialogs.current
@@ -118,7 +115,7 @@ def _dialog_rows(screen: "Screen") -> Iterator[Row]:
         yield "dim", "  nothing matches"
 
 
-def _footer(screen: "Screen") -> AnyFormattedText:
+def _footer(screen: Screen) -> AnyFormattedText:
     dialogs, width = screen.dialogs, screen.size.columns
     if screen.draft.suggestion:
         return _joined(screen, _menu_rows(screen))
@@ -127,7 +124,7 @@ def _footer(screen: "Screen") -> AnyFormattedText:
     return [("dim", f"  {screen.hint}")] if screen.hint else ANSI(screen.shown.status)
 
 
-def _menu_rows(screen: "Screen") -> Iterator[Row]:
+def _menu_rows(screen: Screen) -> Iterator[Row]:
     state = screen.draft.buffer.complete_state
     assert state
     current, (height, width) = state.complete_index or 0, screen.size

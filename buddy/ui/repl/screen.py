@@ -3,7 +3,8 @@
 import asyncio
 import os
 import time
-from typing import TextIO, cast
+from pathlib import Path
+from typing import NamedTuple, Protocol, TextIO, cast
 
 from prompt_toolkit.application import Application
 from prompt_toolkit.data_structures import Size
@@ -11,14 +12,14 @@ from prompt_toolkit.key_binding.key_processor import KeyProcessor
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.output import DummyOutput, create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
-from prompt_toolkit.utils import is_dumb_terminal
+from prompt_toolkit.utils import get_cwidth, is_dumb_terminal
 
+from buddy import __version__
+from buddy.app.dialog import Dialog
+from buddy.app.input import Input
+from buddy.core.text import printable
 from buddy.ui.repl.dialogs import Dialogs
 from buddy.ui.repl.draft import Draft
-from buddy.ui.repl.dumb import DumbPainter
-from buddy.ui.repl.host import Frame, Host
-from buddy.ui.repl.keys import build_keys
-from buddy.ui.repl.layout import build_layout
 from buddy.ui.repl.streams import FrameWriter, standard_output_to
 
 FRAME_TIME = 1 / 30
@@ -30,6 +31,69 @@ AWAY_AFTER = 10  # seconds without a key
 REFLOWING = ("TERM_PROGRAM", "VTE_VERSION", "KITTY_PID", "KONSOLE_VERSION", "WT_SESSION")
 
 
+class Frame(NamedTuple):
+    """Text with colour codes."""
+
+    finished: str = ""  # printed once, above the rest
+    live: str = ""  # redrawn above the input
+    status: str = ""  # redrawn below it
+    is_changing: bool = False  # by itself, as a clock does
+
+
+class Host(Protocol):
+    """What the screen needs from whatever runs behind it."""
+
+    @property
+    def is_busy(self) -> bool: ...
+
+    def frame(self) -> Frame: ...
+
+    def submit(self, sent: Input) -> None: ...
+
+    def interrupt(self) -> None: ...
+
+    def cycle_mode(self) -> None: ...
+
+    def show_last_result(self) -> None: ...
+
+    def show_stray(self, line: str) -> None: ...
+
+
+class Starting:
+    """The host while the real one is still being imported. It keeps what it is given."""
+
+    def __init__(self, first_request: str | None) -> None:
+        self.inputs = [Input(first_request)] if first_request else []
+        self.strays: list[str] = []
+        self.mode_steps = 0
+        cwd, home = Path.cwd(), Path.home()
+        folder = "~" / cwd.relative_to(home) if cwd.is_relative_to(home) else cwd
+        self._banner = printable(f"Buddy {__version__} in {folder} · /help\n")
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.inputs)
+
+    def frame(self) -> Frame:
+        banner, self._banner = self._banner, ""
+        return Frame(banner, live="Starting…" if self.inputs else "")
+
+    def submit(self, sent: Input) -> None:
+        self.inputs.append(sent)
+
+    def interrupt(self) -> None:
+        self.inputs.clear()
+
+    def cycle_mode(self) -> None:
+        self.mode_steps += 1
+
+    def show_last_result(self) -> None:
+        """There is no result yet."""
+
+    def show_stray(self, line: str) -> None:
+        self.strays.append(line)
+
+
 class _Application(Application[int]):
     def _on_resize(self) -> None:
         """Leave it to the next frame, which also merges a burst of resizes into one."""
@@ -37,6 +101,8 @@ class _Application(Application[int]):
 
 
 class Screen:
+    """`launch` gives it its layout and its keys."""
+
     def __init__(self, draft: Draft, host: Host, writer: FrameWriter) -> None:
         self.draft, self.host, self.shown, self.hint = draft, host, Frame(), ""
         self.is_dumb = is_dumb_terminal() or not writer.isatty()
@@ -51,8 +117,6 @@ class Screen:
         self._hint_ends: asyncio.TimerHandle | None = None
         self._next_tick: asyncio.TimerHandle | None = None
         self.app = _Application(
-            build_layout(self),
-            key_bindings=build_keys(self),
             output=DummyOutput() if self.is_dumb else self._output,
             erase_when_done=True,
             min_redraw_interval=FRAME_TIME,
@@ -133,3 +197,43 @@ class Screen:
             for y in range(caret.y)
         )
         return sum(end // width for end in (*ends, caret.x))
+
+
+class DumbPainter:
+    """Draws for a terminal that cannot move its cursor: only the input line is ever rewritten."""
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._line = ""
+        self._asked: Dialog | None = None
+
+    def update(self) -> str:
+        """What to write to bring the terminal up to date."""
+        finished = self._screen.shown.finished + self._new_question()
+        old, self._line = self._line, "" if self._screen.app.is_done else self._input_line()
+        if not finished and self._line.startswith(old):
+            return self._line[len(old) :]
+        return f"\r{' ' * get_cwidth(old)}\r{finished}{self._line}"
+
+    def _new_question(self) -> str:
+        dialogs = self._screen.dialogs
+        if not dialogs.is_visible or dialogs.open is None or dialogs.open is self._asked:
+            return ""
+        self._asked = dialog = dialogs.open
+        options = (f"  {number}. {text}" for number, text in enumerate(dialog.options, 1))
+        return (
+            self._safe("\n".join(filter(None, [dialog.question, dialog.reason, *options]))) + "\n"
+        )
+
+    def _input_line(self) -> str:
+        screen, dialogs = self._screen, self._screen.dialogs
+        prompt = dialogs.prompt
+        if dialogs.has_keys and not dialogs.is_writing and dialogs.current is not None:
+            prompt = f"[Enter for {dialogs.current + 1}] {prompt}"
+        text = self._safe(screen.draft.buffer.text).replace("\n", " / ")[-screen.size.columns :]
+        while text and get_cwidth(prompt + text) >= screen.size.columns:
+            text = text[1:]
+        return prompt + text
+
+    def _safe(self, text: str) -> str:
+        return printable(self._screen.draft.conceal(text))

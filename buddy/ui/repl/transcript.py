@@ -1,16 +1,18 @@
-"""Events become finished text, each printed once."""
+"""The controller's outputs as finished text, each printed once."""
 
-from collections.abc import Iterator
+import io
+from collections.abc import Callable, Iterator
 
+from prompt_toolkit.data_structures import Size
 from rich.console import Group, RenderableType
 from rich.styled import Styled
 from rich.text import Text
 
+from buddy.app.frontend import Activity, Echo, Failure, Opened, Output, Report, Table
 from buddy.core.events import (
     Checklist,
     Diff,
     Display,
-    Event,
     ModelReplied,
     Nested,
     Notice,
@@ -22,13 +24,72 @@ from buddy.core.events import (
     ToolFinished,
     ToolStarted,
 )
+from buddy.core.messages import UserMessage
 from buddy.core.text import counted
-from buddy.ui.render.calls import call_line, call_title, has_failed, result_view
+from buddy.ui.render.calls import call_line, call_title, display_view, has_failed, result_view
+from buddy.ui.render.console import Hanging, SafeConsole, clip, clipped, columns, literal
 from buddy.ui.render.markdown import MarkdownStream
-from buddy.ui.render.rows import Hanging, clip, clipped, literal
-from buddy.ui.repl.printer import Printer
 
 LOOKING = ("Read", "Glob", "Grep")
+USERS_COMMAND = "Shell"
+EVENTS_RECALLED = 9
+
+
+class Printer:
+    """Turns views into text for the screen. One that fails to draw is reported, nothing more."""
+
+    def __init__(self, size: Callable[[], Size], *, is_dumb: bool) -> None:
+        self.console = SafeConsole(
+            file=io.StringIO(),
+            force_terminal=not is_dumb,
+            color_system=None if is_dumb else "standard",
+            legacy_windows=False,
+        )
+        self.count = 0  # of prints, to tell whether anything came in between
+        self.is_dumb = is_dumb
+        self._size = size
+        self._finished: list[str] = []
+        self.fit()
+
+    def fit(self) -> None:
+        rows, columns = self._size()
+        self.console.size = (columns, rows)
+
+    def draw(self, view: RenderableType) -> str:
+        try:
+            with self.console.capture() as capture:
+                self.console.print(view, crop=False)
+        except Exception as error:
+            return f"(Buddy could not draw this: {type(error).__name__})\n"
+        return capture.get()
+
+    def print(self, view: RenderableType) -> None:
+        self._finished.append(self.draw(view))
+        self.count += 1
+
+    def block(self, view: RenderableType) -> None:
+        """Print after a blank line."""
+        self._finished.append("\n")
+        self.print(view)
+
+    def note(self, text: str) -> None:
+        self.block(literal(text, "dim"))
+
+    def aside(self, text: str) -> None:
+        self.print(literal(text, "dim"))
+
+    def warn(self, text: str) -> None:
+        self.block(Hanging("! ", literal(text), "bold yellow"))
+
+    def fail(self, text: str) -> None:
+        self.block(Hanging("✗ ", literal(text, "red"), "bold red"))
+
+    def echo(self, typed: str) -> None:
+        self.block(Hanging("> ", literal(typed, "bold"), "bold cyan"))
+
+    def take(self) -> str:
+        text, self._finished = "".join(self._finished), []
+        return text
 
 
 class Transcript:
@@ -41,7 +102,7 @@ class Transcript:
         self._looks: list[ToolFinished] = []  # a run of reads and searches, not yet printed
         self._previewed: tuple[int, str, Display | None] | None = None
 
-    def on_event(self, event: Event) -> None:
+    def show(self, event: Output) -> None:
         match event:
             case TextDelta(text) | ReasoningDelta(text):
                 self._add_text(text, is_reasoning=isinstance(event, ReasoningDelta))
@@ -54,16 +115,40 @@ class Transcript:
                     f"{error}\nRetry {attempt} of {max_retries} in {delay:.0f}s.{void}"
                 )
             case ToolStarted(call, subject) if self._printer.is_dumb:
-                self.settle()
                 self.introduce(call.name, subject)
+            case ToolFinished(call) if call.name == USERS_COMMAND:
+                self.show_whole(event)
             case ToolFinished():
                 self._finish_call(event)
-            case Steered(message):
+            case Opened(requests, history) if requests:
+                self._printer.note(f"Resumed after {counted(requests, 'request')}. It ended with:")
+                for each in history[-EVENTS_RECALLED:]:
+                    self.show(each)
+            case Nested(_, Notice() as notice):
+                self.show(notice)
+            case Steered() | Notice() | Activity() | Failure() | Checklist():
                 self.settle()
-                self._printer.echo(message.text)
-            case Notice(text, level) | Nested(_, Notice(text, level)):
-                self.settle()
-                (self._printer.warn if level == "warning" else self._printer.note)(text)
+                self._print(event)
+            case _:
+                self._print(event)
+
+    def _print(self, output: Output) -> None:
+        """Print what stands by itself. An instant command's may come in the middle of a reply."""
+        printer = self._printer
+        match output:
+            case Echo(text) | Steered(UserMessage(text)):
+                self.catch_up()
+                printer.echo(text)
+            case Notice(text, level):
+                (printer.warn if level == "warning" else printer.note)(text)
+            case Failure(text):
+                printer.fail(text)
+            case Report(text):
+                printer.block(literal(text))
+            case Table(rows):
+                printer.block(columns(rows))
+            case Diff() | Checklist():
+                printer.block(display_view(output, full=True))
 
     def introduce(
         self, name: str, subject: str, *details: RenderableType, preview: Display | None = None

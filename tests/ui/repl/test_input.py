@@ -7,12 +7,10 @@ from prompt_toolkit.buffer import CompletionState
 from prompt_toolkit.completion import Completion
 from prompt_toolkit.document import Document
 
-from buddy.ui.repl.commands.command import split_command
-from buddy.ui.repl.completion import best_matches
-from buddy.ui.repl.dialog import Choice, Dialog, DismissedError
+from buddy.app.dialog import Choice, Dialog, DismissedError
+from buddy.app.input import split_command
 from buddy.ui.repl.dialogs import Dialogs
-from buddy.ui.repl.draft import Draft
-from buddy.ui.repl.history import FILE_NAME, PromptHistory
+from buddy.ui.repl.draft import HISTORY_FILE, Draft, PromptHistory, best_matches
 
 KEY = "sk-0123456789abcdefghij"
 YES_OR_NO = Dialog("Sure?", ["Yes", "No", "Other"], no=1, write_in=2)
@@ -44,22 +42,22 @@ async def asking(dialogs, question=YES_OR_NO):
 
 def test_history_is_private_waits_for_the_key_and_survives_a_torn_line(draft, home):
     draft.history.store_string(f"early {KEY}")
-    assert not (home / FILE_NAME).exists()
+    assert not (home / HISTORY_FILE).exists()
     draft.keep_secret((KEY,))
-    with (home / FILE_NAME).open("a") as file:
+    with (home / HISTORY_FILE).open("a") as file:
         file.write('"torn\n')
     draft.history.store_string("two\nlines")
     assert list(PromptHistory(home).load_history_strings()) == [
         "two\nlines",
         "early [key hidden by Buddy]",
     ]
-    assert (home / FILE_NAME).stat().st_mode & 0o077 == 0
+    assert (home / HISTORY_FILE).stat().st_mode & 0o077 == 0
 
 
 def test_a_history_line_that_was_cut_short_does_not_swallow_the_next(draft, home):
     draft.keep_secret(())
     draft.history.store_string("first")
-    with (home / FILE_NAME).open("a") as file:
+    with (home / HISTORY_FILE).open("a") as file:
         file.write('"cut sho')
     draft.history.store_string("second")
     assert list(PromptHistory(home).load_history_strings()) == ["second", "first"]
@@ -172,7 +170,7 @@ async def test_questions_asked_together_take_turns(dialogs):
 
 
 def test_the_prompt_shows_before_anything_slow_is_imported():
-    probe = "import sys, buddy.ui.repl; print(*sys.modules)"
+    probe = "import sys, buddy.ui.repl.launch; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout
     slow = {"rich", "pydantic", "openai", "buddy.assemble"}
     assert {"prompt_toolkit", *slow} & set(loaded.split()) == {"prompt_toolkit"}

@@ -2,6 +2,8 @@ import pytest
 from prompt_toolkit.data_structures import Size
 from rich.text import Text
 
+from buddy.app.frontend import Activity
+from buddy.config.settings import Flags
 from buddy.core.events import (
     CallStreaming,
     ModelReplied,
@@ -15,10 +17,10 @@ from buddy.core.events import (
 )
 from buddy.core.messages import AssistantMessage, TextBlock, ToolCall, ToolResult, Usage
 from buddy.ui.repl import screen, transcript
+from buddy.ui.repl.chat import Chat
 from buddy.ui.repl.draft import Draft
-from buddy.ui.repl.host import Starting
+from buddy.ui.repl.screen import Starting
 from buddy.ui.repl.streams import FrameWriter
-from buddy.ui.repl.view import View
 
 REPLIED = ModelReplied(AssistantMessage(), Usage())
 
@@ -29,13 +31,16 @@ async def view(project, monkeypatch):
     monkeypatch.setattr(FrameWriter, "isatty", lambda self: True)
     monkeypatch.setattr(screen.Screen, "size", Size(24, 60))
     with FrameWriter() as writer:
-        yield View(screen.Screen(Draft(project, None), Starting(None), writer))
+        starting = Starting(None)
+        chat = Chat(Flags(), screen.Screen(Draft(project, None), starting, writer), starting)
+        chat.show(Activity("Working"))
+        yield chat
 
 
 def frame(view, *events):
     for event in events:
-        view.on_event(event)
-    return view.frame(is_busy=True, tasks=(), queued=(), status=None)
+        view.show(event)
+    return view.frame()
 
 
 def plain(text):

@@ -1,16 +1,18 @@
-"""What is going on right now, for the live area."""
+"""The part of the screen that is redrawn: what is going on right now, and the status line."""
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from rich.console import RenderableType
 from rich.text import Text
 
+from buddy.app.frontend import Activity, Output
+from buddy.app.status import Status, money
+from buddy.core.conversation import Task
 from buddy.core.events import (
     CallStreaming,
-    Event,
     ModelReplied,
     Nested,
     ReasoningDelta,
@@ -20,11 +22,20 @@ from buddy.core.events import (
     ToolProgress,
     ToolStarted,
 )
+from buddy.core.permission import Mode
 from buddy.core.text import counted
-from buddy.ui.render.calls import call_title
-from buddy.ui.render.rows import LONGEST_CLIPPED_LINE, Hanging, clip, clipped
+from buddy.ui.render.calls import call_title, checklist_view
+from buddy.ui.render.console import LONGEST_CLIPPED_LINE, Hanging, clip, clipped, literal
 
 TAIL_LINES = 4
+MOST_LIVE_TASKS = 5
+MODE_STYLES = {
+    Mode.BYPASS: "bold red",
+    Mode.AUTO: "green",
+    Mode.ACCEPT_EDITS: "magenta",
+    Mode.PLAN: "cyan",
+}
+SHORT_NAME = 12
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 
@@ -41,17 +52,17 @@ class Running:
     nested_calls: int = 0
 
 
-class Activity:
+class LiveArea:
     def __init__(self) -> None:
         self.running: dict[str, Running] = {}
-        self.begin()
+        self.doing: str | None = None
+        self._since = time.monotonic()
 
-    def begin(self, doing: str = "Working") -> None:
-        self.doing, self._since = doing, time.monotonic()
-        self.running.clear()
-
-    def on_event(self, event: Event) -> None:
+    def show(self, event: Output) -> None:
         match event:
+            case Activity(doing):
+                self.doing, self._since = doing, time.monotonic()
+                self.running.clear()
             case ReasoningDelta():
                 self.doing = "Thinking"
             case TextDelta() | ModelReplied():
@@ -79,7 +90,13 @@ class Activity:
             if (running.event.call.name, running.event.subject) == (tool_name, subject):
                 running.since = time.monotonic()
 
-    def call_views(self) -> Iterator[RenderableType]:
+    def views(self, tasks: Sequence[Task]) -> Iterator[RenderableType]:
+        if self.doing:
+            yield from (Text(), *self._call_views(), self._headline())
+            if tasks:
+                yield checklist_view(_around_current(tasks))
+
+    def _call_views(self) -> Iterator[RenderableType]:
         tail_lines = TAIL_LINES // max(len(self.running), 1) or 1
         for running in self.running.values():
             title = call_title(running.event.call.name, running.event.subject)
@@ -89,7 +106,35 @@ class Activity:
             for line in list(running.tail)[-tail_lines:]:
                 yield Hanging("  │ ", clipped(line, "dim"), "dim")
 
-    def headline(self) -> RenderableType:
+    def _headline(self) -> RenderableType:
         spinner = SPINNER[int(time.monotonic() * 5) % len(SPINNER)]
         line = f"{self.doing} · {elapsed(self._since)} · Esc interrupts"
         return Hanging(f"{spinner} ", clipped(line, "dim"), "cyan")
+
+
+def _around_current(tasks: Sequence[Task]) -> Sequence[Task]:
+    current = next((i for i, task in enumerate(tasks) if task.status != "completed"), len(tasks))
+    first = max(min(current - 1, len(tasks) - MOST_LIVE_TASKS), 0)
+    return tasks[first : first + MOST_LIVE_TASKS]
+
+
+def status_line(status: Status, width: int) -> Text:
+    """Mode, model, context, cost and jobs. A narrow window drops words, then the cost."""
+    mode, name, window = status.mode, status.model, status.window
+    tokens, usd = status.tokens, status.usage.cost_usd
+    share = f"{tokens / window:.0%}" if window else f"{tokens / 1000:.1f}k"
+    cost = money(usd) if usd else ""
+    jobs = counted(status.jobs, "job") if status.jobs else ""
+    short_name = name if len(name) <= SHORT_NAME else f"…{name[1 - SHORT_NAME :]}"
+    for head, *details in (
+        (f"{mode} mode", name, f"{share} context", "cost unknown" if usd is None else cost, jobs),
+        (mode, name, share, cost, jobs),
+        (mode, short_name, share, cost, jobs),
+        (mode, short_name, share, jobs),
+    ):
+        tail = literal("".join(f" · {detail}" for detail in details if detail), "dim")
+        line = Text.assemble((f"  {head}", MODE_STYLES.get(mode, "")), tail)
+        if line.cell_len < width:
+            break
+    line.truncate(width - 1, overflow="ellipsis")
+    return line

@@ -9,14 +9,14 @@ from typing import NamedTuple
 LARGEST_COMPARISON = 250_000  # pairs of lines; difflib is quadratic or worse
 
 
-class Change(NamedTuple):
+class Hunk(NamedTuple):
     removed: range
     added: range
 
 
-def find_changes(old: list[str], new: list[str]) -> list[Change]:
+def find_hunks(old: list[str], new: list[str]) -> list[Hunk]:
     """A patience diff: lines that occur once on each side cut the job into small ones."""
-    changes: list[Change] = []
+    changes: list[Hunk] = []
     old_start = new_start = 0
     for old_end, new_end in [*_anchors(old, new), (len(old), len(new))]:
         changes += _compare(old, new, range(old_start, old_end), range(new_start, new_end))
@@ -43,7 +43,7 @@ def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
     return anchors[::-1]
 
 
-def _compare(old: list[str], new: list[str], removed: range, added: range) -> Iterator[Change]:
+def _compare(old: list[str], new: list[str], removed: range, added: range) -> Iterator[Hunk]:
     for end, without_it in ((0, slice(1, None)), (-1, slice(-1))):
         while removed and added and old[removed[end]] == new[added[end]]:
             removed, added = removed[without_it], added[without_it]
@@ -51,6 +51,6 @@ def _compare(old: list[str], new: list[str], removed: range, added: range) -> It
         matcher = SequenceMatcher(None, [old[i] for i in removed], [new[j] for j in added])
         for kind, i1, i2, j1, j2 in matcher.get_opcodes():
             if kind != "equal":
-                yield Change(removed[i1:i2], added[j1:j2])
+                yield Hunk(removed[i1:i2], added[j1:j2])
     elif removed or added:
-        yield Change(removed, added)
+        yield Hunk(removed, added)

@@ -1,0 +1,1 @@
+"""All that front ends share. They give the controller input, and draw what comes back."""

@@ -1,0 +1,272 @@
+"""The built-in slash commands. Each yields what to show. To add one, add a row to `BUILT_IN`."""
+
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from buddy.agent.tokens import breakdown
+from buddy.app.controller import Controller, SlashCommand
+from buddy.app.frontend import Activity, Output, Refill, Report, Table
+from buddy.app.questions import pick
+from buddy.app.status import money
+from buddy.core.errors import BuddyError, UsageError
+from buddy.core.events import Notice
+from buddy.core.messages import Usage
+from buddy.core.permission import Mode, Origin, Rule
+from buddy.core.text import counted, cut_end
+from buddy.host.threads import in_thread
+from buddy.sessions.store import list_sessions
+from buddy.tools.mcp.group import McpGroup
+
+Outputs = AsyncIterator[Output]
+
+HOW_TO_EXPLAIN = "/permissions COMMAND says what decides a command."
+MODE_MEANINGS = {
+    Mode.DEFAULT: "reads run; changes ask",
+    Mode.ACCEPT_EDITS: "edits in the workspace run; commands that change things ask",
+    Mode.AUTO: "edits run, and so do commands, inside a sandbox",
+    Mode.PLAN: "nothing changes until you approve a plan",
+    Mode.ASK: "everything asks",
+    Mode.DONT_ASK: "what would ask is refused",
+    Mode.BYPASS: "everything runs, unless a deny or ask rule stops it",
+}
+# Whether each takes back the files, and the conversation.
+REWINDS = {
+    "The files and the conversation": (True, True),
+    "Only the files": (True, False),
+    "Only the conversation": (False, True),
+}
+
+
+# The conversation
+
+
+async def clear(app: Controller, arguments: str) -> Outputs:
+    await app.reopen(None)
+    yield Notice("This is a new conversation. /resume opens an earlier one.")
+
+
+async def resume(app: Controller, wanted: str) -> Outputs:
+    if not wanted:
+        home = app.settings.home
+        stored = await in_thread(list_sessions, home, app.settings.cwd) if home else []
+        others = [info for info in stored if info.id != app.agent.session_id]
+        if not others:
+            yield Notice("There is no other conversation in this folder.")
+            return
+        titles = [f"{info.updated:%b %d %H:%M}  {info.title}" for info in others]
+        wanted = others[await pick(app.ask, "Resume which conversation?", titles)].id
+    if app.agent.session_id.startswith(wanted):
+        raise UsageError("That conversation is the open one.")
+    await app.reopen(wanted)
+
+
+async def model(app: Controller, name: str) -> Outputs:
+    current = app.agent.runtime.model
+    if not name:
+        yield Activity("Listing models")
+        try:
+            names = sorted({*await current.list_models(), current.name})
+        except BuddyError as error:
+            raise UsageError(
+                f"The model is {current.name}, and /model NAME switches. "
+                f"The others could not be listed: {error}"
+            ) from error
+        labels = [f"{each} (in use)" if each == current.name else each for each in names]
+        name = names[await pick(app.ask, "Which model?", labels, names.index(current.name))]
+    await app.switch_model(name)
+    yield Notice(f"The model is now {name}.")
+
+
+async def compact(app: Controller, focus: str) -> Outputs:
+    yield Activity("Compacting")
+    await app.agent.compact(focus, app.front.show)
+
+
+# What was done to the files
+
+
+async def undo(app: Controller, arguments: str) -> Outputs:
+    yield Report("\n".join((await app.agent.undo(force=_is_forced(arguments))).lines))
+
+
+async def redo(app: Controller, arguments: str) -> Outputs:
+    yield Report("\n".join((await app.agent.redo(force=_is_forced(arguments))).lines))
+
+
+async def diff(app: Controller, arguments: str) -> Outputs:
+    if arguments not in ("", "all"):
+        raise UsageError("/diff takes `all` or nothing.")
+    has_shown = False
+    for request in app.agent.runtime.conversation.requests if arguments else [None]:
+        diffs = await app.agent.diffs(request.number if request else None)
+        if diffs and request:
+            yield Notice(f"Request {request.number}: {request.text}")
+        for each in diffs:
+            has_shown = True
+            yield each
+    if not has_shown:
+        yield Notice("There are no changes to show.")
+
+
+async def rewind(app: Controller, arguments: str) -> Outputs:
+    runtime, force = app.agent.runtime, _is_forced(arguments)
+    requests = runtime.conversation.requests[::-1]
+    if not requests:
+        raise UsageError("There is no earlier request to return to.")
+    titles = [request.text for request in requests]
+    position = await pick(app.ask, "Return to just before which request?", titles)
+    request, files, talk = requests[position], False, True
+    if runtime.checkpoints:
+        files, talk = [*REWINDS.values()][await pick(app.ask, "Take back what?", [*REWINDS])]
+    report = await app.agent.rewind(request.number, files=files, conversation=talk, force=force)
+    if report.lines:
+        yield Report("\n".join(report.lines))
+    if talk:
+        yield Notice(f"The model has forgotten {counted(position + 1, 'request')}.")
+        if not request.text.endswith("…"):  # only the start of a long one is kept
+            yield Refill(request.text)
+
+
+async def verify(app: Controller, command: str) -> Outputs:
+    if command == "off":
+        app.set_verify(None)
+        yield Notice("No check runs now.")
+        return
+    if command:
+        app.set_verify(command)
+    outcome = "passed" if await app.agent.run_check(app.front.show) else "failed"
+    yield Notice(f"The check {outcome}. It runs after each request that changes files.")
+
+
+def _is_forced(arguments: str) -> bool:
+    if arguments not in ("", "--force"):
+        raise UsageError("This command takes --force or nothing.")
+    return bool(arguments)
+
+
+# Modes and rules
+
+
+async def mode(app: Controller, name: str) -> Outputs:
+    if name:
+        app.set_mode(name)
+    else:
+        yield Table(list(MODE_MEANINGS.items()))
+    now = app.status.mode
+    yield Notice(f"The mode is {now}: {MODE_MEANINGS[now]}.")
+
+
+async def permissions(app: Controller, arguments: str) -> Outputs:
+    rules = app.agent.runtime.policy.rules
+    verb, _, rest = arguments.partition(" ")
+    if verb == "remove":
+        rule = await _choose_rule(app, rest.strip())
+        app.remove_rule(rule)
+        yield Notice(f"Removed: {rule.behavior} {rule.text}")
+    elif arguments:
+        yield Report(await app.agent.explain(rest if verb == "explain" and rest else arguments))
+    elif rules:
+        yield Table([(str(n), r.behavior, r.text, _origin(app, r)) for n, r in enumerate(rules, 1)])
+        yield Notice(f"/permissions remove [NUMBER] removes one. {HOW_TO_EXPLAIN}")
+    else:
+        yield Notice(f"There are no rules. {HOW_TO_EXPLAIN}")
+
+
+async def _choose_rule(app: Controller, wanted: str) -> Rule:
+    rules = app.agent.runtime.policy.rules
+    if not rules:
+        raise UsageError("There are no rules.")
+    if not wanted:
+        options = [f"{rule.behavior} {rule.text}" for rule in rules]
+        return rules[await pick(app.ask, "Remove which rule?", options)]
+    named = [rule for number, rule in enumerate(rules, 1) if wanted in (str(number), rule.text)]
+    if len(named) != 1:
+        raise UsageError(f"{wanted} names no single rule. Give its number from /permissions.")
+    return named[0]
+
+
+def _origin(app: Controller, rule: Rule) -> str:
+    if rule.origin is Origin.SAVED:
+        return "saved for this project"
+    return app.agent.runtime.context.short(Path(rule.source))
+
+
+# Commands that only show something
+
+
+async def show_help(app: Controller, arguments: str) -> Outputs:
+    commands = app.commands.values()
+    yield Table([(f"/{c.name} {c.argument_hint}".strip(), _gist(c.description)) for c in commands])
+
+
+async def tools(app: Controller, arguments: str) -> Outputs:
+    runtime = app.agent.runtime
+    rows = [(t.name, _gist(t.description)) for t in runtime.toolkit.describe() if not t.group]
+    for group in runtime.toolkit.tool_groups:
+        state = "open" if group.name in runtime.conversation.open_groups else "closed"
+        rows.append((f"{group.name} ({state} group)", _gist(group.description)))
+        rows += [(f"  {t.name}", _gist(t.declaration.description)) for t in group.tools]
+    yield Table(rows) if rows else Notice("There are no tools.")
+
+
+async def mcp(app: Controller, arguments: str) -> Outputs:
+    groups = app.agent.runtime.toolkit.tool_groups
+    rows = [(group.name, group.status) for group in groups if isinstance(group, McpGroup)]
+    yield Table(rows) if rows else Notice("There are no MCP servers. `buddy mcp add` adds one.")
+
+
+async def context(app: Controller, arguments: str) -> Outputs:
+    runtime = app.agent.runtime
+    await runtime.model.start(app.front.show)  # which learns the window
+    used, window, parts = app.status.tokens, app.status.window, breakdown(runtime)
+    # The total is the provider's count, and only the shares are estimates.
+    shares = {part: size / (sum(parts.values()) or 1) for part, size in parts.items()}
+    width = len(f"{used:,}")
+    yield Table([(part, f"{round(s * used):>{width},}", f"{s:4.0%}") for part, s in shares.items()])
+    yield Notice(
+        f"{used:,} of {window:,} tokens are in use ({used / window:.0%}). /compact frees some."
+        if window
+        else f"{used:,} tokens are in use. The window is unknown; --context-window sets it."
+    )
+
+
+async def cost(app: Controller, arguments: str) -> Outputs:
+    status, by_model = app.status, app.agent.runtime.conversation.usage_by_model
+    last = status.last_reply.usage
+    spent = {"Last request": last} if last.input_tokens else {}
+    spent["Conversation"] = status.usage
+    spent |= {f"  {name}": usage for name, usage in by_model.items() if len(by_model) > 1}
+    yield Table([(name, _spending(usage)) for name, usage in spent.items()])
+    if status.usage.cost_usd is None:
+        yield Notice('A price is unknown. Set it as `price` under [models."NAME"] in config.toml.')
+
+
+def _spending(usage: Usage) -> str:
+    return (
+        f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached), "
+        f"{usage.output_tokens:,} out, cost {money(usage.cost_usd)}"
+    )
+
+
+def _gist(description: str) -> str:
+    return cut_end(" ".join(description.split()).partition(". ")[0].removesuffix("."), 100)
+
+
+BUILT_IN = (
+    SlashCommand("help", "", "List the commands", show_help, is_instant=True),
+    SlashCommand("mode", "[NAME]", "Show or set the permission mode", mode, is_instant=True),
+    SlashCommand("model", "[NAME]", "List the models, or switch", model),
+    SlashCommand("diff", "[all]", "Show what the last request changed, or all did", diff),
+    SlashCommand("undo", "[--force]", "Take back the last request's changes", undo),
+    SlashCommand("redo", "[--force]", "Bring back what was undone", redo),
+    SlashCommand("rewind", "[--force]", "Return to before an earlier request", rewind),
+    SlashCommand("verify", "[COMMAND|off]", "Run a check now and after each change", verify),
+    SlashCommand("permissions", "[remove|COMMAND]", "List, remove or explain rules", permissions),
+    SlashCommand("compact", "[FOCUS]", "Summarise the conversation to free context", compact),
+    SlashCommand("context", "", "Show what fills the context", context, is_instant=True),
+    SlashCommand("cost", "", "Show tokens and money spent", cost, is_instant=True),
+    SlashCommand("tools", "", "List the model's tools", tools, is_instant=True),
+    SlashCommand("mcp", "", "Show the state of MCP servers", mcp, is_instant=True),
+    SlashCommand("resume", "[ID]", "Open an earlier conversation", resume),
+    SlashCommand("clear", "", "Start a new conversation", clear),
+)

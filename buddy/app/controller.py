@@ -1,0 +1,346 @@
+"""The one core behind every front end: it opens conversations, and works through their input."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from buddy.agent.agent import Agent
+from buddy.app.dialog import Choice, Dialog, DismissedError
+from buddy.app.frontend import Activity, Echo, Failure, FrontEnd, Opened, Output, Refill
+from buddy.app.input import Input, find_mentions, split_command
+from buddy.app.questions import DialogUser, is_trusted, mode_for_plan
+from buddy.app.status import Status, history_of, status_of
+from buddy.assemble import assemble
+from buddy.config.load import load_settings
+from buddy.config.settings import Flags, Settings
+from buddy.config.trust import Offer, grant_trust, pending_trust
+from buddy.core.errors import BuddyError, UsageError
+from buddy.core.events import Checklist, Notice
+from buddy.core.messages import Mention, UserMessage
+from buddy.core.permission import Mode, Origin, Rule
+from buddy.core.text import counted, did_you_mean
+from buddy.host import debug
+from buddy.host.threads import in_thread
+from buddy.prompts.commands import Command, find_commands
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Work = Coroutine[Any, Any, None]
+
+MODE_CYCLE = (Mode.DEFAULT, Mode.ACCEPT_EDITS, Mode.AUTO, Mode.PLAN, Mode.ASK)
+MOST_FILES_NAMED = 3
+GO_AHEAD = "Go ahead with the plan."
+
+
+class SlashCommand(NamedTuple):
+    name: str
+    argument_hint: str
+    description: str
+    run: Callable[["Controller", str], AsyncIterator[Output]]
+    is_instant: bool = False  # runs at once, even while the model works
+
+
+class Request(NamedTuple):
+    message: UserMessage
+    mentions: Sequence[Mention] = ()
+
+
+class Controller:
+    """Owns what outlasts a conversation: the flags, the budget, the queue and the user's choices.
+
+    Everything else is loaded afresh whenever a conversation opens.
+    """
+
+    def __init__(
+        self, flags: Flags, cwd: Path, front: FrontEnd, built_in: Sequence[SlashCommand] = ()
+    ) -> None:
+        self.flags, self.cwd, self.front = flags, cwd, front
+        self.built_in = {command.name: command for command in built_in}
+        self.stored: Mapping[str, Command] = {}  # the project's and the user's own commands
+        self.inbox: list[Input] = []
+        self._agent: Agent | None = None
+        self._work: asyncio.Task[None] | None = None
+        self._instant: set[asyncio.Task[None]] = set()
+        self._has_mail = asyncio.Event()
+        self._is_replying = False
+        self._chosen_model: str | None = None
+        self._chosen_check: str | None = None  # "" for none
+        self._declined: Offer | None = None
+        self._removed_rules: set[Rule] = set()
+        self._warned: set[str] = set()
+
+    # Opening and closing
+
+    async def configure(self) -> Settings:
+        """Read the settings as they are now. What the user has not trusted is left out."""
+        settings = await self._load(load_settings, self.flags, self.cwd)
+        debug.keep_secret(settings.secrets)
+        return settings
+
+    async def ask_for_trust(self) -> None:
+        """Ask about what the project would run or loosen, unless that was just declined."""
+        offer = None if self.flags.trust else await in_thread(pending_trust, self.cwd)
+        if offer and offer != self._declined:
+            self._declined = offer
+            if await is_trusted(self.front.ask, offer):
+                grant_trust(offer)
+
+    async def open(self, settings: Settings) -> None:
+        """Open the conversation that the settings name. If that fails, the open one goes on."""
+        warnings = list(settings.notices)
+        stored = await self._load(
+            find_commands, settings.cwd, settings.root, settings.home, warnings.append
+        )
+        rules = tuple(rule for rule in settings.rules if rule not in self._removed_rules)
+        previous = self._agent
+        self._agent = await self._load(
+            assemble,
+            replace(settings, rules=rules, notices=()),
+            user=DialogUser(self.ask, settings.secrets) if self.flags.interactive else None,
+            budget=previous.budget if previous else None,
+        )
+        self.stored = stored
+        if previous:
+            self.agent.set_mode(previous.runtime.policy.mode)
+            await asyncio.shield(self._close(previous))
+        history = list(history_of(self.agent)) if self.flags.interactive else []
+        self.front.show(Opened(len(self.agent.runtime.conversation.requests), history))
+        for text in (*warnings, *(notice.text for notice in self.agent.take_notices())):
+            if text not in self._warned:
+                self._warned.add(text)
+                self.warn(text)
+        if self._chosen_check is not None:
+            self.agent.set_verify(self._chosen_check or None)
+        if self._chosen_model:
+            await self.agent.switch_model(self._chosen_model)
+
+    async def reopen(self, session_id: str | None) -> None:
+        """Open an earlier conversation, or a new one. The mode, model, check and budget stay."""
+        self.flags = replace(self.flags, resume=session_id)
+        await self.ask_for_trust()
+        await self.open(await self.configure())
+
+    async def close(self) -> None:
+        for task in self._instant:
+            task.cancel()
+        if self._agent:
+            await self._close(self._agent)
+
+    async def _close(self, agent: Agent) -> None:
+        try:
+            await agent.aclose()
+        finally:
+            for notice in agent.take_notices():
+                self.front.show(notice)
+
+    async def _load(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run slow start-up work, in a thread if a person may be typing meanwhile."""
+        if self.flags.interactive:
+            return await in_thread(work, *args, **kwargs)
+        return work(*args, **kwargs)
+
+    async def warm_up(self) -> None:
+        """Load what the first request will need."""
+        await self.agent.runtime.model.warm_up()
+
+    # State
+
+    @property
+    def agent(self) -> Agent:
+        assert self._agent, "no conversation is open yet"
+        return self._agent
+
+    @property
+    def is_open(self) -> bool:
+        return self._agent is not None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._work is not None
+
+    @property
+    def status(self) -> Status:
+        return status_of(self.agent)
+
+    @property
+    def settings(self) -> Settings:
+        return self.agent.runtime.settings
+
+    @property
+    def commands(self) -> dict[str, SlashCommand | Command]:
+        stored = {name: each for name, each in self.stored.items() if name not in self.built_in}
+        return {**self.built_in, **stored}
+
+    @property
+    def queued(self) -> list[str]:
+        return [*(self._agent.queued if self._agent else ()), *(each.text for each in self.inbox)]
+
+    def set_mode(self, mode: str) -> None:
+        self.agent.set_mode(mode)
+
+    def cycle_mode(self) -> None:
+        self.set_mode(dict(pairwise(MODE_CYCLE)).get(self.agent.runtime.policy.mode, Mode.DEFAULT))
+
+    def set_verify(self, command: str | None) -> None:
+        self.agent.set_verify(command)
+        self._chosen_check = command or ""
+
+    async def switch_model(self, name: str) -> None:
+        await self.agent.switch_model(name)
+        self._chosen_model = name
+
+    def remove_rule(self, rule: Rule) -> None:
+        self.agent.remove_rule(rule)
+        if rule.origin is Origin.ARGUMENT:  # which would bring it back with the next conversation
+            self._removed_rules.add(rule)
+
+    async def show_all(self, outputs: AsyncIterator[Output]) -> None:
+        async for output in outputs:
+            self.front.show(output)
+
+    def warn(self, text: str) -> None:
+        self.front.show(Notice(text, "warning"))
+
+    async def ask(self, dialog: Dialog) -> Choice:
+        if dialog.is_optional and self.inbox:
+            self.front.show(Notice(f"{dialog.question} Skipped, since you have sent more."))
+            raise DismissedError
+        return await self.front.ask(dialog)
+
+    # The queue
+
+    def submit(self, sent: Input, *, may_skip_queue: bool = True) -> None:
+        """Take input at any time: it steers the running request, runs at once, or waits."""
+        command = self.built_in.get((split_command(sent.text)[0] or "").lower())
+        is_instant = command is not None and command.is_instant and may_skip_queue
+        if is_instant and self.is_open and self.is_busy:
+            task = asyncio.create_task(self._reporting(self.handle(sent)))
+            self._instant.add(task)
+            task.add_done_callback(self._instant.discard)
+        elif sent.is_request and self._is_replying and self._work and not self._work.cancelling():
+            message, mentions = self.compose(sent)
+            self.agent.steer(message, mentions=mentions)
+        else:
+            self.inbox.append(sent)
+            self._has_mail.set()
+
+    async def serve(self) -> None:
+        """Handle what is submitted, one input at a time, until cancelled."""
+        while True:
+            while self.inbox:
+                await self.attempt(self.handle(self.inbox.pop(0)))
+            self._has_mail.clear()
+            await self._has_mail.wait()
+
+    async def attempt(self, work: Work) -> None:
+        """Like `run`, but a failure is shown rather than raised."""
+        if not await self.run(self._reporting(work)):
+            self.front.show(Notice("Interrupted."))
+
+    async def run(self, work: Work) -> bool:
+        """Do work that `interrupt` can end. Return whether it ran to its end."""
+        self.front.show(Activity("Working"))
+        self._work = task = asyncio.create_task(work)
+        try:
+            await asyncio.wait([task])
+        finally:
+            self.interrupt()  # if Buddy itself is ending
+            await asyncio.wait([task])
+            self._work = None
+            for notice in self._agent.take_notices() if self._agent else ():
+                self.front.show(notice)
+            self.front.show(Activity(None))
+        if task.cancelled():
+            return False
+        task.result()
+        return True
+
+    def interrupt(self) -> None:
+        # A second cancel would cut the clean-up short.
+        if self._work and not self._work.cancelling() and self._work.cancel():
+            self.give_back_queued()
+
+    def give_back_queued(self) -> None:
+        """Empty the queue into the user's hands."""
+        if self._agent and self.queued:
+            self.front.show(Refill("\n".join(self.queued)))
+            self.agent.take_queued()
+            self.inbox.clear()
+
+    async def _reporting(self, work: Work) -> None:
+        try:
+            await work
+        except DismissedError:
+            pass
+        except Exception as error:
+            is_expected = isinstance(error, BuddyError | OSError)
+            self.front.show(Failure(str(error) if is_expected else debug.report_crash(error)))
+            if asyncio.current_task() is self._work:
+                self.give_back_queued()  # after a failure, it may no longer be what they want
+
+    # One input
+
+    async def handle(self, sent: Input) -> None:
+        """Carry out a request, a `/command` or a `!command`."""
+        self.front.show(Echo(sent.text))
+        name, arguments = split_command(sent.text)
+        if sent.text.startswith("!"):
+            if not (line := sent.expand(sent.text[1:]).strip()):
+                raise UsageError("Type a command after the !, such as !git status.")
+            await self.agent.run_user_command(line, self.front.show)
+        elif name is not None and name.lower() in self.built_in:
+            await self.show_all(self.built_in[name.lower()].run(self, sent.expand(arguments)))
+        elif name is None or name in self.stored:
+            await self._converse(self.compose(sent))
+        else:
+            near = did_you_mean(f"/{name}", (f"/{each}" for each in self.commands))
+            raise UsageError(f"There is no command /{name}.{near} /help lists them.")
+
+    def compose(self, sent: Input) -> Request:
+        """The request that the input stands for, with a stored command expanded."""
+        name, arguments = split_command(sent.text)
+        command = self.stored.get(name or "") if sent.text.startswith("/") else None
+        # Naming a file approves reading it, so only the user's own words can attach one.
+        own_words = arguments if command else sent.text
+        locate = self.agent.runtime.context.locate
+        mentions = find_mentions(own_words, locate, self.warn, approved=self.flags.interactive)
+        text = command.expand(arguments) if command else sent.text
+        return Request(sent.message(text), list(mentions))
+
+    async def send(self, request: Request) -> None:
+        """Work until the model answers."""
+        self._is_replying = True
+        try:
+            await self.agent.reply(
+                request.message, on_event=self.front.show, mentions=request.mentions
+            )
+        finally:
+            self._is_replying = False
+
+    async def _converse(self, request: Request) -> None:
+        """Send a request and sum it up. If it ends in a plan, offer to carry that out."""
+        before = self.status
+        try:
+            await self.send(request)
+        finally:
+            for output in self._summary(before):
+                self.front.show(output)
+        self.inbox[:0] = map(Input, self.agent.take_queued())  # sent just as the reply ended
+        if self.status.mode is Mode.PLAN and (mode := await mode_for_plan(self.ask)):
+            self.set_mode(mode)
+            await self.handle(Input(GO_AHEAD))
+
+    def _summary(self, before: Status) -> Iterator[Output]:
+        now, runtime = self.status, self.agent.runtime
+        if now.tasks != before.tasks:
+            yield Checklist(tuple(now.tasks))
+        paths = now.last_reply.changed_files
+        if paths and now.last_reply is not before.last_reply:
+            names = [runtime.context.short(Path(path)) for path in paths[:MOST_FILES_NAMED]]
+            if len(paths) > len(names):
+                names.append(f"and {len(paths) - len(names):,} more")
+            undo = " · /diff shows, /undo takes back" if runtime.checkpoints else ""
+            yield Notice(f"Changed {counted(len(paths), 'file')}: {', '.join(names)}{undo}")

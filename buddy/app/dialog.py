@@ -1,0 +1,32 @@
+"""A question for the user, and its answer. The prompt imports this before it shows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from buddy.core.user import ApprovalRequest
+
+
+@dataclass(frozen=True)
+class Dialog:
+    question: str
+    options: Sequence[str]
+    reason: str = ""
+    default: int = 0
+    no: int | None = None  # the option that refuses; the first then agrees
+    write_in: int | None = None  # the option that takes a line of text
+    is_optional: bool = False  # the user may pass over it
+    is_picker: bool = False  # the user asked for it, and may filter it
+    intro: str = ""  # to be read first, with the `items` below it
+    items: Sequence[str] = ()
+    approval: "ApprovalRequest | None" = None  # the call that it is about
+
+
+class Choice(NamedTuple):
+    option: int
+    text: str = ""  # what was written in
+
+
+class DismissedError(Exception):
+    """The user passed over an optional question."""

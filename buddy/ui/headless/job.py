@@ -1,0 +1,149 @@
+"""One run of `buddy -p`, from its input to its exit status, signals included."""
+
+import asyncio
+import os
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TextIO
+
+from buddy.app.controller import Controller, Request
+from buddy.app.dialog import Choice, Dialog, DismissedError
+from buddy.app.frontend import Output
+from buddy.app.input import Input, split_command
+from buddy.core.errors import BuddyError, UsageError
+from buddy.core.messages import TextBlock
+from buddy.host.debug import report_crash
+from buddy.host.stdio import every_second, on_stop_signal, take_stdin, take_stdout
+from buddy.ui import exit_status
+from buddy.ui.flags import flags_from
+from buddy.ui.headless.log import Log
+from buddy.ui.headless.outcome import Outcome
+from buddy.ui.headless.output import Stdout
+
+
+def run(args: Namespace, request: str) -> int:
+    if sys.stdout is None:
+        sys.exit(exit_status.CLOSED_PIPE)
+    job = Job(args, take_stdout())
+
+    async def run_and_leave() -> int:
+        on_stop_signal(job.on_signal)
+        status = await job.run(request)
+        # Python's own way out waits for every thread, such as one in which a tool hangs.
+        if job.outcome.stopped_with:
+            os._exit(status)
+        on_stop_signal(lambda number: os._exit(exit_status.BY_SIGNAL + number))
+        return status
+
+    return asyncio.run(run_and_leave())
+
+
+class Job:
+    """The front end for scripts."""
+
+    def __init__(self, args: Namespace, stdout: TextIO) -> None:
+        self.args = args
+        self.outcome = Outcome()
+        self.output = Stdout(stdout, args.output_format, args.include_partial_messages)
+        self.log = Log(args.quiet)
+        self.working: asyncio.Task[None] | None = None  # from the settings to the last child's end
+        self.asking: asyncio.Task[None] | None = None  # the part of that which a signal cancels
+
+    async def run(self, request: str) -> int:
+        self.working = asyncio.create_task(self.work(request))
+        try:
+            await self.working
+        except asyncio.CancelledError:
+            pass  # `stop` has noted why
+        except BuddyError as error:
+            self.outcome.error = error
+        except Exception as error:  # a bug, but the script still gets a valid result
+            self.outcome.error = BuddyError(report_crash(error))
+        with self.writing():
+            self.log.conclude(self.outcome)
+        with self.writing():
+            self.output.conclude(self.outcome)
+        return self.outcome.status
+
+    async def work(self, request: str) -> None:
+        if self.outcome.stopped_with:
+            return
+        if self.args.resume == "":
+            raise UsageError("With -p, --resume needs an id. `buddy sessions` lists them.")
+        app = Controller(flags_from(self.args), Path.cwd(), self)
+        settings = await app.configure()
+        self.output.secrets = self.log.secrets = settings.secrets
+        piped = take_stdin(self.log.say, is_wanted=not self.args.no_stdin)
+        sent = Input(request, (TextBlock(piped),) if piped.strip() else ())
+        if not (request.strip() or sent.attachments):
+            raise UsageError('There is no request. Give one as `buddy -p "..."`, or pipe it in.')
+        try:
+            await app.open(settings)
+            _refuse_unknown_command(request, app)
+            self.outcome.app = app
+            self.asking = asyncio.create_task(self.send(app, app.compose(sent)))
+            await self.asking
+        finally:
+            await app.close()
+
+    async def send(self, app: Controller, request: Request) -> None:
+        with self.writing():
+            self.output.begin(app)
+        await app.send(request)
+
+    async def ask(self, dialog: Dialog) -> Choice:
+        raise DismissedError
+
+    def show(self, event: Output) -> None:
+        self.outcome.note(event)
+        with self.writing():
+            self.log.show(event)
+            self.output.show(event)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            self.stop(exit_status.CLOSED_PIPE)
+        except OSError as error:
+            if not self.outcome.stopped_with:
+                with suppress(OSError):
+                    self.log.say(f"Cannot write the output: {error.strerror}.")
+            self.stop(exit_status.FAILED)
+
+    def stop(self, status: int) -> None:
+        """Cancel, so that children are killed and the journal is left whole."""
+        if not self.outcome.stopped_with:
+            self.outcome.stopped_with = status
+            if self.asking:
+                self.asking.get_loop().call_soon_threadsafe(self.asking.cancel)
+
+    def on_signal(self, number: int) -> None:
+        is_insistent = number == signal.SIGINT and self.outcome.stopped_with
+        self.stop(exit_status.BY_SIGNAL + number)
+        if self.asking is None:
+            if self.working and asyncio.current_task() is self.working:
+                raise asyncio.CancelledError  # start-up awaits nothing, so it is cancelled in place
+        elif is_insistent and self.working:  # a second Ctrl-C skips a slow step of the clean-up
+            self.working.get_loop().call_soon_threadsafe(self.working.cancel)
+        else:
+            every_second(self.unblock)
+
+    def unblock(self) -> None:
+        """An `async` tool that blocks keeps the loop from cancelling it, so do that in place."""
+        is_pending = self.asking and not (self.asking.cancelling() or self.asking.done())
+        if is_pending and asyncio.current_task():
+            raise asyncio.CancelledError
+
+
+def _refuse_unknown_command(request: str, app: Controller) -> None:
+    name = split_command(request)[0] if request.startswith("/") else None
+    if name is None or name in app.commands or Path("/", name).exists():
+        return
+    if name.replace("-", "").replace(":", "").isalnum():
+        raise UsageError(f"/{name} is no command. With -p there are: {', '.join(app.commands)}.")
