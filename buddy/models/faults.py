@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import math
 import random
 import re
@@ -76,6 +77,8 @@ _STATED_WINDOW = re.compile(
 _FAILED_FINISH = re.compile(r"error|abort|insufficient_system|malformed|failed|cancel")
 _FILTERED_FINISH = re.compile(r"content_filter|refusal|sensitive|safety|recitation|prohibited")
 
+log = logging.getLogger(__name__)
+
 
 class EndpointError(ModelError):
     """A failed attempt. Each retry shows `summary`; only the last one adds the advice."""
@@ -87,6 +90,7 @@ class EndpointError(ModelError):
         *,
         advice: str = "",
         detail: str = "",
+        body: str = "",
         status: int | None = None,
         retry_after: float | None = None,
         max_retries: int = MAX_RETRIES,
@@ -98,6 +102,7 @@ class EndpointError(ModelError):
         self.detail = detail  # the endpoint's own words
         self.max_retries = max_retries if fault == "retry" else 0
         self.window = window
+        self.body = body
 
 
 def classify(status: int, body: str, headers: Mapping[str, str]) -> EndpointError:
@@ -124,6 +129,7 @@ def classify(status: int, body: str, headers: Mapping[str, str]) -> EndpointErro
         fault,
         advice=next(specific, "") if fault == "other" else "",
         detail=f"{error.get('param') or ''} {detail}"[:MAX_DETAIL_CHARS],
+        body=body.strip()[:MAX_DETAIL_CHARS],
         status=None if status == 200 else status,
         retry_after=wait,
         max_retries=0 if headers.get("x-should-retry") == "false" else _retries(status, wait),
@@ -205,7 +211,8 @@ async def with_retries(
             if number > min(most, error.max_retries) or delay > MAX_RETRY_SECONDS:
                 raise _public_error(error, secrets) from None
             summary = mask(error.summary, secrets)
-            emit(Retrying(number, error.max_retries, delay, summary, error.status))
+            log.debug("retry %d of %d in %.1f s: %s", number, error.max_retries, delay, summary)
+            emit(Retrying(number, error.max_retries, delay, summary, error.status, error.usage))
         await asyncio.sleep(delay)
 
 
@@ -213,4 +220,6 @@ def _public_error(error: EndpointError, secrets: list[str]) -> ModelError:
     message = mask(str(error), secrets)
     if error.fault == "retry" and (error.retry_after or 0) > MAX_RETRY_SECONDS:
         message += f" It asks for a wait of {error.retry_after:,.0f} seconds."
-    return ModelError(message, error.fault, status=error.status, retry_after=error.retry_after)
+    public = ModelError(message, error.fault, status=error.status, retry_after=error.retry_after)
+    public.usage = error.usage
+    return public

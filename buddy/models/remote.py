@@ -3,9 +3,10 @@
 import asyncio
 import importlib
 import json
+import logging
 import re
+import time
 from contextlib import AsyncExitStack, suppress
-from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +16,7 @@ from buddy.config.settings import Endpoint
 from buddy.core.errors import UsageError
 from buddy.core.events import Emit, ModelReplied, Notice, ignore
 from buddy.core.messages import AssistantMessage, Usage, text_of
+from buddy.core.text import mask
 from buddy.models.apis.base import Adapter, Json, RequestBuilder
 from buddy.models.cache import Cache, digest
 from buddy.models.discovery import model_names, stated_window
@@ -33,6 +35,8 @@ CHARS_PER_TOKEN = 4
 TIGHT_WINDOW = 32_000
 LEAST_OUTPUT_LIMIT = 1024
 COUNTS_OUTPUT = re.compile(r"requested|max_\w*tokens|completion")
+
+log = logging.getLogger(__name__)
 
 
 def connect(endpoint: Endpoint, home: Path | None, *, persist: bool = True) -> Model:
@@ -109,30 +113,44 @@ class RemoteModel:
         await self.start(emit)
         negotiation = Negotiation(self._refusals, self._remember)
         names = {wire_name(t["function"]["name"]): t["function"]["name"] for t in request.tools}
-        billed: list[Usage] = []  # an attempt that comes to nothing is paid for too
 
-        async def attempt() -> AssistantMessage:
-            reply = await self._send(request, negotiation, emit)
-            stated = reply.usage or Usage()
-            billed.append(stated if stated.input_tokens else _estimate_usage(request, reply))
-            return reply.message(names, self._origin)
+        async def attempt() -> ModelReplied:
+            started, reply = time.monotonic(), Assembler(emit)
+            try:
+                await self._send(request, reply, negotiation, emit)
+                message = reply.message(names, self._origin)
+            except EndpointError as error:
+                if reply.usage or reply.finish or reply.text or reply.reasoning or reply.calls:
+                    error.usage = await self._billed(request, reply)
+                raise
+            usage = await self._billed(request, reply)
+            log.debug("%s: replied in %.2f s, %s", self.name, time.monotonic() - started, usage)
+            return ModelReplied(message, usage)
 
-        message = await with_retries(attempt, emit, self._secrets)
+        replied = await with_retries(attempt, emit, self._secrets)
         await self._ask_for_window(emit)  # Ollama tells only once the model is loaded
-        total = sum([await self._catalogue.priced(usage) for usage in billed], Usage())
-        return ModelReplied(message, replace(billed[-1], cost_usd=total.cost_usd))
+        return replied
 
-    async def _send(self, request: ModelRequest, negotiation: Negotiation, emit: Emit) -> Assembler:
+    async def _billed(self, request: ModelRequest, reply: Assembler) -> Usage:
+        stated = reply.usage or Usage()
+        usage = stated if stated.input_tokens else _estimate_usage(request, reply)
+        return await self._catalogue.priced(usage)
+
+    async def _send(
+        self, request: ModelRequest, reply: Assembler, negotiation: Negotiation, emit: Emit
+    ) -> None:
         """Send a request, and again at once while an error points at a part that can go."""
         transport, builder = await self._open()
         self._catalogue.begin_lookup()
         limit = wanted_limit = self._endpoint.max_output_tokens
         while True:
             build = partial(builder.build, request, limit, negotiation)
-            body, reply = build(), Assembler(emit)
+            body, started = build(), time.monotonic()
             try:
                 await transport.send(body, reply)
             except EndpointError as error:
+                said = mask(f"{error.summary} {error.body}", self._secrets)
+                log.debug("%s: failed in %.2f s: %s", self.name, time.monotonic() - started, said)
                 self._stated_window = error.window or self._stated_window
                 if reply.text or reply.reasoning or reply.calls:
                     raise
@@ -145,7 +163,7 @@ class RemoteModel:
             else:
                 for warning in negotiation.commit():
                     self._warn(warning, emit)
-                return reply
+                return
 
     def _remember(self, refusals: dict[str, int]) -> None:
         known = self._cache.read(self._refusals_name) or {}  # another run may have added to it

@@ -158,3 +158,12 @@ async def test_every_api_shares_the_retries_and_masks_the_key(model, dial, api):
         await line.ask()
     assert (caught.value.status, len(line.seen(Retrying))) == (401, 3)
     assert key not in f"{caught.value} {line.events}"
+
+
+async def test_the_log_has_timings_retries_and_error_bodies_but_no_key(model, dial, caplog):
+    key = "sk-0123456789abcdefghij"
+    model.script(fail(503, f"Busy, {key}", request_id="req-7"), "Hi")
+    with caplog.at_level("DEBUG", "buddy"):
+        await dial(api_key=key).ask()
+    assert all(part in caplog.text for part in ("req-7", "retry 1 of 6", " s, Usage("))
+    assert key not in caplog.text

@@ -6,6 +6,8 @@ import pytest
 
 from buddy.config.settings import Price
 from buddy.core.errors import ModelError
+from buddy.core.events import Retrying
+from buddy.core.messages import Usage
 from buddy.models import price_lookup, prices
 from buddy.models.child import start_child
 from support.scripted import Response, as_json, delta, fail, say, sse
@@ -50,10 +52,22 @@ async def test_cost_follows_the_stated_price(model, dial, price, millionths):
     assert (await line.reply()).usage.cost_usd == pytest.approx(millionths / 1e6)
 
 
-async def test_an_empty_reply_is_paid_for_but_does_not_count_as_context(model, dial):
-    model.script(stream(usage=USED), say("Hi", USED))
-    usage = (await dial(price=Price(1, 0)).reply()).usage
-    assert (usage.input_tokens, usage.cost_usd) == (100, pytest.approx(200 / 1e6))
+async def test_each_billed_attempt_reports_its_own_usage(model, dial):
+    torn = Response([delta(content="word" * 100), None])
+    model.script(stream(usage=USED), fail(503), torn, say("Hi", USED))
+    line = dial(price=Price(1, 0))
+    paid = Usage(100, 10, cost_usd=pytest.approx(100 / 1e6))
+    assert (await line.reply()).usage == paid
+    empty, refused, estimated = (retry.usage for retry in line.seen(Retrying))
+    assert (empty, refused) == (paid, Usage())
+    assert estimated.output_tokens > 80 and estimated.cost_usd > 0
+
+
+async def test_the_attempt_that_ends_a_request_reports_its_usage_with_the_error(model, dial):
+    model.script(stream(HI, finish="content_filter", usage=USED))
+    with pytest.raises(ModelError) as caught:
+        await dial(price=Price(1, 0)).ask()
+    assert caught.value.usage == Usage(100, 10, cost_usd=pytest.approx(100 / 1e6))
 
 
 @pytest.fixture
