@@ -11,12 +11,13 @@ from buddy.agent.commands import run_check, run_user_command
 from buddy.agent.compaction import compact_on_request
 from buddy.agent.limits import Budget
 from buddy.agent.loop import run_loop
+from buddy.agent.prompt import remind_of_standing_context
 from buddy.agent.runtime import Run, Runtime
 from buddy.agent.startup import require_price, start
 from buddy.agent.subagent import run_subagent
 from buddy.agent.user_input import append_user_input, flush_reminders, run_prompt_hooks
 from buddy.config.trust import remove_rule
-from buddy.core.conversation import RequestStarted, Rewound
+from buddy.core.conversation import News, RequestStarted, Rewound
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Diff, Emit, Event, Finished, Notice, Reply, ignore
 from buddy.core.messages import ImageBlock, Mention, Usage, UserInput, UserMessage, text_of
@@ -54,6 +55,7 @@ class Agent:
         self._has_started = self._is_closed = False
         self._work: asyncio.Task[Any] | None = None
         self._streams: set[asyncio.Task[Reply]] = set()
+        runtime.restore_shell_folder()
 
     async def __aenter__(self) -> Self:
         return self
@@ -155,6 +157,7 @@ class Agent:
                 report = Restored([str(nothing)])
             if conversation:
                 self.runtime.conversation.add(Rewound(number))
+                self.runtime.restore_shell_folder()
             return report
 
         return await self._restore(restore)
@@ -260,8 +263,9 @@ class Agent:
         said = sendable(message.text or text_of(message.content))
         title = cut_end(mask(said, runtime.settings.secrets), TITLE_CHARS)  # cut keys don't mask
         conversation.add(RequestStarted(conversation.last_request + 1, title))
-        if runtime.checkpoints:
-            run.remind(runtime.checkpoints.news())
+        remind_of_standing_context(run)
+        if runtime.checkpoints and (news := runtime.checkpoints.news()):
+            conversation.add(News(news))
         flush_reminders(run)
         try:
             await append_user_input(user_input, context, run)

@@ -50,6 +50,7 @@ async def run_user_command(command: str, run: Run) -> None:
     with _ShownCall("Shell", command, run.emit) as shown:
         outcome = await run.runtime.shell.run(command, timeout=None, on_output=shown.progress)
         shown.finish(sendable(outcome.output), outcome.exit_status, is_error=False)
+    run.runtime.record_shell_folder()
     said = f"I ran `{command}` myself. It ended with exit status {outcome.exit_status} and printed:"
     run.runtime.conversation.add(UserMessage(sendable(said), shown.finished.result.content))
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from buddy.agent.prompt import announce_mode
+from buddy.agent.prompt import announce_mode, standing_context
 from buddy.agent.runtime import Run, Runtime
 from buddy.agent.tokens import (
     block_tokens,
@@ -201,17 +201,15 @@ def _logged(message: Message) -> str:
     return f"{message.name} gave: {cut_middle(message.text, 1000)}"
 
 
-def _state_of_work(runtime: Runtime, budget: int) -> list[UserMessage]:
+def _state_of_work(runtime: Runtime, budget: int) -> list[Message]:
     """Facts that carry over word for word, rather than through a summary."""
     conversation = runtime.conversation
-    groups = [g for g in runtime.toolkit.tool_groups if g.name in conversation.open_groups]
-    sections = {
-        "Tasks": list_tasks(conversation.tasks.values()) if conversation.tasks else "",
-        "Files changed": "\n".join(conversation.changed_files),
-        **{f"Instructions of the group {group.name}": group.instructions for group in groups},
-    }
-    state = "\n\n".join(f"{title}:\n{text}" for title, text in sections.items() if text)
-    return [reminder(cut_text(state, max(budget, 200)))] if state else []
+    texts = [heading + text for text, heading in standing_context(runtime).items()]
+    if conversation.tasks:
+        texts.append(f"Tasks:\n{list_tasks(conversation.tasks.values())}")
+    if conversation.changed_files:
+        texts.append("\n".join(["Files changed:", *conversation.changed_files]))
+    return _cut_to_fit([reminder(text) for text in texts], max(budget, LEAST_ROOM))
 
 
 # Shrinking without a model

@@ -46,6 +46,7 @@ async def run_calls(calls: Sequence[ToolCall], run: Run) -> None:
     finally:
         for dispatch in waiting:
             conversation.add(dispatch.result)
+        run.runtime.record_shell_folder()
     remind_of_instructions(finished, run)
 
 

@@ -10,7 +10,7 @@ import sys
 
 from buddy.agent.runtime import Run, Runtime
 from buddy.config.settings import Settings
-from buddy.core.messages import UserMessage, reminder
+from buddy.core.messages import AssistantMessage, UserMessage, reminder
 from buddy.core.permission import Mode
 from buddy.core.text import sendable
 
@@ -43,6 +43,24 @@ def system_prompt(settings: Settings, instructions: str) -> str:
         schema = json.dumps(settings.json_schema, ensure_ascii=False)
         parts.append(f"Your final answer is one JSON value alone, fitting this schema: {schema}")
     return sendable("\n\n".join(filter(None, parts)))
+
+
+def standing_context(runtime: Runtime) -> dict[str, str]:
+    """What the model must have in its messages at all times: each text, with its heading."""
+    conversation = runtime.conversation
+    texts = dict.fromkeys(conversation.pinned.values(), "")
+    for group in runtime.toolkit.tool_groups:
+        if group.name in conversation.open_groups:
+            texts[group.instructions.strip()] = f"Instructions of the group {group.name}:\n"
+    return {text: heading for text, heading in texts.items() if text}
+
+
+def remind_of_standing_context(run: Run) -> None:
+    """Send whatever of it is new, or was lost to a rewind."""
+    messages = run.runtime.conversation.messages
+    for text, heading in standing_context(run.runtime).items():
+        if not any(text in m.text for m in messages if not isinstance(m, AssistantMessage)):
+            run.remind(heading + text)
 
 
 def announce_mode(run: Run) -> None:

@@ -12,7 +12,7 @@ from buddy.agent.limits import Budget, RepetitionWatch
 from buddy.agent.tokens import TokenCounter
 from buddy.config.settings import HookEvent, Settings
 from buddy.core.access import Access, WritePath
-from buddy.core.conversation import Conversation, FilesChanged, Spent
+from buddy.core.conversation import Conversation, FilesChanged, ShellMoved, Spent
 from buddy.core.events import Denial, Emit, Notice, Reply
 from buddy.core.messages import Usage, UserInput, reminder
 from buddy.core.permission import Mode
@@ -65,6 +65,15 @@ class Runtime:
     @cached_property
     def _fewer_tools(self) -> Toolkit:
         return self.all_tools.without(self.extra_tools)
+
+    def record_shell_folder(self) -> None:
+        """Note in the conversation where commands have left the shell."""
+        folder = self.context.short(self.shell.cwd)
+        if folder != self.conversation.shell_folder:
+            self.conversation.add(ShellMoved(folder))
+
+    def restore_shell_folder(self) -> None:
+        self.shell.cwd = self.settings.cwd / self.conversation.shell_folder
 
     def take_notices(self) -> list[Notice]:
         taken = [Notice(text, "warning") for text in self.notices]

@@ -4,7 +4,7 @@ import asyncio
 
 from buddy.agent.limits import Budget
 from buddy.agent.runtime import Run
-from buddy.core.conversation import GroupsSet
+from buddy.core.conversation import GroupsSet, Pinned
 from buddy.core.errors import ToolError, UsageError
 from buddy.models.model import Model
 
@@ -19,7 +19,9 @@ async def start(run: Run) -> None:
         await run.prepare_sandbox()
         await _open_groups(run)
         source = "resume" if runtime.settings.resume else "startup"
-        run.pending_context.append((await run.hook("SessionStart", source=source)).context)
+        context = (await run.hook("SessionStart", source=source)).context
+        if context != runtime.conversation.pinned.get("SessionStart", ""):
+            runtime.conversation.add(Pinned("SessionStart", context))
     finally:
         warming.cancel()  # its thread goes on, and the first request joins it
 
@@ -33,17 +35,15 @@ async def require_price(model: Model, budget: Budget) -> None:
 
 
 async def _open_groups(run: Run) -> None:
-    """Those that the settings open, and those that a resumed conversation had open."""
+    """Open the groups that the settings name, and those that a resumed conversation had open."""
     conversation, opened = run.runtime.conversation, []
     for group in run.runtime.toolkit.tool_groups:
-        was_open = group.name in conversation.open_groups
-        if was_open or group.starts_open:
+        if group.name in conversation.open_groups or group.starts_open:
             try:
-                instructions = await group.open()
+                await group.open()
             except ToolError as error:
                 run.warn(f"Could not open {group.name}: {error}")
                 continue
             opened.append(group.name)
-            run.pending_context.append("" if was_open else instructions)
     if set(opened) != set(conversation.open_groups):
         conversation.add(GroupsSet(tuple(sorted(opened))))

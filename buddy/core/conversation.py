@@ -1,10 +1,14 @@
-"""A conversation's state, built from entries. Journal the entries and it can be built again."""
+"""A conversation's state, built from entries. Journal the entries and it can be built again.
+
+All of it survives compaction and resuming. A rewind takes back what followed a request, except for
+`Spent`, `StateSet`, `Pinned` and `News`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from buddy.core.messages import Message, Usage
+from buddy.core.messages import Message, Usage, reminder
 
 TaskStatus = Literal["pending", "in_progress", "completed"]
 
@@ -44,6 +48,34 @@ class GroupsSet:
 
 
 @dataclass(frozen=True)
+class ShellMoved:
+    folder: str  # relative to the working folder, if it is inside
+
+
+@dataclass(frozen=True)
+class StateSet:
+    """A choice or fact about the whole conversation, which the model is not told."""
+
+    key: str
+    value: str  # replaces the key's earlier value
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """Text that the model must always have. It is told again whenever it has left the messages."""
+
+    topic: str
+    text: str  # replaces the topic's earlier text; "" unpins
+
+
+@dataclass(frozen=True)
+class News:
+    """A reminder of what happened outside the conversation, and so stays true after a rewind."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Spent:
     model: str
     usage: Usage
@@ -59,7 +91,7 @@ class Compacted:
 
 @dataclass(frozen=True)
 class Rewound:
-    """Everything but the cost returns to how it was just before this request."""
+    """The conversation returns to how it was just before this request."""
 
     request: int
 
@@ -71,6 +103,10 @@ Entry = (
     | FilesChanged
     | Task
     | GroupsSet
+    | ShellMoved
+    | StateSet
+    | Pinned
+    | News
     | Spent
     | Compacted
     | Rewound
@@ -83,6 +119,8 @@ class Conversation:
     def __init__(self) -> None:
         self.on_entry: Callable[[Entry], None] = lambda entry: None
         self.usage_by_model: dict[str, Usage] = {}
+        self.state: dict[str, str] = {}
+        self.pinned: dict[str, str] = {}
         self.last_request = 0
         self._start_over()
 
@@ -93,6 +131,7 @@ class Conversation:
         self.changed_files: dict[str, None] = {}  # an ordered set
         self.tasks: dict[int, Task] = {}
         self.open_groups: tuple[str, ...] = ()
+        self.shell_folder = "."
         self._read_between: dict[str, tuple[int, int]] = {}  # positions in `messages`
         self._entries: list[Entry] = []
 
@@ -104,6 +143,10 @@ class Conversation:
         match entry:
             case Spent(model, usage):
                 self.usage_by_model[model] = self.usage_by_model.get(model, Usage()) + usage
+            case StateSet(key, value):
+                self.state[key] = value
+            case Pinned(topic, text):
+                self.pinned[topic] = text
             case Rewound(request):
                 self._rewind(request)
             case _:
@@ -126,6 +169,10 @@ class Conversation:
                 self.tasks[entry.id] = entry
             case GroupsSet():
                 self.open_groups = entry.open
+            case ShellMoved(folder):
+                self.shell_folder = folder
+            case News(text):
+                self.messages.append(reminder(text))
             case Compacted(head, kept):
                 cut = max(len(self.messages) - kept, 0)
                 self.messages = [*head, *self.messages[cut:]]
@@ -134,7 +181,7 @@ class Conversation:
                 self.messages.append(entry)
 
     def _forget_reads_before(self, cut: int, shift: int, everything: bool) -> None:
-        """A file whose content left the context must not be overwritten from memory."""
+        """Forget the files whose content left the context, so none is overwritten from memory."""
         for path, (first, last) in list(self._read_between.items()):
             if everything or last < cut:
                 del self.reads[path], self._read_between[path]
@@ -144,9 +191,10 @@ class Conversation:
             self._read_between[path] = (max(first, cut) + shift, last + shift)
 
     def _rewind(self, request: int) -> None:
-        entries = self._entries
+        entries, is_kept = self._entries, True
         self._start_over()
         for entry in entries:
             if isinstance(entry, RequestStarted) and entry.number >= request:
-                break
-            self._apply(entry)
+                is_kept = False
+            if is_kept or (isinstance(entry, News) and self.messages):
+                self._apply(entry)

@@ -25,7 +25,7 @@ from buddy.core.text import counted, cut_end, mask
 from buddy.host.records import Record, from_line, line_break_needed, open_private, to_line
 
 FORMAT = "buddy-journal"
-VERSION = 1
+VERSION = 2
 TITLE_CHARS = 200
 HEADER_BYTES = 64 * 1024
 
@@ -38,6 +38,10 @@ CLASSES: dict[str, type] = {
     "files_changed": conversation.FilesChanged,
     "task": conversation.Task,
     "groups": conversation.GroupsSet,
+    "shell_moved": conversation.ShellMoved,
+    "state": conversation.StateSet,
+    "pinned": conversation.Pinned,
+    "news": conversation.News,
     "spent": conversation.Spent,
     "compacted": conversation.Compacted,
     "rewound": conversation.Rewound,
@@ -147,6 +151,8 @@ class Journal:
     def reopen(self) -> None:
         """Become the writer of a journal that exists."""
         self._unwritten += line_break_needed(self._open())
+        if read_header(self._path).get("version") != VERSION:  # so older releases refuse it now
+            self._unwritten += self._line({"type": FORMAT, "version": VERSION})
         self._has_header = True
 
     def append(self, entry: Entry) -> None:

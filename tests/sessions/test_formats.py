@@ -10,7 +10,7 @@ import pytest
 from buddy.config.load import load_settings
 from buddy.config.settings import Endpoint, Flags, Price
 from buddy.config.trust import read_record, record_path
-from buddy.core.conversation import Task
+from buddy.core.conversation import Conversation, StateSet, Task
 from buddy.core.messages import ImageBlock, TextBlock, Usage
 from buddy.models.cache import Cache, digest
 from buddy.models.prices import Catalogue
@@ -55,7 +55,27 @@ def test_journal_1(v1):
     assert conversation.usage == Usage(10, 2, 3, 4, None)
 
 
-def test_no_field_of_journal_1_is_dropped():
+def test_journal_1_says_that_it_is_of_version_2_before_it_grows(v1):
+    path = v1 / "sessions/folder/sample.jsonl"
+    before = path.read_bytes()
+    session = open_session(v1, Path.cwd(), "sample", secrets=(), warn=print)
+    session.conversation.add(StateSet("colour", "blue"))
+    session.close()
+    first_added = path.read_bytes().removeprefix(before).splitlines()[0]
+    assert json.loads(first_added) == {"type": "buddy-journal", "version": 2}
+
+
+def test_journal_2():
+    conversation = Conversation()
+    for entry in read_entries(SAMPLES / "v2/sessions/folder/sample.jsonl", warn=pytest.fail):
+        conversation.add(entry)
+    assert (conversation.state, conversation.shell_folder) == ({"colour": "blue"}, "src")
+    assert conversation.pinned == {"SessionStart": "It is Friday."}
+    assert "undid request 1" in conversation.messages[-1].text
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_no_field_of_a_journal_is_dropped(version):
     """A renamed field would otherwise take its default, and nobody would notice."""
 
     def only_fields_of(old, new):
@@ -63,7 +83,7 @@ def test_no_field_of_journal_1_is_dropped():
             return {name: only_fields_of(old[name], new[name]) for name in old}
         return list(map(only_fields_of, old, new)) if isinstance(old, list) else new
 
-    lines = (SAMPLES / "v1/sessions/folder/sample.jsonl").read_bytes().splitlines()
+    lines = (SAMPLES / version / "sessions/folder/sample.jsonl").read_bytes().splitlines()
     for record in map(json.loads, lines[1:]):
         assert only_fields_of(record, json.loads(encode(decode(record)))) == record
 

@@ -15,9 +15,13 @@ from buddy.core.conversation import (
     FileRead,
     FilesChanged,
     GroupsSet,
+    News,
+    Pinned,
     RequestStarted,
     Rewound,
+    ShellMoved,
     Spent,
+    StateSet,
     Task,
 )
 from buddy.core.errors import UsageError
@@ -50,6 +54,9 @@ def request(number, text="hello"):
 
 
 EVERYTHING = [
+    Pinned("topic", "text"),
+    StateSet("key", "value"),
+    ShellMoved("src"),
     *request(1, "one\u2028two\x85 错 \udce9"),
     UserMessage("", (TextBlock("pasted"), ImageBlock("AAAA", "image/jpeg"))),
     AssistantMessage("a", reasoning="why", replay={"blocks": [{"type": "text", "n": None}]}),
@@ -71,6 +78,7 @@ EVERYTHING = [
     *request(3),
     asking("d"),
     result("d"),
+    News("undone"),
     Rewound(3),
     *request(4),
     AssistantMessage("done"),
@@ -220,8 +228,8 @@ def test_two_writers_never_share_a_journal(start):
 
 def test_a_newer_format_is_refused_by_name_and_left_untouched(start):
     path = start(*request(1), asking("a")).path
-    path.write_bytes(newer := path.read_bytes().replace(b'"version":1', b'"version":2')[:-1])
-    with pytest.raises(UsageError, match="buddy-journal version 2"):
+    path.write_bytes(newer := path.read_bytes().replace(b'"version":2', b'"version":3')[:-1])
+    with pytest.raises(UsageError, match="buddy-journal version 3"):
         start(resume=LATEST)
     assert path.read_bytes() == newer
 

@@ -54,7 +54,8 @@ class McpGroup(ToolGroup):
                 except asyncio.CancelledError:
                     await self.aclose()
                     raise
-            return cut_end(self._connection.instructions, MAX_INSTRUCTIONS_CHARS)
+            self.instructions = cut_end(self._connection.instructions, MAX_INSTRUCTIONS_CHARS)
+            return self.instructions
 
     async def aclose(self) -> None:
         if self._connection:
