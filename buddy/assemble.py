@@ -1,6 +1,7 @@
 """The only place where concrete parts are wired together."""
 
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -29,8 +30,10 @@ from buddy.tools.builtin import ALL_NAMES, CORE_NAMES, AskUser, builtin_tools
 from buddy.tools.context import ToolContext
 from buddy.tools.mcp.group import McpGroup
 from buddy.tools.mcp.names import dedupe_server_names
-from buddy.tools.toolkit import Toolkit, load_tool_files
+from buddy.tools.toolkit import ToolGroup, Toolkit, load_tool_files
 from buddy.undo.checkpoints import Checkpoints
+
+_group_users: Counter[int] = Counter()  # open agents, by the id of a group
 
 
 def create_agent(
@@ -129,7 +132,8 @@ def assemble(
             conversation.on_entry = lambda entry: None
     resources.push_async_callback(shell.aclose)
     for group in toolkit.tool_groups:
-        resources.push_async_callback(group.aclose)
+        _group_users[id(group)] += 1
+        resources.push_async_callback(_release, group)
 
     runtime = Runtime(
         settings=settings,
@@ -152,6 +156,14 @@ def assemble(
         notices=notices,
     )
     return Agent(runtime, session_id, resources, lambda name: _connect_to(name, settings))
+
+
+async def _release(group: ToolGroup) -> None:
+    """Close a group with the last agent that has it, since agents can share a toolkit."""
+    _group_users[id(group)] -= 1
+    if not _group_users[id(group)]:
+        del _group_users[id(group)]
+        await group.aclose()
 
 
 def skills_of(settings: Settings, warn: Callable[[str], None]) -> list[Skill]:

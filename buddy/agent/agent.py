@@ -54,6 +54,7 @@ class Agent:
         self._connect_to = connect_to
         self._has_started = self._is_closed = False
         self._work: asyncio.Task[Any] | None = None
+        self._unsent: list[str] = []  # steering that the last request ended without
         self._streams: set[asyncio.Task[Reply]] = set()
         runtime.restore_shell_folder()
 
@@ -103,17 +104,18 @@ class Agent:
             self._streams.discard(task)
 
     def steer(self, message: str | UserMessage, *, mentions: Iterable[Mention] = ()) -> None:
-        """Queue a message that reaches the model at its next step."""
+        """Queue a message that reaches the model at its next step, if the request gets there."""
         self.runtime.steering.append(_user_input(message, (), mentions))
 
     @property
     def queued(self) -> list[str]:
         """The steering messages that have not reached the model."""
-        return [waiting.message.text for waiting in self.runtime.steering]
+        return self._unsent + [waiting.message.text for waiting in self.runtime.steering]
 
     def take_queued(self) -> list[str]:
         """Withdraw the messages of `queued`, and return them."""
         texts = self.queued
+        self._unsent = []
         self.runtime.steering.clear()
         return texts
 
@@ -207,13 +209,13 @@ class Agent:
         return self.runtime.take_notices()
 
     async def aclose(self) -> None:
-        """End every connection and child process."""
+        """Stop the running request, and end every connection and child process."""
         if self._is_closed:
             return
         self._is_closed = True
         async with self._resources:
             self._resources.push_async_callback(self.runtime.model.aclose)
-            for task in list(self._streams):  # a stream that its reader walked away from
+            for task in filter(None, [self._work, *self._streams]):
                 await _stop(task)
             if self._has_started:
                 await self._run(self._keep_notice).hook("SessionEnd", reason="other")
@@ -236,7 +238,13 @@ class Agent:
         if self._work and not self._work.done():
             raise UsageError("This agent is still working on another request. Await that first.")
         self._work = task = asyncio.create_task(work())
-        return await task
+        try:
+            return await task
+        except asyncio.CancelledError:
+            caller = asyncio.current_task()
+            if self._is_closed and caller and not caller.cancelling():
+                raise BuddyError("The agent was closed while it worked.") from None
+            raise
 
     async def _streams_ended(self) -> None:
         """Wait for a stream that `break` left, which Python closes only a moment later."""
@@ -244,9 +252,13 @@ class Agent:
             await asyncio.wait(self._streams)
 
     async def _serve(self, user_input: UserInput, run: Run) -> Reply:
+        for text in self._unsent:
+            run.warn(f"Not sent, as its request had ended: {cut_end(text, 60)}")
+        self._unsent = []
         try:
             await self._answer(user_input, run)
         finally:
+            self._unsent = self.take_queued()
             self.last_reply = run.reply
             run.show_notices()
         run.emit(Finished(self.last_reply))
@@ -318,5 +330,6 @@ def _notify(listener: Emit, event: Event) -> None:
 
 
 async def _stop(task: asyncio.Task[Any]) -> None:
-    task.cancel()
+    if not task.cancelling():  # a second cancel would cut its clean-up short
+        task.cancel()
     await asyncio.gather(task, return_exceptions=True)
