@@ -114,7 +114,7 @@ def assemble(
     notices += policy.warnings([*ALL_NAMES, *toolkit.names])
     policy.readable_dirs += [skill.path.parent for skill in skills]
     instructions = Instructions(cwd, settings.root, home, policy.can_read) if home else None
-    prompt = system_prompt(settings, instructions.at_start(notices.append) if instructions else "")
+    root_instructions = instructions.at_start(notices.append) if instructions else ""
     model = connect(settings.endpoint, home, persist=settings.persist)
 
     # Last, because it takes a lock that a failure above would leave held.
@@ -138,7 +138,7 @@ def assemble(
     runtime = Runtime(
         settings=settings,
         model=model,
-        system_prompt=prompt,
+        system_prompt=system_prompt(settings, root_instructions),
         all_tools=toolkit,
         context=ToolContext(cwd, policy, shell, conversation, user),
         hooks=Hooks(
@@ -151,6 +151,7 @@ def assemble(
         budget=budget or Budget(settings.max_budget_usd),
         extra_tools=frozenset() if were_tools_chosen else frozenset(ALL_NAMES) - CORE_NAMES,
         instructions=instructions,
+        root_instructions=root_instructions,
         checkpoints=checkpoints,
         verify=settings.verify,
         notices=notices,

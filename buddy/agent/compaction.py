@@ -186,8 +186,7 @@ async def _by_model(log: str, system: str, room: int, run: Run) -> str:
     summary = ""
     for start in range(0, len(log), step):
         chunk = UserMessage(f"{summary}\n\n{log[start : start + step]}".strip())
-        replied = await run.runtime.model.complete(ModelRequest(system, [chunk]), show_retries)
-        run.spend(replied.usage)
+        replied = await run.complete(ModelRequest(system, [chunk]), show_retries)
         summary = cut_text(replied.message.text, room - chunk_tokens)
     return summary
 

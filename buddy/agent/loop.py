@@ -35,7 +35,6 @@ async def _ask_model(run: Run) -> AssistantMessage:
     run.text = replied.message.text
     run.runtime.conversation.add(replied.message)
     run.runtime.token_counter.calibrate(run.runtime.conversation.messages, replied.usage)
-    run.spend(replied.usage)
     run.emit(replied)
     return replied.message
 
@@ -45,7 +44,7 @@ async def _complete(run: Run, overflows: int = 0) -> ModelReplied:
     tools = await runtime.toolkit.get_tool_schemas(conversation.open_groups)
     request = ModelRequest(runtime.system_prompt, tuple(conversation.messages), tools)
     try:
-        return await runtime.model.complete(request, run.emit)
+        return await run.complete(request, run.emit)
     except ModelError as error:
         if error.fault != "overflow" or overflows == MAX_OVERFLOWS:
             raise
@@ -61,4 +60,3 @@ def _stop_at_limits(run: Run) -> None:
         raise LimitError(
             f"Stopped at the limit of {settings.max_turns} turns. --max-turns raises it.", "turns"
         )
-    run.runtime.budget.check()

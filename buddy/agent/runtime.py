@@ -13,11 +13,12 @@ from buddy.agent.tokens import TokenCounter
 from buddy.config.settings import HookEvent, Settings
 from buddy.core.access import Access, WritePath
 from buddy.core.conversation import Conversation, FilesChanged, ShellMoved, Spent
-from buddy.core.events import Denial, Emit, Notice, Reply
+from buddy.core.errors import ModelError
+from buddy.core.events import Denial, Emit, Event, ModelReplied, Notice, Reply, Retrying
 from buddy.core.messages import Usage, UserInput, reminder
 from buddy.core.permission import Mode
 from buddy.host.shell import Shell
-from buddy.models.model import Model
+from buddy.models.model import Model, ModelRequest
 from buddy.permissions.policy import Policy
 from buddy.prompts.instructions import Instructions
 from buddy.tools.context import ToolContext
@@ -38,6 +39,7 @@ class Runtime:
     budget: Budget
     extra_tools: frozenset[str] = frozenset()  # built-ins that a small window has no room for
     instructions: Instructions | None = None
+    root_instructions: str = ""  # the part of the system prompt that subagents get too
     checkpoints: Checkpoints | None = None
     verify: str | None = None
     notices: list[str] = field(default_factory=list)  # warnings that nobody has seen yet
@@ -90,7 +92,8 @@ class Run:
     parent: "Run | None" = None  # set for a subagent
     text: str = ""
     turns: int = 0
-    usage: Usage = field(default_factory=Usage)
+    subagent_turns: int = 0
+    usage_by_model: dict[str, Usage] = field(default_factory=dict)
     denials: list[Denial] = field(default_factory=list)
     changed_files: dict[str, None] = field(default_factory=dict)
     structured_output: Any = None
@@ -104,12 +107,14 @@ class Run:
     def reply(self) -> Reply:
         return Reply(
             self.text,
-            self.usage,
+            sum(self.usage_by_model.values(), Usage()),
             tuple(self.denials),
             self.turns,
             tuple(self.changed_files),
             self.structured_output,
             self.verified,
+            self.subagent_turns,
+            dict(self.usage_by_model),
         )
 
     def warn(self, text: str) -> None:
@@ -123,13 +128,32 @@ class Run:
         if text:
             self.runtime.conversation.add(reminder(text))
 
-    def spend(self, usage: Usage) -> None:
-        self.usage += usage
-        if self.parent:
-            self.parent.spend(usage)
-        else:
-            self.runtime.budget.spent_usd += usage.cost_usd or 0
-            self.runtime.conversation.add(Spent(self.runtime.model.name, usage))
+    async def complete(self, request: ModelRequest, emit: Emit) -> ModelReplied:
+        """Ask the model within the budget, and pay for every attempt, failed ones too."""
+        budget = self.runtime.budget
+
+        def pay_for_retries(event: Event) -> None:
+            if isinstance(event, Retrying):
+                self._spend(event.usage)
+                budget.check()
+            emit(event)
+
+        budget.check()
+        try:
+            replied = await self.runtime.model.complete(request, pay_for_retries)
+        except ModelError as error:
+            self._spend(error.usage)
+            raise
+        self._spend(replied.usage)
+        return replied
+
+    def _spend(self, usage: Usage) -> None:
+        if usage == Usage():
+            return
+        root, model = self.parent or self, self.runtime.model.name
+        root.usage_by_model[model] = root.usage_by_model.get(model, Usage()) + usage
+        root.runtime.budget.spent_usd += usage.cost_usd or 0
+        root.runtime.conversation.add(Spent(model, usage))
 
     async def prepare_sandbox(self) -> None:
         """Find out whether the sandbox works, the first time that `auto` needs it."""

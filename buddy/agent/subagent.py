@@ -20,11 +20,15 @@ PROMPT = (
 
 
 async def run_subagent(parent: Run, prompt: str, emit: Emit) -> str:
-    """The policy, hooks and budget stay the parent's. What it reads unlocks no edit there."""
+    """Return a subagent's report. It has turns of its own, and what it reads unlocks no edit.
+
+    The policy, hooks and budget stay the parent's.
+    """
     toolkit = parent.runtime.toolkit
+    role = PROMPT.format(cwd=parent.runtime.settings.cwd)
     runtime = replace(
         parent.runtime,
-        system_prompt=sendable(PROMPT.format(cwd=parent.runtime.settings.cwd)),
+        system_prompt=sendable(f"{role}\n\n{parent.runtime.root_instructions}".strip()),
         all_tools=Toolkit([t for t in toolkit.tools if t.name in TOOLS], (), toolkit.middleware),
         context=replace(parent.runtime.context, conversation=Conversation(), delegate=None),
         checkpoints=None,
@@ -33,5 +37,8 @@ async def run_subagent(parent: Run, prompt: str, emit: Emit) -> str:
     )
     runtime.conversation.add(UserMessage(sendable(prompt)))
     run = Run(runtime, emit, parent)
-    await run_loop(run)
+    try:
+        await run_loop(run)
+    finally:
+        parent.subagent_turns += run.turns
     return run.text

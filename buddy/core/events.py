@@ -52,10 +52,12 @@ class Reply:
     text: str
     usage: Usage
     denials: tuple[Denial, ...] = ()
-    turns: int = 0
+    turns: int = 0  # the model's replies, without those to subagents
     changed_files: tuple[str, ...] = ()
     structured_output: Any = None
     verified: bool | None = None  # None if no check ran
+    subagent_turns: int = 0
+    usage_by_model: Mapping[str, Usage] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
