@@ -1,5 +1,6 @@
 """What stands between a model's call and its running: validation, hooks, rules and the user."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,6 +25,8 @@ from buddy.tools.base import Arguments, ToolBase, call_sync_or_async
 from buddy.tools.schema import parse_arguments
 
 ALLOW, ASK, DENY = PermissionBehavior.ALLOW, PermissionBehavior.ASK, PermissionBehavior.DENY
+log = logging.getLogger(__name__)
+
 NOBODY_TO_ASK = "It needs an approval that nobody can give. Go on without it, and say so."
 
 
@@ -84,12 +87,22 @@ async def authorize(proposal: Proposal, run: Run, approved: bool | None) -> tupl
     opinions = [o for o in (hooks_opinion, await _ask_tool(proposal, run.runtime)) if o]
     strictest = max(opinions, key=lambda o: (ALLOW, ASK, DENY).index(o.behavior), default=None)
     verdict = proposal.verdict(run.runtime, strictest)
-    if verdict.behavior is DENY:
-        raise proposal.refused(verdict.reason, "Do not work around this.")
-    if hooks_opinion and hooks_opinion.behavior is ASK:  # the user's own guard, like an ask rule
+    if hooks_opinion and hooks_opinion.behavior is ASK and verdict.behavior is not DENY:
+        # It is the user's own guard, like an ask rule.
         reason = f"A hook asks for approval. {hooks_opinion.message}".strip()
         rule = Rule(ASK, proposal.tool.name, "a hook")
         verdict = Verdict(ASK, reason, changes=verdict.changes, rule=rule)
+    log.debug(
+        "%s(%s) in %s mode: %s. %s%s",
+        proposal.tool.name,
+        proposal.tool.subject(proposal.arguments),
+        run.runtime.policy.mode,
+        verdict.behavior,
+        verdict.reason or "No rule or mode objects.",
+        f" [{verdict.rule.text} from {verdict.rule.source}]" if verdict.rule else "",
+    )
+    if verdict.behavior is DENY:
+        raise proposal.refused(verdict.reason, "Do not work around this.")
     if verdict.behavior is ASK and approved is None:
         await _ask_user(proposal, verdict, run)
     elif verdict.behavior is ASK and not approved:
@@ -145,6 +158,7 @@ async def _ask_user(proposal: Proposal, verdict: Verdict, run: Run) -> None:
     )
     answer = await call_sync_or_async(context.user.approve, request)
     approval = answer if isinstance(answer, Approval) else Approval(answer is True)
+    log.debug("%s: the user %s", tool.name, "approved" if approval.allowed else "refused")
     if not approval.allowed:
         advice = f"They say: {approval.note}" if approval.note else "Ask what they want instead."
         raise proposal.refused("the user refused", advice)

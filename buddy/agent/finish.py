@@ -84,7 +84,8 @@ async def _stop_hook_objection(run: Run) -> str | None:
 
 async def _check_objection(run: Run) -> str | None:
     command, is_watched = run.runtime.verify, run.runtime.context.user is not None
-    if not command or (is_watched and not run.changed_files):
+    is_untouched = run.changed_files_complete and not run.changed_files
+    if not command or (is_watched and is_untouched):
         return None
     failure = await run_check(command, run)
     if failure and _may_object(run, "check"):

@@ -11,7 +11,7 @@ from buddy.agent.hooks import HookOutcome, Hooks
 from buddy.agent.limits import Budget, RepetitionWatch
 from buddy.agent.tokens import TokenCounter
 from buddy.config.settings import HookEvent, Settings
-from buddy.core.access import Access, WritePath
+from buddy.core.access import Access, RunCommand, WritePath
 from buddy.core.conversation import Conversation, FilesChanged, ShellMoved, Spent
 from buddy.core.errors import ModelError
 from buddy.core.events import Denial, Emit, Event, ModelReplied, Notice, Reply, Retrying
@@ -96,6 +96,7 @@ class Run:
     usage_by_model: dict[str, Usage] = field(default_factory=dict)
     denials: list[Denial] = field(default_factory=list)
     changed_files: dict[str, None] = field(default_factory=dict)
+    changed_files_complete: bool = True
     structured_output: Any = None
     verified: bool | None = None
     stopped_by_hook: str | None = None
@@ -115,6 +116,7 @@ class Run:
             self.verified,
             self.subagent_turns,
             dict(self.usage_by_model),
+            self.changed_files_complete,
         )
 
     def warn(self, text: str) -> None:
@@ -175,7 +177,7 @@ class Run:
 
     @asynccontextmanager
     async def changing(self, accesses: Sequence[Access] = ()) -> AsyncIterator[None]:
-        """Whatever changes files does so inside this, so that undo can take it back."""
+        """Record what the block changes, for undo. Whatever changes files does so inside this."""
         conversation, checkpoints = self.runtime.conversation, self.runtime.checkpoints
         changed: Sequence[str] = ()
         try:
@@ -186,6 +188,8 @@ class Run:
                 for job in set(self.runtime.shell.jobs.running) - jobs:
                     self.warn(f"Undo does not cover what background job {job.id} changes.")
             else:
+                if not accesses or any(isinstance(access, RunCommand) for access in accesses):
+                    self.changed_files_complete = False
                 yield
                 changed = [str(a.path) for a in accesses if isinstance(a, WritePath)]
         finally:

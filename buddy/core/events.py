@@ -58,6 +58,7 @@ class Reply:
     verified: bool | None = None  # None if no check ran
     subagent_turns: int = 0
     usage_by_model: Mapping[str, Usage] = field(default_factory=dict, hash=False)
+    changed_files_complete: bool = True  # False if files may have changed unseen
 
 
 @dataclass(frozen=True)
