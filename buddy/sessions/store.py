@@ -13,6 +13,7 @@ from buddy.core.conversation import (
     Conversation,
     Entry,
     FileRead,
+    News,
     RequestStarted,
     Rewound,
 )
@@ -40,7 +41,7 @@ class CallPairer:
         if isinstance(entry, ToolResult):
             if not self._open.pop(entry.call_id, None):
                 return
-        elif isinstance(entry, Message | RequestStarted | Compacted | Rewound):
+        elif isinstance(entry, Message | News | RequestStarted | Compacted | Rewound):
             self.close_calls()
         match entry:
             case AssistantMessage(calls=calls):
