@@ -5,14 +5,15 @@ __version__ = "0.1.0"
 # Each name loads on first use, so that `buddy --version` pays for none of them.
 _NAMES_BY_MODULE = {
     "agent.agent": "Agent",
-    "assemble": "create_agent",
     "core.access": "ReachHost ReadPath RunCommand WritePath",
-    "core.errors": "BuddyError LimitError ModelError ToolError UsageError",
+    "core.errors": "BuddyError LimitError ModelError StructuredOutputError ToolError UsageError",
     "core.events": "CallStreaming Denial Event Finished ModelReplied Nested Notice ReasoningDelta "
     "Reply Retrying Steered TextDelta ToolFinished ToolProgress ToolStarted",
-    "core.messages": "ImageBlock TextBlock Usage",
+    "core.messages": "AssistantMessage ImageBlock TextBlock ToolCall ToolResult Usage UserMessage",
     "core.permission": "PermissionBehavior PermissionDecision",
     "core.user": "Approval ApprovalRequest Question User",
+    "library": "create_agent",
+    "models.model": "Model ModelRequest",
     "tools.base": "FunctionTool Invocation ToolBase ToolChunk",
     "tools.builtin": "AskUser Subagent TaskCreate TaskList TaskUpdate",
     "tools.commands.bash": "Bash PowerShell",

@@ -1,9 +1,15 @@
 """The public API, for type checkers. At run time `__init__.py` loads each name lazily."""
 
 from buddy.agent.agent import Agent
-from buddy.assemble import create_agent
 from buddy.core.access import ReachHost, ReadPath, RunCommand, WritePath
-from buddy.core.errors import BuddyError, LimitError, ModelError, ToolError, UsageError
+from buddy.core.errors import (
+    BuddyError,
+    LimitError,
+    ModelError,
+    StructuredOutputError,
+    ToolError,
+    UsageError,
+)
 from buddy.core.events import (
     CallStreaming,
     Denial,
@@ -21,9 +27,19 @@ from buddy.core.events import (
     ToolProgress,
     ToolStarted,
 )
-from buddy.core.messages import ImageBlock, TextBlock, Usage
+from buddy.core.messages import (
+    AssistantMessage,
+    ImageBlock,
+    TextBlock,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
 from buddy.core.permission import PermissionBehavior, PermissionDecision
 from buddy.core.user import Approval, ApprovalRequest, Question, User
+from buddy.library import create_agent
+from buddy.models.model import Model, ModelRequest
 from buddy.tools.base import FunctionTool, Invocation, ToolBase, ToolChunk
 from buddy.tools.builtin import AskUser, Subagent, TaskCreate, TaskList, TaskUpdate
 from buddy.tools.commands.bash import Bash, PowerShell
@@ -42,6 +58,7 @@ __all__ = [
     "Approval",
     "ApprovalRequest",
     "AskUser",
+    "AssistantMessage",
     "Bash",
     "BashOutput",
     "BuddyError",
@@ -57,8 +74,10 @@ __all__ = [
     "Invocation",
     "KillShell",
     "LimitError",
+    "Model",
     "ModelError",
     "ModelReplied",
+    "ModelRequest",
     "Nested",
     "Notice",
     "PermissionBehavior",
@@ -73,6 +92,7 @@ __all__ = [
     "Retrying",
     "RunCommand",
     "Steered",
+    "StructuredOutputError",
     "Subagent",
     "TaskCreate",
     "TaskList",
@@ -80,17 +100,20 @@ __all__ = [
     "TextBlock",
     "TextDelta",
     "ToolBase",
+    "ToolCall",
     "ToolChunk",
     "ToolContext",
     "ToolError",
     "ToolFinished",
     "ToolGroup",
     "ToolProgress",
+    "ToolResult",
     "ToolStarted",
     "Toolkit",
     "Usage",
     "UsageError",
     "User",
+    "UserMessage",
     "WebFetch",
     "Write",
     "WritePath",

@@ -2,25 +2,20 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from pathlib import Path
 
 from buddy.agent.agent import Agent
 from buddy.agent.hooks import Hooks
 from buddy.agent.limits import Budget
 from buddy.agent.prompt import system_prompt
 from buddy.agent.runtime import Runtime
-from buddy.config.resolve import key_variables, library_endpoint
-from buddy.config.settings import DEFAULT_MAX_TURNS, Settings
-from buddy.config.storage import project_root
+from buddy.config.settings import Settings
 from buddy.core.conversation import Conversation
-from buddy.core.errors import UsageError
-from buddy.core.permission import PermissionBehavior, Rule, parse_mode
 from buddy.core.user import AnsweringUser, User
 from buddy.host.sandbox import Sandbox
 from buddy.host.shell import Shell
-from buddy.models.model import Model
+from buddy.models.model import ModelClient
 from buddy.models.remote import connect
 from buddy.permissions.policy import Policy
 from buddy.prompts.instructions import Instructions
@@ -36,58 +31,13 @@ from buddy.undo.checkpoints import Checkpoints
 _group_users: Counter[int] = Counter()  # open agents, by the id of a group
 
 
-def create_agent(
-    *,
-    toolkit: Toolkit | None = None,
-    permission_mode: str = "default",
-    model: str | None = None,
-    base_url: str | None = None,
-    api_key: str | None = None,
-    system_prompt: str | None = None,
-    cwd: str | Path | None = None,
-    max_turns: int = DEFAULT_MAX_TURNS,
-    user: User | None = None,
-    allow: Iterable[str] = (),
-    deny: Iterable[str] = (),
-) -> Agent:
-    """An agent that loads no file of settings and stores nothing.
-
-    It has the tools of `toolkit` and no others, or without one the built-ins. The endpoint
-    defaults to the environment's. With no `user`, a call that would ask is refused.
-    """
-    folder = Path(cwd or ".").expanduser().resolve()
-    if not folder.is_dir():
-        raise UsageError(f"cwd: {folder} is not a folder.")
-    if toolkit is not None and not isinstance(toolkit, Toolkit):
-        raise UsageError("toolkit: give a Toolkit, such as Toolkit(tools=[my_function]).")
-    if user is not None and not hasattr(user, "approve"):
-        raise UsageError("user: give an object that has `async def approve(self, request)`.")
-    endpoint = library_endpoint(model, base_url, api_key)
-    settings = Settings(
-        cwd=folder,
-        root=project_root(folder),
-        endpoint=endpoint,
-        mode=parse_mode(permission_mode),
-        rules=(*_rules(PermissionBehavior.ALLOW, allow), *_rules(PermissionBehavior.DENY, deny)),
-        system_prompt=system_prompt,
-        max_turns=max_turns,
-        hidden_env=key_variables(endpoint),
-    )
-    return assemble(settings, user=user, toolkit=toolkit)
-
-
-def _rules(behavior: PermissionBehavior, texts: Iterable[str]) -> list[Rule]:
-    return [
-        Rule(behavior, t, "create_agent") for t in ([texts] if isinstance(texts, str) else texts)
-    ]
-
-
 def assemble(
     settings: Settings,
     *,
     user: User | None = None,
     toolkit: Toolkit | None = None,
     budget: Budget | None = None,
+    model: ModelClient | None = None,
 ) -> Agent:
     """Build an agent from settings. Pass an earlier agent's `budget` to go on spending it."""
     cwd, home, notices = settings.cwd, settings.home, list(settings.notices)
@@ -96,7 +46,7 @@ def assemble(
 
     skills = skills_of(settings, notices.append)
     were_tools_chosen = bool(toolkit or settings.builtin_tools)
-    toolkit = toolkit or toolkit_of(settings, skills)
+    toolkit = toolkit_of(settings, skills, toolkit)
     if not isinstance(user, AnsweringUser):
         toolkit = toolkit.without([t.name for t in toolkit.tools if isinstance(t, AskUser)])
 
@@ -113,9 +63,11 @@ def assemble(
     )
     notices += policy.warnings([*ALL_NAMES, *toolkit.names])
     policy.readable_dirs += [skill.path.parent for skill in skills]
-    instructions = Instructions(cwd, settings.root, home, policy.can_read) if home else None
+    instructions = None
+    if settings.loads_files and home:
+        instructions = Instructions(cwd, settings.root, home, policy.can_read)
     root_instructions = instructions.at_start(notices.append) if instructions else ""
-    model = connect(settings.endpoint, home, persist=settings.persist)
+    model = model or connect(settings.endpoint, home, persist=settings.persist)
 
     # Last, because it takes a lock that a failure above would leave held.
     session_id, journal, conversation, checkpoints = str(uuid.uuid4()), None, Conversation(), None
@@ -168,19 +120,27 @@ async def _release(group: ToolGroup) -> None:
 
 
 def skills_of(settings: Settings, warn: Callable[[str], None]) -> list[Skill]:
-    return find_skills(settings.cwd, settings.root, settings.home, warn) if settings.home else []
+    if settings.loads_files and settings.home:
+        return find_skills(settings.cwd, settings.root, settings.home, warn)
+    return []
 
 
-def toolkit_of(settings: Settings, skills: Sequence[Skill]) -> Toolkit:
-    tools, groups = load_tool_files(settings.tool_files)
+def toolkit_of(
+    settings: Settings, skills: Sequence[Skill], given: Toolkit | None = None
+) -> Toolkit:
+    """The given tools, or else the built-ins and those of the tool files, and the MCP servers."""
     servers = [
         McpGroup(server, cwd=settings.cwd, hidden_env=settings.hidden_env)
         for server in dedupe_server_names(settings.mcp_servers)
     ]
+    if given:
+        groups = [*given.tool_groups, *servers]
+        return Toolkit(given.tools, groups, given.middleware) if servers else given
+    tools, groups = load_tool_files(settings.tool_files)
     return Toolkit([*builtin_tools(settings.builtin_tools, skills), *tools], [*groups, *servers])
 
 
-def _connect_to(name: str, settings: Settings) -> Model:
+def _connect_to(name: str, settings: Settings) -> ModelClient:
     endpoint = settings.endpoint
     if name != endpoint.model:
         endpoint = endpoint.with_model(name)

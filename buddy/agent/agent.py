@@ -15,16 +15,22 @@ from buddy.agent.prompt import remind_of_standing_context
 from buddy.agent.runtime import Run, Runtime
 from buddy.agent.startup import require_price, start
 from buddy.agent.subagent import run_subagent
-from buddy.agent.user_input import append_user_input, flush_reminders, run_prompt_hooks
+from buddy.agent.user_input import (
+    Image,
+    append_user_input,
+    flush_reminders,
+    load_image,
+    run_prompt_hooks,
+)
 from buddy.config.trust import remove_rule
 from buddy.core.conversation import News, RequestStarted, Rewound
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Diff, Emit, Event, Finished, Notice, Reply, ignore
-from buddy.core.messages import ImageBlock, Mention, Usage, UserInput, UserMessage, text_of
+from buddy.core.messages import Mention, Usage, UserInput, UserMessage, text_of
 from buddy.core.permission import Origin, Rule, parse_mode
 from buddy.core.text import cut_end, mask, sendable
 from buddy.host.threads import in_thread
-from buddy.models.model import Model
+from buddy.models.model import ModelClient
 from buddy.permissions.engine import explain
 from buddy.undo.checkpoints import Checkpoints, Restored
 from buddy.undo.log import NothingToUndoError
@@ -45,7 +51,7 @@ class Agent:
         runtime: Runtime,
         session_id: str,
         resources: AsyncExitStack,
-        connect_to: Callable[[str], Model],
+        connect_to: Callable[[str], ModelClient],
     ) -> None:
         self.runtime = runtime
         self.session_id = session_id
@@ -71,20 +77,23 @@ class Agent:
         prompt: str | UserMessage,
         *,
         on_event: Emit = ignore,
-        images: Iterable[ImageBlock] = (),
+        images: Iterable[Image] = (),
         mentions: Iterable[Mention] = (),
     ) -> Reply:
         """Work until the model answers. After a failure or a cancel, the conversation goes on."""
-        user_input = _user_input(prompt, images, mentions)
-        if not text_of(user_input.message.content).strip():
+        message = UserMessage(prompt) if isinstance(prompt, str) else prompt
+        blocks = [await load_image(image, self.runtime.settings.cwd) for image in images]
+        message = replace(message, attachments=(*message.attachments, *blocks))
+        if not text_of(message.content).strip():
             raise UsageError("The request is empty.")
+        user_input = UserInput(message, tuple(mentions))
         return await self._exclusively(lambda: self._serve(user_input, self._run(on_event)))
 
     async def stream(
         self,
         prompt: str | UserMessage,
         *,
-        images: Iterable[ImageBlock] = (),
+        images: Iterable[Image] = (),
         mentions: Iterable[Mention] = (),
     ) -> AsyncGenerator[Event, None]:
         """Yield the request's events, the last of which is `Finished`."""
@@ -105,7 +114,8 @@ class Agent:
 
     def steer(self, message: str | UserMessage, *, mentions: Iterable[Mention] = ()) -> None:
         """Queue a message that reaches the model at its next step, if the request gets there."""
-        self.runtime.steering.append(_user_input(message, (), mentions))
+        message = UserMessage(message) if isinstance(message, str) else message
+        self.runtime.steering.append(UserInput(message, tuple(mentions)))
 
     @property
     def queued(self) -> list[str]:
@@ -310,14 +320,6 @@ class Agent:
                 raise
 
         return await self._exclusively(to_the_end)
-
-
-def _user_input(
-    prompt: str | UserMessage, images: Iterable[ImageBlock], mentions: Iterable[Mention]
-) -> UserInput:
-    message = UserMessage(prompt) if isinstance(prompt, str) else prompt
-    message = replace(message, attachments=(*message.attachments, *images))
-    return UserInput(message, tuple(dict.fromkeys(mentions)))
 
 
 def _notify(listener: Emit, event: Event) -> None:

@@ -172,7 +172,7 @@ async def _ask_user(proposal: Proposal, verdict: Verdict, run: Run) -> None:
 
 def _remembered(text: str, approval: Approval, run: Run) -> Rule:
     settings = run.runtime.settings
-    if approval.remember == "project" and settings.home:
+    if approval.remember == "project" and settings.loads_files and settings.home:
         try:
             return save_rule(settings.home, settings.root, text)
         except (BuddyError, OSError) as error:

@@ -2,6 +2,8 @@
 
 import re
 
+from pydantic import ValidationError
+
 from buddy.agent.commands import run_check
 from buddy.agent.runtime import Run
 from buddy.core.errors import BuddyError, LimitError, StructuredOutputError
@@ -50,12 +52,18 @@ def _ask_for_a_real_call(run: Run) -> str:
 
 
 def _schema_objection(answer: AssistantMessage, run: Run) -> str | None:
-    if (schema := run.runtime.settings.json_schema) is None:
+    settings = run.runtime.settings
+    if settings.json_schema is None:
         return None
     fenced = _FENCED.search(answer.text)
+    text = fenced[1] if fenced else answer.text
     try:
-        value = parse_json(fenced[1] if fenced else answer.text)
-        problems = describe_errors(schema_errors(value, schema))
+        value = parse_json(text)
+        problems = describe_errors(schema_errors(value, settings.json_schema))
+        if settings.output_type and not problems:
+            value = settings.output_type.model_validate_json(text)
+    except ValidationError as error:  # a class's own validators know more than its schema
+        problems = describe_errors([(each["loc"], each["msg"]) for each in error.errors()])
     except ValueError as error:
         problems = [f"it is not JSON ({error})"]
     if not problems:

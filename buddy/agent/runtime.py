@@ -18,7 +18,7 @@ from buddy.core.events import Denial, Emit, Event, ModelReplied, Notice, Reply, 
 from buddy.core.messages import Usage, UserInput, reminder
 from buddy.core.permission import Mode
 from buddy.host.shell import Shell
-from buddy.models.model import Model, ModelRequest
+from buddy.models.model import ModelClient, ModelRequest
 from buddy.permissions.policy import Policy
 from buddy.prompts.instructions import Instructions
 from buddy.tools.context import ToolContext
@@ -31,7 +31,7 @@ SMALL_WINDOW = 16_000
 @dataclass
 class Runtime:
     settings: Settings
-    model: Model
+    model: ModelClient
     system_prompt: str
     all_tools: Toolkit
     context: ToolContext

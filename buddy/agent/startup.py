@@ -6,7 +6,7 @@ from buddy.agent.limits import Budget
 from buddy.agent.runtime import Run
 from buddy.core.conversation import GroupsSet, Pinned
 from buddy.core.errors import ToolError, UsageError
-from buddy.models.model import Model
+from buddy.models.model import ModelClient
 
 
 async def start(run: Run) -> None:
@@ -26,7 +26,7 @@ async def start(run: Run) -> None:
         warming.cancel()  # its thread goes on, and the first request joins it
 
 
-async def require_price(model: Model, budget: Budget) -> None:
+async def require_price(model: ModelClient, budget: Budget) -> None:
     if budget.limit_usd is not None and not await model.has_price():
         raise UsageError(
             f"--max-budget-usd needs a price, and that of {model.name!r} is unknown. "

@@ -3,15 +3,29 @@
 import json
 import uuid
 from dataclasses import replace
+from pathlib import Path
 
 from buddy.agent.dispatch import Dispatch, remind_of_instructions
 from buddy.agent.prompt import announce_mode
 from buddy.agent.runtime import Run
-from buddy.core.errors import BuddyError
+from buddy.core.errors import BuddyError, ToolError, UsageError
 from buddy.core.events import Event, Notice, Steered, Summary
-from buddy.core.messages import Block, Mention, TextBlock, ToolCall, UserInput, UserMessage, text_of
+from buddy.core.messages import (
+    Block,
+    ImageBlock,
+    Mention,
+    TextBlock,
+    ToolCall,
+    UserInput,
+    UserMessage,
+    text_of,
+)
 from buddy.core.text import sendable
+from buddy.tools.context import ToolContext
+from buddy.tools.files.read import Read
 from buddy.tools.files.read_record import WHOLE, read_of
+
+Image = ImageBlock | str | Path
 
 
 async def deliver_steering(run: Run) -> None:
@@ -56,7 +70,7 @@ async def append_user_input(user_input: UserInput, context: str, run: Run) -> Us
         TextBlock(sendable(block.text)) if isinstance(block, TextBlock) else block
         for block in message.attachments
     ]
-    reads = [_MentionRead(mention, run) for mention in user_input.mentions]
+    reads = [_MentionRead(mention, run) for mention in dict.fromkeys(user_input.mentions)]
     try:
         for read in reads:
             await read.attach()
@@ -66,6 +80,20 @@ async def append_user_input(user_input: UserInput, context: str, run: Run) -> Us
         message = replace(message, text=sendable(message.text), attachments=tuple(attachments))
         run.runtime.conversation.add(message)
     return message
+
+
+async def load_image(image: Image, cwd: Path) -> ImageBlock:
+    """Turn a program's path into a block. No rule applies, for the program has the file anyway."""
+    if isinstance(image, ImageBlock):
+        return image
+    try:
+        chunk = await Read().call(ToolContext.at(cwd), file_path=str(image))
+    except ToolError as error:
+        raise UsageError(f"images: {image} cannot be sent. {error}") from error
+    for block in chunk.blocks:
+        if isinstance(block, ImageBlock):
+            return block
+    raise UsageError(f"images: {image} is no PNG, JPEG, GIF or WebP image.")
 
 
 class _MentionRead(Dispatch):

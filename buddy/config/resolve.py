@@ -250,10 +250,13 @@ def resolve_endpoint(
 
 
 def library_endpoint(
-    model: str | None = None, base_url: str | None = None, api_key: str | None = None
+    model: str | None = None,
+    base_url: str | None = None,
+    api_key: str | None = None,
+    provider: str | None = None,
 ) -> Endpoint:
     """The library's endpoint: the arguments, then the environment. No file is read."""
-    arguments = {"model": model, "base_url": base_url, "api_key": api_key}
+    arguments = {"model": model, "base_url": base_url, "api_key": api_key, "provider": provider}
     given = {key: value for key, value in arguments.items() if value}
     return _resolve(_layer("flags", given, str), (), None, warn=lambda notice: None)
 

@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode, Rule
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 Api = Literal["chat", "responses", "anthropic"]
 HookEvent = Literal[
@@ -144,7 +147,8 @@ class Settings:
     cwd: Path
     root: Path  # the repository's root, else `cwd`
     endpoint: Endpoint
-    home: Path | None = None  # None for the library, which loads and stores nothing
+    home: Path | None = None  # None stores nothing
+    loads_files: bool = True  # instructions, skills and saved rules; the library loads none
     mode: Mode = Mode.DEFAULT
     add_dirs: tuple[Path, ...] = ()
     rules: tuple[Rule, ...] = ()
@@ -159,6 +163,7 @@ class Settings:
     max_budget_usd: float | None = None
     verify: str | None = None
     json_schema: Mapping[str, Any] | None = None
+    output_type: "type[BaseModel] | None" = None  # the class that `json_schema` describes
     persist: bool = False
     resume: str | None = None  # a conversation's id
     hidden_env: tuple[str, ...] = ()  # variables kept from child processes

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from buddy.core.errors import UsageError
 from buddy.core.events import Emit, ModelReplied
 from buddy.core.messages import Message
 
@@ -16,8 +17,17 @@ class ModelRequest:
 
 
 class Model(Protocol):
+    """What a program gives `create_agent` as its own model. It may also have a `context_window`."""
+
     @property
     def name(self) -> str: ...
+
+    async def complete(self, request: ModelRequest, emit: Emit) -> ModelReplied:
+        """Return one whole reply, emitting deltas and retries on the way, or raise `ModelError`."""
+
+
+class ModelClient(Model, Protocol):
+    """A model whose life Buddy manages."""
 
     @property
     def context_window(self) -> int | None:
@@ -29,11 +39,40 @@ class Model(Protocol):
     async def warm_up(self) -> None:
         """Load code that the first request would otherwise wait for. It contacts nothing."""
 
-    async def complete(self, request: ModelRequest, emit: Emit) -> ModelReplied:
-        """Return one whole reply, emitting deltas and retries on the way, or raise `ModelError`."""
-
     async def has_price(self) -> bool: ...
 
     async def list_models(self) -> list[str]: ...
+
+    async def aclose(self) -> None: ...
+
+
+class OwnModel:
+    """A program's `Model` as a `ModelClient`. Starting and closing it is the program's business."""
+
+    def __init__(self, model: Model) -> None:
+        if not (hasattr(model, "name") and hasattr(model, "complete")):
+            raise UsageError(
+                "model: give a name, or an object that has `name` and "
+                "`async def complete(self, request, emit)`."
+            )
+        self.name = model.name
+        self.context_window: int | None = getattr(model, "context_window", None)
+        self._model = model
+
+    async def complete(self, request: ModelRequest, emit: Emit) -> ModelReplied:
+        replied = await self._model.complete(request, emit)
+        if not isinstance(replied, ModelReplied):
+            raise UsageError("model: `complete` must return ModelReplied(message, usage).")
+        return replied
+
+    async def has_price(self) -> bool:
+        return True  # each reply states its cost
+
+    async def list_models(self) -> list[str]:
+        return [self.name]
+
+    async def start(self, emit: Emit) -> None: ...
+
+    async def warm_up(self) -> None: ...
 
     async def aclose(self) -> None: ...

@@ -22,7 +22,7 @@ from buddy.models.cache import Cache, digest
 from buddy.models.discovery import model_names, stated_window
 from buddy.models.encoding import wire_name
 from buddy.models.faults import EndpointError, with_retries
-from buddy.models.model import Model, ModelRequest
+from buddy.models.model import ModelClient, ModelRequest
 from buddy.models.negotiation import Negotiation
 from buddy.models.prices import Catalogue
 from buddy.models.stream import Assembler
@@ -39,7 +39,7 @@ COUNTS_OUTPUT = re.compile(r"requested|max_\w*tokens|completion")
 log = logging.getLogger(__name__)
 
 
-def connect(endpoint: Endpoint, home: Path | None, *, persist: bool = True) -> Model:
+def connect(endpoint: Endpoint, home: Path | None, *, persist: bool = True) -> ModelClient:
     """Return an endpoint's model, with nothing loaded or contacted yet.
 
     Without `persist`, the cache in `home` is only read.

@@ -239,6 +239,39 @@ def _without_refused_nulls(
     raise ToolError(f"Bad arguments:\n{listed}Fix them and call again. Parameters: {names}.")
 
 
+def check_schema(schema: Any, name: str) -> None:
+    """Refuse a broken JSON Schema before any answer has been paid for."""
+    import jsonschema
+    from jsonschema.validators import Draft202012Validator, validator_for
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    try:
+        if not isinstance(schema, dict):
+            raise jsonschema.SchemaError("it must be a JSON object")
+        if not isinstance(schema.get("$schema", ""), str):
+            raise jsonschema.SchemaError("$schema must be a URL")
+        validator_for(schema, Draft202012Validator).check_schema(schema)
+        whole = Resource.from_contents(schema, DRAFT202012)
+        _resolve_references(whole, Registry().resolver_with_root(whole))
+    except Unresolvable as error:
+        raise UsageError(
+            f"{name} refers to {error.ref}, which is not in it. No other file or URL is "
+            "read: put the definition under $defs."
+        ) from error
+    except (jsonschema.SchemaError, ValueError) as error:
+        problem = getattr(error, "message", error)
+        raise UsageError(f"{name} is not a valid schema: {problem}") from error
+
+
+def _resolve_references(part: Any, resolver: Any) -> None:
+    if isinstance(part.contents, dict) and "$ref" in part.contents:
+        resolver.lookup(part.contents["$ref"])
+    for inner in part.subresources():
+        _resolve_references(inner, resolver.in_subresource(inner))
+
+
 def schema_errors(value: Any, schema: Mapping[str, Any]) -> list[SchemaError]:
     """Where `value` breaks a JSON Schema."""
     from jsonschema.validators import Draft202012Validator, validator_for

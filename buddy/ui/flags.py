@@ -27,38 +27,13 @@ def flags_from(args: Namespace, *, interactive: bool = False) -> Flags:
     return Flags(**frozen, interactive=interactive)
 
 
-def _schema(text_or_path: str) -> dict[str, Any]:
-    from jsonschema import SchemaError
-    from jsonschema.validators import Draft202012Validator, validator_for
-    from referencing import Registry, Resource
-    from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
+def _schema(text_or_path: str) -> Any:
+    from buddy.tools.schema import check_schema
 
     try:
         is_inline = text_or_path.lstrip().startswith(("{", "["))
         schema = json.loads(text_or_path if is_inline else Path(text_or_path).read_bytes())
-        if not isinstance(schema, dict):
-            raise SchemaError("it must be a JSON object")
-        if not isinstance(schema.get("$schema", ""), str):
-            raise SchemaError("$schema must be a URL")
-        validator_for(schema, Draft202012Validator).check_schema(schema)
-        whole = Resource.from_contents(schema, DRAFT202012)
-        _follow_references(whole, Registry().resolver_with_root(whole))
-    except Unresolvable as error:
-        raise UsageError(
-            f"--json-schema refers to {error.ref}, which is not in it. No other file or URL is "
-            "read: put the definition under $defs."
-        ) from error
     except (OSError, ValueError) as error:
         raise UsageError(f"--json-schema needs JSON, or a file that holds it: {error}") from error
-    except SchemaError as error:
-        raise UsageError(f"--json-schema is not a valid schema: {error.message}") from error
+    check_schema(schema, "--json-schema")
     return schema
-
-
-def _follow_references(part: Any, resolver: Any) -> None:
-    """Now, rather than when the answer has been paid for."""
-    if isinstance(part.contents, dict) and "$ref" in part.contents:
-        resolver.lookup(part.contents["$ref"])
-    for inner in part.subresources():
-        _follow_references(inner, resolver.in_subresource(inner))
