@@ -144,6 +144,7 @@ def tool_result(result: ToolResult) -> Json:
 
 def result(outcome: Outcome) -> Json:
     reply, app = outcome.reply, outcome.app
+    by_model = reply.usage_by_model or ({app.status.model: Usage()} if app else {})
     shape: Json = {
         "type": "result",
         "subtype": _subtype(outcome),
@@ -153,10 +154,11 @@ def result(outcome: Outcome) -> Json:
         "duration_ms": round((time.monotonic() - outcome.started) * 1000),
         "duration_api_ms": round(outcome.seconds_in_model * 1000),
         "num_turns": reply.turns,
+        "subagent_turns": reply.subagent_turns,
         "stop_reason": "end_turn" if outcome.is_answered else None,
         "total_cost_usd": reply.usage.cost_usd,
         "usage": _usage(reply.usage),
-        "modelUsage": {app.status.model: _model_usage(reply.usage)} if app else {},
+        "modelUsage": {model: _model_usage(usage) for model, usage in by_model.items()},
         "permission_denials": [
             {
                 key: getattr(denial, key)
@@ -165,6 +167,7 @@ def result(outcome: Outcome) -> Json:
             for denial in reply.denials
         ],
         "changed_files": list(reply.changed_files),
+        "changed_files_complete": reply.changed_files_complete,
         "verified": reply.verified,
     }
     if app:
