@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from buddy.core.messages import Usage
-
 Limit = Literal["turns", "budget", "repetition", "output"]
 Fault = Literal["retry", "quota", "bad_key", "unknown_model", "overflow", "other"]
 
@@ -35,6 +33,8 @@ class ModelError(BuddyError):
         status: int | None = None,
         retry_after: float | None = None,
     ) -> None:
+        from buddy.core.messages import Usage  # `buddy --help` needs errors, but no dataclasses
+
         super().__init__(message)
         self.fault = fault
         self.status = status
