@@ -6,27 +6,32 @@ The parts behind this are imported on first use, for many runs never change a fi
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from threading import Thread
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from buddy.core.access import Access
 from buddy.core.events import Diff
 from buddy.host.threads import in_thread
-from buddy.undo.log import UndoFolder
+from buddy.undo.log import Options, Restored, UndoFolder, UndoState
 
 if TYPE_CHECKING:
     from buddy.undo.recorder import Recorder
     from buddy.undo.restore import Restorer
 
+__all__ = ["Checkpoints", "Restored"]
 
-class Restored(NamedTuple):
-    lines: list[str]
+FIRST_PROGRESS_SECONDS = 1
+NEXT_PROGRESS_SECONDS = 5
 
 
 class Checkpoints:
-    """Every method but `around` blocks. A refusal is a BuddyError that lists its reasons."""
+    """Every method but `around` blocks.
+
+    A refusal is a BuddyError that lists its reasons, and then nothing was touched. An undo that
+    did only part of its job raises PartlyUndoneError.
+    """
 
     def __init__(self, home: Path, workspace: Sequence[Path], session_id: str) -> None:
         self._workspace = [folder.resolve() for folder in workspace]
@@ -36,17 +41,25 @@ class Checkpoints:
 
     @asynccontextmanager
     async def around(
-        self, request: int, accesses: Sequence[Access], warn: Callable[[str], None]
+        self,
+        request: int,
+        accesses: Sequence[Access],
+        warn: Callable[[str], None],
+        progress: Callable[[str], None] | None = None,
     ) -> AsyncIterator[list[str]]:
         """Record what a call changes. After the block, the list holds the files that did."""
         from buddy.undo.recorder import Call
 
         call, recorder = Call(request, accesses), self._recorder
+        reporter = asyncio.create_task(self._report_progress(progress)) if progress else None
         try:
             await in_thread(recorder.begin, call)
         except asyncio.CancelledError:  # the call never runs, so nobody need wait for its snapshot
             Thread(target=lambda: recorder.end(call, has_run=False), daemon=True).start()
             raise
+        finally:
+            if reporter:
+                reporter.cancel()
         try:
             self._warn_once(call.warnings, warn)
             yield call.changed
@@ -54,39 +67,76 @@ class Checkpoints:
             await in_thread(recorder.end, call)
             self._warn_once(call.warnings, warn)
 
-    def undo(self, force: bool = False) -> Restored:
-        """Take back the latest request that changed something."""
-        return Restored(self._restorer().undo(force))
+    def catch_up(self, request: int) -> list[str]:
+        """Record as the request's whatever changed since the last snapshot; return the files."""
+        from buddy.undo.recorder import Call
 
-    def rewind(self, request: int, force: bool = False) -> Restored:
+        call = Call(request, ())
+        self._recorder.begin(call, since_last_snapshot=True)
+        self._recorder.end(call)
+        return call.changed
+
+    def undo(self, force: bool = False, commits: bool = False) -> Restored:
+        """Take back the latest request that changed something, or what the last undo left."""
+        return self._restorer().undo(Options(force, commits))
+
+    def rewind(self, request: int, force: bool = False, commits: bool = False) -> Restored:
         """Take back that request and all later ones."""
-        return Restored(self._restorer().rewind(request, force))
+        return self._restorer().rewind(request, Options(force, commits))
+
+    def rollback(self, request: int) -> Restored:
+        """Rewind with the commits and never refuse: what others changed is left, and named."""
+        return self._restorer().rollback(request)
 
     def redo(self, force: bool = False) -> Restored:
-        """Reverse the latest undo or rewind."""
-        return Restored(self._restorer().redo(force))
+        """Reverse the latest undo, rewind or rollback."""
+        return self._restorer().redo(force)
 
     def diffs(self, request: int | None = None) -> list[Diff]:
-        """What that request changed; by default, the one that undo would take back."""
-        from buddy.undo.report import as_diffs
+        """Return what that request changed; by default, the one that undo would take back."""
+        from buddy.undo.diff import as_diffs
 
         return self._restorer().show(request, as_diffs)
 
     def patch(self, request: int | None = None) -> str:
-        """The same as `diffs`, in the format of `git diff`."""
-        from buddy.undo.report import as_patch
+        """Return the same as `diffs`, in the format of `git diff`."""
+        from buddy.undo.diff import as_patch
 
         return "".join(self._restorer().show(request, as_patch))
 
+    def exact_patch(self, request: int) -> bytes:
+        """Return the work of that request and all later ones, binary files too, for `git apply`."""
+        from buddy.undo.diff import as_patch
+
+        lines = self._restorer().show(request, partial(as_patch, is_exact=True), and_later=True)
+        return "".join(lines).encode("utf-8", "surrogateescape")
+
+    def changed_paths(self, request: int) -> list[str]:
+        """Return all that the request has changed so far, ignored and large files too."""
+        return list(self._recorder.requests[request].changed)
+
+    def is_complete(self, request: int) -> bool:
+        """Whether all that the calls of that request and later ones changed was seen."""
+        requests = dict(self._recorder.requests)
+        return all(each.is_complete for number, each in requests.items() if number >= request)
+
+    def why_commands_are_uncovered(self) -> str | None:
+        """Return why commands cannot be undone here, if so. It takes a snapshot to find out."""
+        return self._recorder.why_commands_are_uncovered()
+
+    def can_undo(self) -> bool:
+        state = UndoState.read(self._log)
+        return bool(state.undoable or state.watch)
+
     def news(self) -> str:
-        """For the model: what was undone or redone, by any process, since it was last told."""
+        """Tell the model what was undone or redone, by any process, since it was last told."""
         with suppress(OSError):  # `around` reports a log that cannot be used
             if b'"restored"' in self._log.path.read_bytes():
                 return self._restorer().news()
         return ""
 
     def close(self) -> None:
-        """A last try at writing what a full disk refused."""
+        """Try a last time to write what a full disk refused."""
         with suppress(OSError):
             self._log.append()
 
@@ -100,6 +150,13 @@ class Checkpoints:
         from buddy.undo.restore import Restorer
 
         return Restorer(self._folder, self._log, self._recorder, self._workspace[0])
+
+    async def _report_progress(self, progress: Callable[[str], None]) -> None:
+        await asyncio.sleep(FIRST_PROGRESS_SECONDS)
+        while True:
+            if text := self._recorder.progress():
+                progress(text)
+            await asyncio.sleep(NEXT_PROGRESS_SECONDS)
 
     def _warn_once(self, by_topic: dict[str, str], warn: Callable[[str], None]) -> None:
         for topic, warning in by_topic.items():

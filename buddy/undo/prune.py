@@ -1,54 +1,101 @@
-"""Keeping the store within its cap: the oldest requests lose their undo first."""
+"""Keeping the store within its limit: the largest requests lose their undo first."""
 
 import os
 import shutil
 import time
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from buddy.core.errors import BuddyError
-from buddy.undo.log import UndoFolder, UndoLog, UndoState
-from buddy.undo.snapshot import MB, PathState, Snapshot
-from buddy.undo.store import Store
+from buddy.undo.log import Step, UndoFolder, UndoLog, UndoState
+from buddy.undo.paths import MB, PathState
+from buddy.undo.snapshot import Snapshot
+from buddy.undo.store import Store, replace_file
 
-CAP = 1024 * MB  # past this, the store is cut to half of it
+LIMIT = 1024 * MB
+SLACK_SHARE = 1 / 8  # of the limit: at least this much is added between two prunings
 KEEP_SECONDS = 30 * 24 * 60 * 60
-CHECK_AFTER_BYTES = 8 * MB
-CHECK_AFTER_SECONDS = 600
+EXPIRE_EVERY_SECONDS = 24 * 60 * 60
+
+Pruned = list[tuple[Path, int]]  # a log and a request
 
 
-def prune_if_due(folder: UndoFolder, store: Store) -> None:
-    checked = folder.path / "lock"
-    if store.bytes_added < CHECK_AFTER_BYTES and _age(checked) < CHECK_AFTER_SECONDS:
-        return
-    if store.size() > CAP or any(_expired(folder)):
-        prune(folder, store)
+@dataclass
+class _Holder:
+    """Something that can be given up to free its blobs: a request, or a tree's latest snapshot."""
+
+    file: Path
+    request: int | None
+    blobs: set[str]
+
+
+def prune_if_due(folder: UndoFolder, store: Store) -> Pruned:
+    """Prune if the store may have outgrown its limit. Until then, size costs nothing."""
+    room_file, lock = folder.path / "room", folder.path / "lock"
+    room = 0
+    with suppress(OSError, ValueError):
+        room = int(room_file.read_text())
+    room -= store.bytes_added
+    pruned: Pruned = []
+    if room <= 0 or _age(lock) > EXPIRE_EVERY_SECONDS:
+        try:
+            if store.size() > LIMIT or any(_expired(folder)):
+                pruned = prune(folder, store)
+            room = max(LIMIT - store.size(), int(LIMIT * SLACK_SHARE))
+            lock.touch()
+        except BuddyError:  # it is in use, or holds a newer format: look again soon
+            room = 8 * MB
+    elif not store.bytes_added:
+        return []
+    replace_file(room_file, b"%d\n" % room)
     store.bytes_added = 0
-    checked.touch()
+    return pruned
 
 
-def prune(folder: UndoFolder, store: Store) -> None:
-    """Raises BusyError, having changed nothing, while any conversation is using the store."""
+def prune(folder: UndoFolder, store: Store) -> Pruned:
+    """Drop what has expired or is unused, and past the limit the largest requests.
+
+    Raises BusyError, having changed nothing, while any conversation is using the store.
+    """
     with folder.locked():
-        for path in _newest_first(folder.logs):
-            with UndoLog(path).locked():
-                UndoState.read(UndoLog(path))  # a newer format may need blobs that we cannot see
+        states = {}
+        for path in _oldest_first(folder.logs):
+            with UndoLog(
+                path
+            ).locked():  # a newer format raises too: it may need blobs unknown here
+                states[path] = UndoState.read(UndoLog(path))
         for path in list(_expired(folder)):
-            _remove(path)
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            states.pop(path, None)
         with store:
-            budget = _Budget(store.blob_sizes())
-            for path in _newest_first(folder.logs):
-                _keep_newest(UndoLog(path), budget, store)
-            for pointer in _newest_first(folder.latest):
-                blobs = _blobs_of(pointer.read_text(errors="replace").strip(), store)
-                if not (blobs and budget.admits(blobs)):
-                    pointer.unlink()
-        store.keep_only(budget.kept)
+            sizes = store.blob_sizes()
+            kept = {blob for state in states.values() for blob in _never_pruned(state, store)}
+            trees = [
+                _Holder(pointer, None, _snapshot_blobs(pointer.read_text(errors="replace"), store))
+                for pointer in _oldest_first(folder.latest)
+            ]
+        kept |= trees.pop().blobs if trees else set()  # it would only be taken again at once
+        requests = [
+            _Holder(path, request, _blobs([step]))
+            for path, state in states.items()
+            for request, step in state.done.items()
+        ]
+        given_up = _give_up(
+            trees, requests, {b: size for b, size in sizes.items() if b not in kept}
+        )
+        for holder in given_up:
+            _mark_pruned(holder)
+        kept.update(*(holder.blobs for holder in (*trees, *requests)))
+        if sizes.keys() - kept:
+            store.keep_only(kept & sizes.keys())
+    return [(holder.file, holder.request) for holder in given_up if holder.request is not None]
 
 
 def forget(folder: UndoFolder, session_id: str) -> None:
+    """Delete one conversation's undo history."""
     shutil.rmtree(folder.saved / session_id, ignore_errors=True)
     log = folder.log(session_id)
     if log.path.exists():
@@ -58,72 +105,69 @@ def forget(folder: UndoFolder, session_id: str) -> None:
             prune(folder, Store(folder.store))
 
 
-class _Budget:
-    def __init__(self, sizes: dict[str, int]) -> None:
-        self.kept: set[str] = set()
-        self._sizes = sizes
-        self._left = CAP // 2
+def _give_up(trees: list[_Holder], requests: list[_Holder], sizes: dict[str, int]) -> list[_Holder]:
+    """Empty holders until the rest fit, and return them. A snapshot can be taken again."""
 
-    def admits(self, blobs: set[str]) -> bool:
-        """The first comer always gets in, so the latest request can always be undone."""
-        new = (blobs - self.kept) & self._sizes.keys()
-        cost = sum(self._sizes[blob] for blob in new)
-        if new and self.kept and cost > self._left:
-            return False
-        self._left -= cost
-        self.kept |= new
-        return True
+    def magnitude(holder: _Holder) -> int:
+        return sum(sizes.get(blob, 0) for blob in holder.blobs).bit_length()
 
-
-def _keep_newest(log: UndoLog, budget: _Budget, store: Store) -> None:
-    for request, blobs in sorted(_needs(UndoState.read(log), store).items(), reverse=True):
-        if not budget.admits(blobs):
-            status = log.path.stat()
-            log.append({"type": "pruned", "through": request})
-            os.utime(log.path, ns=(status.st_atime_ns, status.st_mtime_ns))  # it is no younger
-            return
+    users = Counter(blob for holder in (*trees, *requests) for blob in holder.blobs)
+    total = sum(sizes.get(blob, 0) for blob in users)
+    given_up = []
+    # The sort is stable, so among requests of like size the oldest goes first.
+    for holder in (*trees, *sorted(requests, key=magnitude, reverse=True)):
+        if total <= LIMIT:
+            break
+        users.subtract(holder.blobs)
+        total -= sum(sizes.get(blob, 0) for blob in holder.blobs if not users[blob])
+        holder.blobs = set()
+        given_up.append(holder)
+    return given_up
 
 
-def _needs(state: UndoState, store: Store) -> dict[int, set[str]]:
-    """The blobs that undoing or redoing each request takes."""
-    changes = [(request, step.changes) for request, step in state.done.items()]
+def _mark_pruned(holder: _Holder) -> None:
+    if holder.request is None:
+        holder.file.unlink()
+        return
+    status = holder.file.stat()
+    UndoLog(holder.file).append({"type": "pruned", "request": holder.request})
+    os.utime(holder.file, ns=(status.st_atime_ns, status.st_mtime_ns))  # it is no younger
+
+
+def _never_pruned(state: UndoState, store: Store) -> set[str]:
+    """Return what an undo removed, which may be the only copy, and what a killed call needs."""
+    blobs = set()
     for restoration in filter(None, [*state.undone, state.unfinished]):
-        last = max(restoration.requests)
-        changes += [
-            (last, restoration.changes),
-            *((last, s.changes) for s in restoration.steps.values()),
-        ]
-    needs: dict[int, set[str]] = defaultdict(set)
-    for request, some in changes:
-        needs[request] |= {side.content for _, *sides in some for side in sides if side.has_blob}
-    if watch := state.watch:
-        blobs = needs[watch["request"]]
-        blobs |= {PathState.parse(text).content for text in watch["paths"].values()}
-        blobs.update(*(_blobs_of(each, store) for each in watch["snapshots"].values()))
-    return needs
+        blobs |= _blobs([restoration.made, *restoration.steps.values()])
+    if state.watch:
+        blobs |= {PathState.parse(text).content for text in state.watch["paths"].values()}
+        blobs.update(*(_snapshot_blobs(each, store) for each in state.watch["snapshots"].values()))
+    return blobs
 
 
-def _blobs_of(snapshot_id: str, store: Store) -> set[str]:
+def _blobs(steps: Iterable[Step]) -> set[str]:
+    changes = (change for step in steps for change in step.changes)
+    return {state.content for change in changes for state in change[1:] if state.has_blob}
+
+
+def _snapshot_blobs(snapshot_id: str, store: Store) -> set[str]:
     with suppress(OSError, ValueError):
-        return Snapshot.load("", snapshot_id, store).blobs()
+        return Snapshot.load("", snapshot_id.strip(), store).blobs()
     return set()
 
 
 def _expired(folder: UndoFolder) -> Iterator[Path]:
-    for part in (folder.logs, folder.latest, folder.saved):
+    for part in (folder.logs, folder.latest):
         yield from (path for path in part.glob("*") if _age(path) > KEEP_SECONDS)
+    for copies in folder.saved.glob("*"):  # a redo may need them for as long as their log lasts
+        log = folder.log(copies.name).path
+        if all(_age(path) > KEEP_SECONDS for path in (copies, log) if path.exists()):
+            yield copies
 
 
 def _age(path: Path) -> float:
     return time.time() - path.stat().st_mtime
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink()
-
-
-def _newest_first(folder: Path) -> list[Path]:
-    return sorted(folder.glob("*"), key=lambda path: path.stat().st_mtime_ns, reverse=True)
+def _oldest_first(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*"), key=lambda path: path.stat().st_mtime_ns)

@@ -1,30 +1,42 @@
 """Snapshots around calls, turned into the steps of the undo log."""
 
+import logging
 import os
+import stat
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import time_ns
 
 from buddy.core.access import Access, ReadPath, RunCommand, WritePath
 from buddy.core.errors import BuddyError
-from buddy.undo.log import UndoFolder, UndoLog, UndoState, as_rows
-from buddy.undo.prune import prune_if_due
-from buddy.undo.report import COMMITS, missed_warnings, reason_of
-from buddy.undo.scan import Snapshotter
-from buddy.undo.snapshot import (
+from buddy.undo import report
+from buddy.undo.databases import SHARED_MEMORY, databases_among, files_of
+from buddy.undo.git import BRANCH, HEAD, Repository, git_changes, split_head
+from buddy.undo.log import GitChange, Step, UndoFolder, UndoLog, UndoState
+from buddy.undo.paths import (
     ABSENT,
     PathChange,
     PathState,
-    Snapshot,
     capture,
-    differences,
+    identity,
+    is_inside,
     is_real_folder,
-    written_paths,
+    parent_of,
+    status_of,
 )
+from buddy.undo.prune import prune_if_due
+from buddy.undo.scan import Snapshotter
+from buddy.undo.snapshot import Snapshot, differences
 from buddy.undo.store import Store
+from buddy.undo.unseen import arrivals, may_move, named_paths
+
+CLOCK_LAG_NS = 10_000_000  # the times of files come from a clock that ticks only this often
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -49,175 +61,349 @@ class Baseline:
     request: int
     paths: dict[str, PathState] = field(default_factory=dict)
     snapshots: dict[Snapshotter, Snapshot] = field(default_factory=dict)
-    heads: dict[Snapshotter, int] = field(default_factory=dict)
+    commands: list[RunCommand] = field(default_factory=list)
+    named: dict[str, os.stat_result] = field(default_factory=dict)  # by those, and in no snapshot
     notes: list[str] = field(default_factory=list)
+    is_open_ended: bool = True
+    has_gap: bool = False
+
+    def is_seen(self, path: str) -> bool:
+        return any(parent_of(path) in each.listings for each in self.snapshots.values())
+
+    def not_covered(self, root: Path, error: OSError) -> None:
+        self.notes.append(report.not_covered(root, error))
+        self.has_gap = True
+
+
+@dataclass
+class Request:
+    """What is remembered of a request between its calls."""
+
+    started_ns: int = 0
+    written: set[str] = field(default_factory=set)  # the files of Write and Edit
+    changed: dict[str, None] = field(default_factory=dict)
+    created: set[str] = field(default_factory=set)
+    is_complete: bool = True
 
 
 class Recorder:
-    """Calls may overlap, so each start and each end closes one watch and opens the next.
+    """Calls may overlap, so each start and each end closes one baseline and opens the next.
 
     Everything here blocks, and may be called from any thread.
     """
 
     def __init__(self, folder: UndoFolder, log: UndoLog, workspace: Sequence[Path]) -> None:
+        self.requests: defaultdict[int, Request] = defaultdict(Request)
         self._folder, self._log, self._store = folder, log, Store(folder.store)
         roots = dict.fromkeys(workspace)
         self._roots = [root for root in roots if roots.keys().isdisjoint(root.parents)]
         self._cwd = workspace[0]
-        self._trees: dict[str, Snapshotter] = {}
+        self._snapshotters: dict[str, Snapshotter] = {}
         self._lock = threading.Lock()
         self._running: list[Call] = []
-        self._watch: Baseline | None = None
+        self._baseline: Baseline | None = None
         self._held: ExitStack | None = None
         self._has_recovered = False
-        self._written: defaultdict[int, set[str]] = defaultdict(set)  # files, by request
 
-    def begin(self, call: Call) -> None:
+    def begin(self, call: Call, *, since_last_snapshot: bool = False) -> None:
         with self._lock:
             if not call.is_over:
-                self._switch([*self._running, call], call)
+                self._switch(
+                    [*self._running, call], call, since_last_snapshot and not self._running
+                )
 
     def end(self, call: Call, *, has_run: bool = True) -> None:
         with self._lock:
             call.is_over = True
-            if self._watch and self._running == [call] and not has_run:
-                self._watch = Baseline(call.request)  # whatever changed meanwhile is the user's
+            if self._baseline and self._running == [call] and not has_run:
+                self._baseline = Baseline(call.request)  # whatever changed meanwhile is the user's
             if call in self._running:
                 self._switch([other for other in self._running if other is not call], call)
             with suppress(OSError, BuddyError):  # it is tried again after the next call
-                prune_if_due(self._folder, self._store)
+                for log, request in prune_if_due(self._folder, self._store):
+                    if log == self._log.path:
+                        call.warnings[f"pruned {request}"] = report.pruned(request)
+
+    def why_commands_are_uncovered(self) -> str | None:
+        with self._lock, ExitStack() as held:
+            for root in self._roots:
+                try:
+                    if not self._held and root is self._roots[0]:
+                        held.enter_context(self._folder.enter(self._log, wait=True))
+                    self._snapshotter(str(root)).before()
+                except OSError as error:
+                    return f"Undo cannot cover {root}: {report.reason_of(error)}"
+        return None
+
+    def progress(self) -> str:
+        scans = [each.scan for each in list(self._snapshotters.values())]
+        return next((report.progress(s.files_read, s.paths_seen) for s in scans if s), "")
 
     def recover(self) -> None:
         """With the log locked: if Buddy was killed during a call, record what differs by now."""
         if not (record := UndoState.read(self._log).watch):
             return
         paths = {path: PathState.parse(text) for path, text in record["paths"].items()}
-        watch = Baseline(record["request"], paths, notes=record["notes"])
+        baseline = Baseline(record["request"], paths, notes=record["notes"])
+        baseline.has_gap = record.get("gap", False)
+        self.requests[baseline.request].started_ns = record.get("started", 0)
         for root, snapshot_id in record["snapshots"].items():
             try:
                 with self._store:
-                    watch.snapshots[self._tree(root)] = Snapshot.load(
-                        root, snapshot_id, self._store
-                    )
+                    snapshot = Snapshot.load(root, snapshot_id, self._store)
+                baseline.snapshots[self._snapshotter(root)] = snapshot
             except OSError as error:
-                watch.notes.append(_not_covered(Path(root), error))
-        self._close(watch, Call(watch.request, ()), is_unsure=True)
+                baseline.not_covered(Path(root), error)
+        self._close(baseline, Call(baseline.request, ()), is_unsure=True)
 
-    def _switch(self, running: list[Call], cause: Call) -> None:
-        watch, self._watch = self._watch, None
+    def _switch(self, running: list[Call], cause: Call, since_last_snapshot: bool = False) -> None:
+        baseline, self._baseline = self._baseline, None
         try:
-            if watch:
-                self._close(watch, cause)
+            if baseline:
+                self._close(baseline, cause)
             if running:
-                self._open(running, cause)
+                self._open(running, cause, since_last_snapshot)
         except (OSError, ValueError, BuddyError) as error:
-            cause.warnings["log"] = f"Undo may miss what this call changes: {reason_of(error)}"
+            logger.debug("A call was not recorded", exc_info=True)
+            reason = report.reason_of(error)
+            cause.warnings["log"] = f"Undo may miss what this call changes: {reason}"
+            self.requests[cause.request].is_complete = False
         finally:
             self._running = running
             if self._held and not running:
                 self._held.close()
                 self._held = None
 
-    def _open(self, running: list[Call], cause: Call) -> None:
+    def _open(self, running: list[Call], cause: Call, since_last_snapshot: bool) -> None:
         self._held = self._held or self._folder.enter(self._log, wait=True)
         if not self._has_recovered:
             self.recover()
             self._has_recovered = True
-        self._watch = watch = Baseline(cause.request)
-        accesses = [access for call in running for access in call.accesses]
-        for access in accesses:
+        request = self.requests[cause.request]
+        self._baseline = baseline = Baseline(cause.request)
+        baseline.is_open_ended = any(call.can_change_anything for call in running)
+        for access in (access for call in running for access in call.accesses):
             if isinstance(access, WritePath):
-                paths = written_paths(access.path)
-                watch.paths |= self._capture(paths, watch.notes)
-                self._written[cause.request].add(paths[0])
-            elif isinstance(access, RunCommand) and not self._holds(access.cwd):
-                watch.notes.append(
-                    f"Undo does not cover {access.cwd}: it is outside the workspace."
-                )
+                paths = _written_paths(access.path)
+                baseline.paths |= self._capture(paths, baseline.notes)
+                request.written.add(paths[0])
+            elif isinstance(access, RunCommand):
+                baseline.commands.append(access)
+                if not self._holds(os.path.realpath(access.cwd)):
+                    baseline.notes.append(report.outside(access.cwd))
         # A file with hard links changes under its other names too, and only a walk finds those.
-        is_linked = any(version.inode for version in watch.paths.values())
-        is_open_ended = any(call.can_change_anything for call in running)
-        if is_open_ended:  # snapshots may not cover a written file, and a formatter often runs next
-            watch.paths |= self._capture(sorted(self._written[cause.request]), watch.notes)
-        for root in self._roots if is_linked or is_open_ended else ():
-            tree = self._tree(str(root))
+        is_linked = any(state.inode for state in baseline.paths.values())
+        # Snapshots may not cover a written file, and a formatter often runs next.
+        if baseline.is_open_ended and not since_last_snapshot:
+            baseline.paths |= self._capture(sorted(request.written), baseline.notes)
+        for root in self._roots if is_linked or baseline.is_open_ended else ():
+            snapshotter = self._snapshotter(str(root))
             try:
-                watch.snapshots[tree], watch.heads[tree] = tree.before(), tree.head_stamp()
+                is_known = since_last_snapshot and snapshotter.latest.id
+                snapshot = snapshotter.latest if is_known else snapshotter.before()
+                baseline.snapshots[snapshotter] = snapshot
             except OSError as error:
-                watch.notes.append(_not_covered(root, error))
-        cause.warnings |= {note: note for note in watch.notes}
+                baseline.not_covered(root, error)
+        for command in baseline.commands if baseline.snapshots else ():
+            baseline.named |= named_paths(command, baseline.is_seen)
+        request.started_ns = request.started_ns or time_ns() - CLOCK_LAG_NS
+        cause.warnings |= {note: note for note in baseline.notes}
         self._log.append(
             {
                 "type": "watch",
-                "request": watch.request,
-                "paths": {path: str(version) for path, version in watch.paths.items()},
-                "snapshots": {each.root: each.id for each in watch.snapshots.values()},
-                "notes": watch.notes,
+                "request": baseline.request,
+                "roots": [str(root) for root in self._roots],
+                "paths": {path: str(state) for path, state in baseline.paths.items()},
+                "snapshots": {each.root: each.id for each in baseline.snapshots.values()},
+                "notes": baseline.notes,
+                "gap": baseline.has_gap,
+                "started": request.started_ns,
             }
         )
 
-    def _close(self, watch: Baseline, cause: Call, *, is_unsure: bool = False) -> None:
-        found = self._changes_since(watch)
-        changes = [each for each in found if each.before.is_saved and each.after.is_saved]
-        missed = {
-            path: before.kind if after.is_saved else after.kind
-            for path, before, after in found
-            # A new repository holds nothing that is lost, and Buddy's home is not the user's work.
-            if not (before.is_saved and after.is_saved)
-            and after.kind not in ("private", "repository")
-        }
-        files = [path for path, *sides in changes if any(side.has_blob for side in sides)]
+    def _close(self, baseline: Baseline, cause: Call, *, is_unsure: bool = False) -> None:
+        request = self.requests[baseline.request]
+        step = self._step_since(baseline)
+        changes = [each for each in step.changes if each.before != each.after and not each.is_cache]
+        files = [
+            change.path
+            for change in changes
+            if (not change.is_ignored or change.path in request.written) and _is_of_a_file(change)
+        ]
         for call in self._running:
             call.changed[:] = dict.fromkeys(call.changed + files)
-        cause.warnings |= missed_warnings(missed, self._cwd) | {n: n for n in watch.notes}
+        request.changed |= dict.fromkeys(change.path for change in changes)
+        hides_files = any(
+            state.is_unsaved_folder and state.kind != "repository" and not change.is_ignored
+            for change in changes
+            for state in change[1:]
+        )
+        request.is_complete &= not (baseline.notes or step.missed or hides_files)
+        cause.warnings |= report.warnings(step, self._cwd) | {n: n for n in baseline.notes}
         self._log.append(
             {
                 "type": "step",
-                "request": watch.request,
-                "changes": as_rows(changes),
-                "missed": missed,
-                "notes": watch.notes,
-                "commands": bool(watch.snapshots),
+                "request": baseline.request,
+                **step.rows(),
+                "commits": step.commits,
+                "missed": step.missed,
+                "notes": baseline.notes,
+                "commands": baseline.is_open_ended,
+                "gap": baseline.has_gap,
                 "unsure": is_unsure,
+                "ended": time_ns(),
             }
         )
 
-    def _changes_since(self, watch: Baseline) -> list[PathChange]:
-        found: dict[str, PathChange] = {}
-        for tree, before in watch.snapshots.items():
+    def _step_since(self, baseline: Baseline) -> Step:
+        step, found = Step(), {}
+        gone = {
+            identity(path, status): path
+            for path, status in baseline.named.items()
+            if self._holds(path) and stat.S_ISREG(status.st_mode) and not os.path.lexists(path)
+        }
+        for snapshotter, before in baseline.snapshots.items():
             try:
-                found |= {each.path: each for each in differences(before, tree.after(before))}
-                if tree in watch.heads and tree.head_stamp() != watch.heads[tree]:
-                    watch.notes.append(COMMITS)
+                after = snapshotter.after(before, gone)
+                changes = _with_whole_databases(list(differences(before, after)), before)
+                found |= {change.path: change for change in changes}
+                self._add_git(step, before, after, baseline)
             except OSError as error:
-                watch.notes.append(_not_covered(tree.root, error))
-        for path, now in self._capture(list(watch.paths), watch.notes).items():
-            is_only_copy = path in found and found[path].after.kind == "moved"
-            if now != watch.paths[path] and not is_only_copy:
-                found[path] = PathChange(path, watch.paths[path], now)
-        return list(found.values())
+                baseline.not_covered(snapshotter.root, error)
+        for path, now in self._capture(list(baseline.paths), baseline.notes).items():
+            if path in found and found[path].after.kind == "moved":
+                found[path] = found[path]._replace(before=baseline.paths[path])
+            elif now != baseline.paths[path]:
+                found[path] = PathChange(path, baseline.paths[path], now)
+        for _, _, moved in list(found.values()) if gone else ():
+            if origin := gone.get(moved.identity):
+                found.setdefault(origin, PathChange(origin, moved, ABSENT))
+        # Sockets and pipes hold nothing, and a home folder is not part of the work.
+        idle = {"absent", "special", "private"}
+        step.changes = [
+            change
+            for change in found.values()
+            if change.before == change.after or not {change.before.kind, change.after.kind} <= idle
+        ]
+        if baseline.is_open_ended:
+            step.missed = self._missed(baseline, step.changes)
+        return step
+
+    def _add_git(self, step: Step, before: Snapshot, after: Snapshot, baseline: Baseline) -> None:
+        for top, old in before.repositories.items():
+            new = after.repositories.get(top)
+            marker = top + os.sep + ".git"
+            if not new or old == new or before.state_of(marker) != after.state_of(marker):
+                continue  # one that was moved, deleted or replaced is a changed path
+            if not (old.items and new.items):
+                baseline.notes.append(
+                    f"Undo does not cover git's state in {top}: it is unreadable."
+                )
+                continue
+            with self._store:
+                changes = git_changes(top, old, new, self._store)
+            step.git += changes
+            step.commits += _commits_made(changes)
+
+    def _missed(self, baseline: Baseline, changes: list[PathChange]) -> dict[str, str]:
+        """Return what was moved in from, or destroyed in, a place that no snapshot sees."""
+        request = self.requests[baseline.request]
+        request.created.update(path for path, before, _ in changes if before == ABSENT)
+        moving = may_move(baseline.commands)
+        missed = dict.fromkeys(arrivals(changes, request.started_ns, may_move=moving), "arrived")
+        paths = {change.path for change in changes}
+        destroyed = {
+            path: old
+            for path, old in baseline.named.items()
+            if path not in paths and path not in request.written and _is_destroyed(path, old)
+            if old.st_ctime_ns < request.started_ns + CLOCK_LAG_NS
+            and not _is_in_a_cache(path, baseline)
+        }
+        if not destroyed:
+            return missed
+        made = {path: status for path in request.created | paths if (status := status_of(path))}
+        for path, old in destroyed.items():
+            same_size = [each for each, now in made.items() if now.st_size == old.st_size]
+            moved = [each for each in same_size if made[each].st_mtime_ns == old.st_mtime_ns]
+            if moved and stat.S_ISREG(old.st_mode) and not os.path.lexists(path):
+                missed[moved[0]] = "arrived"
+            # Commands often write to a scratch file outside, which matters only if it was copied.
+            elif (
+                request.created.intersection(same_size)
+                or self._holds(path)
+                or not os.path.lexists(path)
+            ):
+                missed[path] = "unseen"
+        return missed
 
     def _capture(self, paths: list[str], notes: list[str]) -> dict[str, PathState]:
         try:
             with self._store:
-                real = [path for path in paths if is_real_folder(Path(path).parent)]
+                real = [path for path in paths if is_real_folder(parent_of(path))]
                 return dict.fromkeys(paths, ABSENT) | {p: capture(p, self._store) for p in real}
         except OSError as error:
-            notes += [f"Undo does not cover {path}: {reason_of(error)}" for path in paths[:1]]
+            notes += [
+                f"Undo does not cover {path}: {report.reason_of(error)}" for path in paths[:1]
+            ]
             return {}
 
-    def _holds(self, path: Path) -> bool:
-        return any(Path(os.path.realpath(path)).is_relative_to(root) for root in self._roots)
+    def _holds(self, path: str) -> bool:
+        return any(is_inside(path, str(root)) for root in self._roots)
 
-    def _tree(self, root: str) -> Snapshotter:
-        if root not in self._trees:
+    def _snapshotter(self, root: str) -> Snapshotter:
+        if root not in self._snapshotters:
             home = self._folder.path.parent
-            self._trees[root] = Snapshotter(Path(root), self._store, self._folder.latest, home)
-        return self._trees[root]
+            self._snapshotters[root] = Snapshotter(
+                Path(root), self._store, self._folder.latest, home
+            )
+        return self._snapshotters[root]
 
 
-def _not_covered(root: Path, error: OSError) -> str:
-    return (
-        f"Undo does not cover what commands change in {root}: {reason_of(error)} "
-        "Write and Edit are still covered."
-    )
+def _written_paths(path: Path) -> list[str]:
+    """Return what writing to `path` can change: the file behind any links, and its new folders."""
+    real = Path(os.path.realpath(path))
+    return [str(real), *(str(folder) for folder in real.parents if not os.path.lexists(folder))]
+
+
+def _is_of_a_file(change: PathChange) -> bool:
+    return any(s.has_blob or (s.identity and not s.is_unsaved_folder) for s in change[1:])
+
+
+def _with_whole_databases(changes: list[PathChange], before: Snapshot) -> list[PathChange]:
+    """Add the unchanged files of each changed database, and drop one that was only read."""
+    found = {change.path: change for change in changes}
+    for database in databases_among(changes):
+        files = files_of(database)
+        if found.keys() & files == {database + SHARED_MEMORY}:
+            del found[database + SHARED_MEMORY]
+            continue
+        for path in files:
+            state = before.state_of(path)
+            found.setdefault(path, PathChange(path, state, state))
+    return list(found.values())
+
+
+def _commits_made(changes: list[GitChange]) -> list[str]:
+    commits: list[str] = []
+    for _, git_dir, key, before, after in changes:
+        if key.startswith(BRANCH) and after:
+            commits += Repository(git_dir).plain_commits_since(key, before)
+        elif key == HEAD and not split_head(after)[0]:
+            commits += Repository(git_dir).plain_commits_since(key, split_head(before)[1])
+    return commits
+
+
+def _is_destroyed(path: str, old: os.stat_result) -> bool:
+    now = status_of(path)
+    if not now or stat.S_ISDIR(old.st_mode):
+        return not now
+    return bool(old.st_size) and (now.st_size, now.st_mtime_ns) != (old.st_size, old.st_mtime_ns)
+
+
+def _is_in_a_cache(path: str, baseline: Baseline) -> bool:
+    """Whether it is inside something rebuildable, or a .git, whose state has its own record."""
+    for snapshot in baseline.snapshots.values():
+        for folder in map(str, Path(path).parents):
+            if parent_of(folder) in snapshot.listings:
+                return snapshot.state_of(folder).kind in ("cache", "repository")
+    return False

@@ -1,11 +1,12 @@
 """Carrying out an undo or a redo: plan, save, write down the intent, and only then touch files."""
 
 import os
-import stat
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from time import time_ns
 from typing import TypeVar
 
 from buddy.config.storage import make_private_folder
@@ -13,109 +14,98 @@ from buddy.core.errors import BuddyError, UsageError
 from buddy.core.text import counted
 from buddy.host.files import write_whole
 from buddy.undo import report
+from buddy.undo.apply import apply_changes
+from buddy.undo.git_plan import GitPlan, plan_git
+from buddy.undo.ignore import is_rebuildable
 from buddy.undo.log import (
     BusyError,
     NothingToUndoError,
+    Options,
+    Restoration,
+    Restored,
     Step,
     UndoFolder,
     UndoLog,
     UndoState,
-    as_rows,
+    combined,
 )
+from buddy.undo.outcome import Outcome
+from buddy.undo.paths import PathChange, PathState, is_inside
 from buddy.undo.plan import Plan
 from buddy.undo.recorder import Recorder
-from buddy.undo.snapshot import ABSENT, PathChange, PathState, is_real_folder
 from buddy.undo.store import Store
-
-
-def restore(changes: Sequence[PathChange], store: Store) -> None:
-    """Give each path its `after`. They come sorted, so a folder precedes what it holds."""
-    wanted = {Path(change.path): change.after for change in changes}
-    with ExitStack() as afterwards:
-        for folder in sorted({path.parent for path in wanted}):
-            if is_real_folder(folder) and not os.access(folder, os.W_OK):
-                mode = stat.S_IMODE(folder.stat().st_mode)
-                folder.chmod(mode | stat.S_IRWXU)
-                if folder not in wanted:
-                    afterwards.callback(folder.chmod, mode)
-        for path, version in reversed(wanted.items()):
-            if is_real_folder(path.parent) and os.path.lexists(path):
-                _remove_unless_reusable(path, version)
-        for path, version in wanted.items():
-            _create(path, version, store)
-        for path, version in reversed(wanted.items()):
-            if version.is_folder:  # last, for the mode may forbid writing in it
-                path.chmod(version.mode)
-
-
-def _remove_unless_reusable(path: Path, version: PathState) -> None:
-    status = path.lstat()
-    if stat.S_ISDIR(status.st_mode):
-        if not version.is_folder:
-            path.rmdir()
-        return
-    # Writing through a hard link changes its other names too: right only if it had them before.
-    is_same_file = status.st_nlink == 1 or status.st_ino == version.inode
-    is_writable = stat.S_ISREG(status.st_mode) and os.access(path, os.W_OK)
-    if not (version.kind == "file" and is_same_file and is_writable):
-        path.unlink()
-
-
-def _create(path: Path, version: PathState, store: Store) -> None:
-    if version.is_folder:
-        path.mkdir(0o700, exist_ok=True)
-    elif version.kind == "link":
-        path.symlink_to(os.fsdecode(store.read(version.content)))
-    elif version != ABSENT:
-        write_whole(path, store.read(version.content), mode=version.mode, is_copy=True)
-
+from buddy.undo.trash import Trash
 
 T = TypeVar("T")
 View = Callable[[Iterable[PathChange], Store, Path], Iterator[T]]
 
 
 class Restorer:
-    """Undo, redo and rewind. Each returns the lines of a report to show."""
+    """Undo, redo, rewind and rollback. Each returns a report to show."""
 
     def __init__(self, folder: UndoFolder, log: UndoLog, recorder: Recorder, cwd: Path) -> None:
         self._folder, self._log, self._recorder, self._cwd = folder, log, recorder, cwd
         self._store = Store(folder.store)
+        self._trash = Trash(folder.saved / log.path.stem, cwd)
 
-    def undo(self, force: bool) -> list[str]:
+    def undo(self, options: Options) -> Restored:
         with self._locked_state() as state:
-            if not (requests := state.undoable[-1:]):
+            requests, cut_short = state.undoable[-1:], state.unfinished
+            if state.partial and _goes_on(state, options):
+                return self._finish(state.partial, state, options)
+            if not requests:
                 raise NothingToUndoError(f"There is nothing to undo.{_pruning_note(state)}")
-            lines = self._take_back(state, requests, force)
-        # Going on to an earlier request unasked would undo work that the user meant to keep.
-        if not state.done[requests[0]].net_changes:
-            raise BuddyError("\n".join([*lines, "Undo again to go further back."]))
-        return lines
+            if cut_short and cut_short.action == "undo" and requests[0] in cut_short.requests:
+                requests = cut_short.requests  # those of a rewind or a rollback
+            if state.partial:  # so that a --force which this undo asks for is not taken for that
+                self._log.append({"type": "passed"})
+            return self._take_back(requests, state, options)
 
-    def rewind(self, request: int, force: bool) -> list[str]:
+    def rewind(self, request: int, options: Options) -> Restored:
         with self._locked_state() as state:
-            if 0 < request <= state.pruned_through:
+            if request > 0 and any(number >= request for number in state.pruned):
                 raise BuddyError(f"Files cannot go back that far.{_pruning_note(state)}")
-            if not (requests := [number for number in state.undoable if number >= request]):
-                raise NothingToUndoError(f"No file has changed since request {request} began.")
-            return self._take_back(state, requests, force)
+            if requests := state.since(request):
+                return self._take_back(requests, state, options)
+            if (
+                state.partial
+                and min(state.partial.requests) >= request
+                and _goes_on(state, options)
+            ):
+                return self._finish(state.partial, state, options)
+            raise NothingToUndoError(f"No file has changed since request {request} began.")
 
-    def redo(self, force: bool) -> list[str]:
+    def rollback(self, request: int) -> Restored:
+        options = Options(commits=True, never_refuses=True)
+        try:
+            with self._locked_state() as state:
+                requests = state.since(request)
+                return self._take_back(requests, state, options) if requests else Restored([])
+        except BuddyError as error:
+            return Restored(str(error).split("\n"), [str(error)])
+
+    def redo(self, force: bool) -> Restored:
         with self._locked_state() as state:
-            if state.unfinished and state.unfinished.action == "undo":
+            if state.unfinished and state.unfinished.action != "redo":
                 raise BuddyError("An undo was cut short. Undo again to finish it, and then redo.")
             if not state.undone:
                 raise NothingToUndoError("There is nothing to redo.")
             undo = state.undone[-1]
-            lines = self._restore("redo", undo.requests, Step(undo.changes), state, force)
-        return [f"Redid {report.requests_named(undo.requests)}.", *lines]
+            step = replace(undo.made, roots=combined(undo.steps.values()).roots)
+            return self._restore("redo", undo.requests, step, state, Options(force, commits=True))
 
-    def show(self, request: int | None, view: View[T]) -> list[T]:
+    def show(self, request: int | None, view: View[T], *, and_later: bool = False) -> list[T]:
         with suppress(BusyError), self._locked_state():
             pass  # that records a call which was killed; one that still runs shows when it ends
         state = UndoState.read(self._log)
         if request is None:
             request = state.undoable[-1] if state.undoable else 0
-        if not (changes := state.done.get(request, Step()).net_changes):
+        requests = state.since(request) if and_later else [request]
+        step = combined(state.done.get(number, Step()) for number in requests)
+        changes = [
+            change for change in step.net_changes if change.is_saved and not change.is_ignored
+        ]
+        if not changes:
             return []
         with _explained("Cannot show the changes"), self._store:
             return list(view(changes, self._store, self._cwd))
@@ -128,7 +118,7 @@ class Restorer:
         if untold := state.finished[state.told :]:
             with suppress(OSError):
                 self._log.append({"type": "told", "count": len(state.finished)})
-        return "\n".join(report.news_of(each, self._cwd) for each in untold if each.changes)
+        return "\n".join(filter(None, (report.news_of(each, self._cwd) for each in untold)))
 
     @contextmanager
     def _locked_state(self) -> Iterator[UndoState]:
@@ -141,56 +131,94 @@ class Restorer:
                 self._recorder.recover()
                 yield UndoState.read(self._log)
 
-    def _take_back(self, state: UndoState, requests: list[int], force: bool) -> list[str]:
-        step, name = Step(), report.requests_named(requests)
-        for request in requests:
-            step.extend(state.done[request])
-        lines = self._restore("undo", requests, step, state, force)
-        return [
-            f"Undid {name}." if step.net_changes else f"Nothing of {name} can be undone.",
-            *lines,
-            *report.missed_warnings(step.missed, self._cwd).values(),
-            *step.notes,
-            *([report.COMMANDS] if step.ran_commands else []),
-        ]
+    def _take_back(self, requests: list[int], state: UndoState, options: Options) -> Restored:
+        step = combined(state.done[request] for request in requests)
+        return self._restore("undo", requests, step, state, options)
+
+    def _finish(self, undo: Restoration, state: UndoState, options: Options) -> Restored:
+        """Go on with what the last undo left for --force or --commits."""
+        names = {name for names in undo.left.values() for name in names}
+        step = combined(undo.steps.values()).only(names)
+        return self._restore("finish", undo.requests, step, state, options)
 
     def _restore(
-        self, action: str, requests: list[int], step: Step, state: UndoState, force: bool
-    ) -> list[str]:
-        earlier = state.unfinished
-        is_retry = earlier and (earlier.action, earlier.requests) == (action, requests)
+        self, action: str, requests: list[int], step: Step, state: UndoState, options: Options
+    ) -> Restored:
+        earlier, half_done = state.unfinished, Step()
+        if earlier and (earlier.action, earlier.requests) == (action, requests):
+            half_done = earlier.made
+            options = replace(options, commits=options.commits or earlier.with_commits)
+        verb = "redo" if action == "redo" else "undo"
+        cannot = f"Cannot {verb} {report.requests_named(requests)}, so no file was touched:"
+        if root := _missing_root(step):
+            raise BuddyError(
+                f"{cannot} {root} is gone. If it was renamed, give it its old name back."
+            )
         with self._store:
-            plan = Plan(step.changes, self._store)
-            changes = plan.resolve(step.unsure, earlier.changes if earlier and is_retry else [])
-        if plan.obstacles or (plan.conflicts and not force):
-            raise BuddyError(report.refusal(action, requests, plan, self._cwd))
+            files = Plan(step, options, self._store, self._trash)
+            files.resolve(half_done.changes)
+        outcome = Outcome(
+            files, plan_git(step, options, files, half_done), step, options, self._cwd
+        )
+        if refusal := outcome.refusal():
+            raise BuddyError("\n".join([cannot, *refusal]))
         with self._store:
-            for change in changes:
+            for change in files.changes:
                 if change.after.has_blob:  # find damage before any file is touched
                     self._store.read(change.after.content)
-            saved = self._save_copies(plan.overwritten)
-            intent = {"action": action, "requests": requests, "changes": as_rows(changes)}
-            self._log.append({"type": "restoring", **intent})
-            with _explained(f"The {action} stopped part-way. Nothing is lost; run it again"):
-                restore(changes, self._store)
-                self._log.append({"type": "restored"})
-        kept = [report.kept_line(folder, self._cwd) for folder in plan.kept]
-        return [*(report.change_line(change, self._cwd) for change in changes), *kept, *saved]
+            saved = self._save_copies(files.overwritten)
+            made = Step(files.whole_changes, [c for plan in outcome.git for c in plan.changes])
+            intent = {"action": action, "requests": requests, "with_commits": options.commits}
+            self._log.append({"type": "restoring", **intent, **made.rows(), "left": outcome.rest()})
+            with _explained(f"The {verb} stopped part-way. Nothing is lost; run it again"):
+                saved += self._apply(files, outcome.git)
+                self._log.append({"type": "restored", "ended": time_ns()})
+        return outcome.report(verb, requests, saved)
 
-    def _save_copies(self, versions: list[tuple[str, PathState]]) -> list[str]:
-        """The user's own work, as plain files that take no tool to get back."""
-        if not versions:
+    def _apply(self, files: Plan, git: Sequence[GitPlan]) -> list[str]:
+        for plan in git:  # first, for moving the files may move the repository
+            plan.repository.write({change.key: change.after for change in plan.changes})
+        apply_changes(files.changes, self._store, self._trash)
+        places = [
+            self._trash.keep(change.before, Path(change.path).name)
+            for change in files.whole_changes
+            if change.before.identity
+        ]
+        for plan in git:
+            plan.refresh_index()
+        kept = [str(place) for place in places if place and not is_rebuildable(str(place))]
+        return [f"Saved for 30 days: {report.join_first(kept, 5)}"] if kept else []
+
+    def _save_copies(self, states: list[tuple[str, PathState]]) -> list[str]:
+        """Save what --force drops as plain files, which take no tool to get back."""
+        if not states:
             return []
-        make_private_folder(parent := self._folder.saved / self._log.path.stem)
-        copies = Path(tempfile.mkdtemp(dir=parent, prefix=""))
-        for path, version in versions:
+        make_private_folder(self._trash.folder)
+        copies = Path(tempfile.mkdtemp(dir=self._trash.folder, prefix=""))
+        for path, state in dict.fromkeys(states):
             base = self._cwd if Path(path).is_relative_to(self._cwd) else Path(path).anchor
             copy = copies / Path(path).relative_to(base)
             while copy.exists() or any(folder.is_file() for folder in copy.parents):
                 copy = copies / f"{copy.name}~"  # one path can have had several versions
             make_private_folder(copy.parent)
-            write_whole(copy, self._store.read(version.content), mode=0o600)
-        return [f"Saved {counted(len(versions), 'overwritten file')} in {copies}"]
+            write_whole(copy, self._store.read(state.content), mode=0o600)
+        return [f"Saved {counted(len(set(states)), 'overwritten file')} in {copies}"]
+
+
+def _goes_on(state: UndoState, options: Options) -> bool:
+    """Whether this undo continues the last one, rather than going further back."""
+    left = state.partial.left if state.partial else {}
+    is_cut_short = bool(state.unfinished and state.unfinished.action == "finish")
+    if "force" in left and (options.force or not state.undoable):
+        return True
+    return is_cut_short or ("commits" in left and options.commits)
+
+
+def _missing_root(step: Step) -> str | None:
+    """Return a folder of the workspace that is gone, though the request did not delete it."""
+    paths = {change.path for change in step.changes} | {change.git_dir for change in step.git}
+    gone = (root for root in step.roots if root not in paths and not Path(root).is_dir())
+    return next((root for root in gone if any(is_inside(path, root) for path in paths)), None)
 
 
 @contextmanager
@@ -203,6 +231,7 @@ def _explained(outcome: str) -> Iterator[None]:
 
 
 def _pruning_note(state: UndoState) -> str:
-    if not state.pruned_through:
+    if not state.pruned:
         return ""
-    return f" Requests up to {state.pruned_through} were pruned to keep the store within its cap."
+    numbers = report.join_first([str(number) for number in sorted(state.pruned)], 10)
+    return f" These requests were pruned to keep the store within its limit: {numbers}."

@@ -16,9 +16,20 @@ from threading import Thread
 
 _INHERITED = ("PATH", "HOME", "XDG_CONFIG_HOME", "LD_LIBRARY_PATH", "SYSTEMROOT", "USERPROFILE")
 # Asking a project's repository a question must not write to it, or run what its settings name.
-_OPTIONS = ("--no-optional-locks", "-c", "core.fsmonitor=false")
+_OPTIONS = (
+    "--no-optional-locks",
+    "-c",
+    "core.fsmonitor=false",
+    "-c",
+    f"core.hooksPath={os.devnull}",
+)
 _NO_FETCHING = {"GIT_ALLOW_PROTOCOL": "none"}
 _NO_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+
+# The first few blobs of a batch are written directly, which is quicker than starting git and works
+# without it. The rest go into one pack, rather than taking a disk block each.
+MOST_LOOSE = 200
+BLOCK_BYTES = 4096
 
 Git = subprocess.Popen[bytes]
 
@@ -27,32 +38,28 @@ class SnapshotError(OSError):
     """Its message is a reason, to follow a colon."""
 
 
-def start_git(*arguments: str, cwd: str | Path, with_settings: bool = False) -> Git:
+def start_git(*arguments: str, cwd: str | Path, in_project: bool = False) -> Git:
+    """Start git in the store, or `in_project`, where the user's settings and umask apply."""
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     return subprocess.Popen(
         ["git", *_OPTIONS, *arguments],
         cwd=cwd,
-        env=inherited | _NO_FETCHING | ({} if with_settings else _NO_SETTINGS),
+        env=inherited | _NO_FETCHING | ({} if in_project else _NO_SETTINGS),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         start_new_session=True,
-        umask=0o077,
+        umask=-1 if in_project else 0o077,
     )
 
 
 def finish_git(git: Git, stdin: bytes = b"", good: tuple[int, ...] = (0,)) -> bytes:
-    """Returns what it printed."""
+    """Wait for git, and return what it printed."""
     output, complaint = git.communicate(stdin)
     if git.returncode not in good:
         reason = os.fsdecode(complaint).strip().partition("\n")[0]
         raise SnapshotError(f"git: {reason or f'exit status {git.returncode}'}")
     return output
-
-
-# The first few blobs of a batch are written directly, which is quicker than starting git and works
-# without it. The rest go into one pack, rather than taking a disk block each.
-MOST_LOOSE = 200
 
 
 def blob_id(data: bytes) -> str:
@@ -62,7 +69,7 @@ def blob_id(data: bytes) -> str:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """Other processes see the old content or the new, never a part."""
+    """Write a file so that other processes see the old content or the new, never a part."""
     path.parent.mkdir(0o700, exist_ok=True)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix="tmp_")
     try:
@@ -102,7 +109,7 @@ class Store:
 
     def add(self, data: bytes) -> str:
         blob = blob_id(data)
-        self.bytes_added += len(data)
+        self.bytes_added += max(len(data), BLOCK_BYTES)
         self._added_in_batch += 1
         if self._added_in_batch == MOST_LOOSE and shutil.which("git"):
             self._packer = self._git("-c", "pack.compression=1", "fast-import", "--depth=0")
@@ -123,7 +130,7 @@ class Store:
         return self._checked(blob, data)
 
     def read_each(self, blobs: Collection[str]) -> Iterator[bytes]:
-        """Quicker than a `read` for each, because git works ahead."""
+        """Read many blobs, quicker than one by one because git works ahead."""
         with self._git("cat-file", "--batch", "--buffer") as git:
             asking = Thread(target=_ask, args=(git, blobs, True), daemon=True)
             asking.start()
@@ -134,8 +141,8 @@ class Store:
                 asking.join()
 
     def size(self) -> int:
-        """On disk, where a small file takes a whole block."""
-        return sum(max(file.stat().st_size, 4096) for file in self._objects.glob("*/*"))
+        """Return its size on disk, where a small file takes a whole block."""
+        return sum(max(file.stat().st_size, BLOCK_BYTES) for file in self._objects.glob("*/*"))
 
     def blob_sizes(self) -> dict[str, int]:
         listing = "--batch-check=%(objectname) %(objectsize:disk)"
@@ -143,7 +150,7 @@ class Store:
         return dict(zip(words[::2], map(int, words[1::2]), strict=True))
 
     def keep_only(self, blobs: Set[str]) -> None:
-        """Nothing else may use the store meanwhile. The new pack is whole before anything goes."""
+        """Drop all other blobs, once the new pack is whole. Nothing else may use the store."""
         packer = self._git("pack-objects", "--window=0", "--quiet", "objects/pack/pack")
         pack = finish_git(packer, _one_to_a_line(blobs)).decode().strip()
         for file in self._objects.glob("*/*"):
@@ -174,7 +181,7 @@ def _ask(git: Git, blobs: Iterable[str], is_last: bool = False) -> None:
 
 
 def _next_answer(git: Git) -> bytes:
-    """Empty for a blob that is missing."""
+    """Read the next blob that git prints; empty if it is missing."""
     assert git.stdout
     size = git.stdout.readline().strip().rpartition(b" ")[2]
     return git.stdout.read(int(size) + 1)[:-1] if size.isdigit() else b""

@@ -27,6 +27,18 @@ def sh(command, cwd=None):
     subprocess.run(["bash", "-ec", command], cwd=cwd, check=True, capture_output=True)
 
 
+def git_state(cwd=None):
+    """All that git shows of a repository, but for remote-tracking refs and reflogs."""
+    script = """
+        git symbolic-ref -q HEAD; git rev-parse -q --verify HEAD
+        git for-each-ref refs/heads refs/tags; git stash list --format='%H %gs'
+        git ls-files --stage -v; git --no-optional-locks status --porcelain=2 --ignored
+        git config --local --get-regexp ^branch | sort; cd "$(git rev-parse --git-dir)"
+        grep -rs '' MERGE_* CHERRY_PICK_HEAD REVERT_HEAD rebase-* sequencer | sort
+    """
+    return subprocess.run(["bash", "-c", script], cwd=cwd, capture_output=True).stdout.decode()
+
+
 class Work:
     """One conversation's calls, without a model."""
 
@@ -51,8 +63,8 @@ class Work:
             path.write_text(text)
         return changed
 
-    def undo(self, force=False):
-        return "\n".join(self.checkpoints.undo(force).lines)
+    def undo(self, force=False, commits=False):
+        return "\n".join(self.checkpoints.undo(force, commits).lines)
 
     def redo(self, force=False):
         return "\n".join(self.checkpoints.redo(force).lines)

@@ -13,8 +13,8 @@ import pytest
 
 from buddy.core.access import RunCommand
 from buddy.core.errors import BuddyError, UsageError
-from buddy.undo import prune, restore, scan
-from buddy.undo.log import UndoFolder
+from buddy.undo import apply, scan
+from buddy.undo.log import PartlyUndoneError
 from buddy.undo.store import Store, blob_id
 from support.running import needs
 from support.trees import Work, sh, tree
@@ -29,9 +29,7 @@ def full_disk(*args, **kwargs):
 @pytest.mark.parametrize(
     ("start", "command", "said"),
     [
-        ("echo '*.log' >.gitignore", "date >>x.log", "ignored files that a command changes: x.log"),
         ("truncate -s 11M big", "echo >>big", "files over 10 MB that a command changes: big"),
-        ("git init -q", "git commit -q --allow-empty -m x", "commits, branches and the index"),
         ("git init -q in", "rm -rf in", "a repository's own history: in/.git"),
     ],
 )
@@ -42,28 +40,13 @@ async def test_a_limit_is_named_once_when_it_is_met_and_again_by_undo(work, star
     await work.bash(command)
     await work.bash(command)
     assert [said in warning for warning in work.warnings] == [True]
-    assert said in work.undo()
+    with pytest.raises(PartlyUndoneError, match=said):
+        work.undo()
 
 
 async def test_a_command_outside_the_workspace_is_warned_of(work, project):
     async with work.around(RunCommand("make", project.parent)):
         assert "outside the workspace" in work.warnings[0]
-
-
-async def test_the_only_copy_of_a_moved_ignored_file_is_not_deleted(work):
-    sh("printf '.env\\nout\\n' >.gitignore; echo key >.env; mkdir out; echo 1 >out/f")
-    await work.bash("mv .env settings; mv out kept; touch a")
-    assert "moved out of an ignored" in work.undo()
-    assert Path("settings").read_text() == "key\n"
-    assert Path("kept/f").exists()
-
-
-async def test_nor_is_one_that_was_moved_over_a_written_file(work):
-    sh("echo .env >.gitignore; echo key >.env")
-    await work.write("settings", "draft")
-    await work.bash("mv .env settings")
-    with pytest.raises(BuddyError, match="settings has changed since"):
-        work.undo()
 
 
 async def test_a_change_of_ignore_rules_applies_from_the_next_call(work, project):
@@ -196,14 +179,14 @@ def test_a_call_that_was_killed_can_be_undone_by_force(work, project, home):
 @pytest.mark.parametrize("created", range(4))
 def test_an_undo_that_was_killed_is_finished_by_the_next(work, project, monkeypatch, created):
     def undo():
-        count, create = iter(range(created)), restore._create
+        count, create = iter(range(created)), apply._create
 
         def dying(*args):
             if next(count, None) is None:
                 os.kill(os.getpid(), signal.SIGKILL)
             create(*args)
 
-        monkeypatch.setattr(restore, "_create", dying)
+        monkeypatch.setattr(apply, "_create", dying)
         work.undo(force=True)
 
     sh("mkdir -m 750 a; echo 1 >a/f; echo 1 >b; echo 1 >c")
@@ -234,43 +217,12 @@ async def test_a_torn_or_damaged_log_still_undoes(work, home):
 async def test_a_newer_log_is_refused_and_left_untouched(work, home):
     log = home / "undo/logs/one.jsonl"
     log.parent.mkdir(parents=True)
-    log.write_text(text := '{"type": "buddy-undo", "version": 2}\n')
+    log.write_text(text := '{"type": "buddy-undo", "version": 3}\n')
     await work.write("a", "1")
-    assert "buddy-undo version 2" in work.warnings[0]
-    with pytest.raises(UsageError, match="buddy-undo version 2"):
+    assert "buddy-undo version 3" in work.warnings[0]
+    with pytest.raises(UsageError, match="buddy-undo version 3"):
         work.undo()
     assert log.read_text() == text
-
-
-async def test_the_store_is_capped_and_the_latest_requests_still_undo(work, home, monkeypatch):
-    monkeypatch.setattr(prune, "CAP", 600_000)
-    monkeypatch.setattr(prune, "CHECK_AFTER_BYTES", 1)
-    contents = {}
-    for work.request in range(1, 13):
-        await work.bash("head -c 80000 /dev/urandom >a")
-        contents[work.request] = Path("a").read_bytes()
-        assert Store(UndoFolder(home).store).size() <= 600_000
-    work.undo()
-    assert Path("a").read_bytes() == contents[11]
-    with pytest.raises(BuddyError, match="were pruned"):
-        work.checkpoints.rewind(1)
-
-
-async def test_pruning_drops_old_conversations_but_never_during_a_call(work, home, project):
-    old = Work(home, project, session="old")
-    await old.write("old", "long ago")
-    os.utime(home / "undo/logs/old.jsonl", (0, 0))
-    sh("rm old; echo 1 >a")
-    folder = UndoFolder(home)
-    async with work.around():
-        sh("rm a")
-        with pytest.raises(BuddyError):
-            prune.prune(folder, Store(folder.store))
-    prune.prune(folder, Store(folder.store))
-    assert not (home / "undo/logs/old.jsonl").exists()
-    assert blob_id(b"long ago") not in Store(folder.store).blob_sizes()
-    work.undo()
-    assert Path("a").read_text() == "1\n"
 
 
 async def test_sixteen_conversations_share_one_folder_and_one_store(home, project):

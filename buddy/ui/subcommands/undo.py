@@ -2,12 +2,13 @@
 
 import argparse
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from buddy.config.storage import buddy_home
 from buddy.core.errors import BuddyError
-from buddy.core.text import mask, printable
-from buddy.sessions.store import LATEST, find_journal, list_sessions
+from buddy.core.text import cut_end, mask, printable
+from buddy.sessions.store import SessionInfo, describe, find_journal, list_sessions
 from buddy.undo.checkpoints import Checkpoints
 from buddy.undo.log import NothingToUndoError
 
@@ -20,26 +21,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
     else:
         parser.add_argument(
-            "--force", action="store_true", help="overwrite later changes, after saving a copy"
+            "--force",
+            action="store_true",
+            help="overwrite later changes and remove possible only copies, after saving them",
         )
+    if parser.prog.endswith("undo"):
+        parser.add_argument("--commits", action="store_true", help="take new commits back too")
 
 
 def run(args: argparse.Namespace) -> int:
     home, cwd = buddy_home(), Path.cwd()
-    if args.session is None and not list_sessions(home, cwd):
+    sessions = _nearest_sessions(home, cwd)
+    if args.session is not None:
+        session = describe(find_journal(home, cwd, args.session))
+    elif sessions:
+        session = sessions[0]
+    else:
         raise BuddyError(f"There is nothing to {args.subcommand}: {cwd} has no conversation.")
-    session_id = find_journal(home, cwd, LATEST if args.session is None else args.session).stem
-    checkpoints = Checkpoints(home, [cwd], session_id)
+    # A conversation that was resumed in a renamed project has requests in the new place.
+    checkpoints = Checkpoints(home, [session.cwd if session.cwd.is_dir() else cwd], session.id)
     if args.subcommand == "diff":
         _show(checkpoints, args.request, cwd)
         return 0
     try:
-        restore = checkpoints.undo if args.subcommand == "undo" else checkpoints.redo
-        print(printable("\n".join(restore(args.force).lines)))
+        if args.subcommand == "undo":
+            restored = checkpoints.undo(args.force, args.commits)
+        else:
+            restored = checkpoints.redo(args.force)
     except NothingToUndoError as error:
-        hint = f"That was conversation {session_id[:8]}; --session ID picks another."
-        raise BuddyError(f"{error} {hint}") from error
+        others = sessions if args.subcommand == "undo" else []
+        raise BuddyError(f"{error} {_hint(home, session, others)}") from error
+    print(printable("\n".join(restored.lines)))
     return 0
+
+
+def _nearest_sessions(home: Path, cwd: Path) -> list[SessionInfo]:
+    """List this folder's conversations, or else those of the nearest project that holds it."""
+    above = [folder for folder in cwd.parents if not Path.home().resolve().is_relative_to(folder)]
+    return next(filter(None, (list_sessions(home, folder) for folder in (cwd, *above))), [])
+
+
+def _hint(home: Path, session: SessionInfo, others: list[SessionInfo]) -> str:
+    for other in others:
+        with suppress(BuddyError):  # a newer format
+            if Checkpoints(home, [other.cwd], other.id).can_undo():
+                return (
+                    f'Conversation {other.id[:8]} ("{cut_end(other.title, 50)}") did change files: '
+                    f"`buddy undo --session {other.id[:8]}` takes its last request back."
+                )
+    return f"That was conversation {session.id[:8]}; --session ID picks another."
 
 
 def _show(checkpoints: Checkpoints, request: int | None, cwd: Path) -> None:

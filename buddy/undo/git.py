@@ -1,0 +1,392 @@
+"""Git's state in a project's repository: reading it, comparing it, and writing it back.
+
+The state is a set of items, each a key and a text, where an empty text means "not there":
+
+    HEAD                  the branch, if any, then a space and the commit
+    refs/heads/NAME       an object id, and likewise refs/tags/NAME
+    refs/stash            a line for each entry, the oldest first
+    file:NAME             a file of a merge, rebase or the like that is in progress
+    config:branch.NAME    that branch's settings, such as its upstream
+    index:PATH            a line for each stage, and then the entry's flags
+"""
+
+import json
+import os
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from time import time_ns
+from typing import NamedTuple
+
+from buddy.host.files import write_whole
+from buddy.undo.log import GitChange
+from buddy.undo.paths import is_fresh, stamp_of, stat_fields, status_of
+from buddy.undo.store import Git, SnapshotError, Store, finish_git, start_git
+
+HEAD = "HEAD"
+STASH = "refs/stash"
+BRANCH = "refs/heads/"
+TAG = "refs/tags/"
+FILE = "file:"
+CONFIG = "config:"
+INDEX = "index:"
+
+_IN_PROGRESS = (
+    *("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "MERGE_AUTOSTASH", "SQUASH_MSG"),
+    *(
+        "CHERRY_PICK_HEAD",
+        "REVERT_HEAD",
+        "REBASE_HEAD",
+        "rebase-merge",
+        "rebase-apply",
+        "sequencer",
+    ),
+)
+_PLAIN_COMMIT = ("commit:", "commit (initial):", "commit (amend):")  # as the reflog says
+_MOST_REFLOG_ENTRIES = 1000
+_REFLOG_MESSAGE = "buddy: undo or redo"
+_INTENT_TO_ADD = "intent-to-add"
+_FLAGS = {"S": "skip-worktree", "h": "assume-unchanged", "s": "skip-worktree assume-unchanged"}
+_EMPTY_TREES = {
+    40: "4b825dc642cb6eb9a060e54bf8d69288fbee4904",
+    64: "6ef19b41225c5369f1c104d45d8d85efa9b057b53b14b4b9b939dd74decc5321",
+}
+_OBJECT_ID = re.compile(r"\b[0-9a-f]{40}(?:[0-9a-f]{24})?\b")
+
+
+class GitState(NamedTuple):
+    """A repository in a snapshot. One that git could not read has no blobs."""
+
+    git_dir: str
+    items: str = ""  # a blob: all items but those of the index
+    index: str = ""  # a blob: the index as git lists it
+    stamp: int = 0
+    index_stamp: int = 0
+
+
+def split_head(value: str) -> tuple[str, str]:
+    """Return the branch and the commit of a HEAD item. Either may be empty."""
+    branch, _, commit = value.partition(" ")
+    return branch, commit
+
+
+class Repository:
+    """Reading writes nothing to it, and nothing here runs a program that its settings name."""
+
+    def __init__(self, git_dir: str) -> None:
+        self.git_dir = git_dir
+        self._own = Path(git_dir)
+        self._common = (self._own / _first_line(self._own / "commondir")).resolve()
+
+    @classmethod
+    def at(cls, top: str) -> "Repository | None":
+        git_dir = Path(top, ".git")
+        if git_dir.is_file():  # a worktree or a submodule
+            git_dir = Path(top, _first_line(git_dir).removeprefix("gitdir: "))
+        return cls(os.path.realpath(git_dir)) if os.path.isfile(git_dir / HEAD) else None  # noqa: PTH113
+
+    def save(self, previous: GitState | None, store: Store) -> GitState:
+        """Put the state into the store. Git is asked only about what may have changed."""
+        old = previous or GitState(self.git_dir)
+        stamp, index_stamp = self._stamp(), stamp_of(self._own / "index")
+        items, index = old.items, old.index
+        if not (items and stamp and stamp == old.stamp):
+            items = store.add(json.dumps(self.items(), sort_keys=True).encode())
+        if not (index and index_stamp == old.index_stamp):
+            index = store.add(self._index_listing())
+        return GitState(self.git_dir, items, index, stamp, index_stamp)
+
+    def items(self) -> dict[str, str]:
+        """Return every item but those of the index."""
+        fields = "--format=%(refname) %(objectname) %(symref)"
+        rows = [line.split(" ") for line in self._lines("for-each-ref", fields, BRANCH, TAG, STASH)]
+        items = {name: target for name, target, symbolic in rows if not symbolic}
+        branch = self.ask("symbolic-ref", "-q", HEAD, good=(0, 1)).strip()
+        commit = items.get(branch, "") if branch else self.ask("rev-parse", HEAD).strip()
+        items[HEAD] = f"{branch} {commit}"
+        if STASH in items:
+            items[STASH] = "".join(f"{line}\n" for line in reversed(self._reflog(STASH)))
+        for file in self._files_in_progress():
+            # The mark tells an empty file from none.
+            items[FILE + file.relative_to(self._own).as_posix()] = ">" + os.fsdecode(
+                file.read_bytes()
+            )
+        settings = self.ask(
+            "config", "--local", "-z", "--get-regexp", r"^branch\..*\.", good=(0, 1)
+        )
+        for setting in settings.split("\0")[:-1]:
+            key = CONFIG + setting.partition("\n")[0].rpartition(".")[0]
+            items[key] = items.get(key, "") + setting + "\0"
+        return items
+
+    def current(self, keys: Collection[str]) -> defaultdict[str, str]:
+        """Return the items as they are now, with those entries of the index that `keys` name."""
+        items = defaultdict(str, self.items())
+        if any(key.startswith(INDEX) for key in keys):
+            items.update(_index_items(self._index_listing(), keys))
+        return items
+
+    def branches_in_other_worktrees(self) -> set[str]:
+        others = {self._common, *self._common.glob("worktrees/*")} - {self._own}
+        if not others:
+            return set()
+        lines = self._lines("worktree", "list", "--porcelain")
+        branches = [line.removeprefix("branch ") for line in lines if line.startswith("branch ")]
+        own = self.ask("symbolic-ref", "-q", HEAD, good=(0, 1)).strip()
+        rebased = (_first_line(each / "rebase-merge/head-name") for each in others)
+        return {*branches, *rebased} - {own}
+
+    def plain_commits_since(self, ref: str, old: str) -> Iterator[str]:
+        """Yield what `git commit` made on `ref` since it pointed at `old`."""
+        for line in self._reflog(ref, f"-{_MOST_REFLOG_ENTRIES}"):
+            commit, _, subject = line.partition(" ")
+            if commit == old:
+                return
+            if subject.startswith(_PLAIN_COMMIT):
+                yield commit
+
+    def has_plain_commits(self) -> bool:
+        return bool(split_head(self.items()[HEAD])[1] and any(self.plain_commits_since(HEAD, "")))
+
+    def commits_between(self, old: str, new: str) -> list[str]:
+        """Return the commits that only one of the two reaches, the newest first."""
+        return self._lines("rev-list", f"{old}...{new}" if old else new, "--")
+
+    def paths_changed(self, old: str, new: str) -> set[str]:
+        old, new = (commit or _EMPTY_TREES[len(old or new)] for commit in (old, new))
+        return set(self.ask("diff-tree", "-r", "--name-only", "-z", old, new).split("\0")[:-1])
+
+    def paths_stashed(self, commit: str) -> set[str]:
+        paths = self.paths_changed(self.ask("rev-parse", f"{commit}^").strip(), commit)
+        untracked = self.ask("rev-parse", "-q", "--verify", f"{commit}^3", good=(0, 1)).strip()
+        return paths | self.paths_changed("", untracked) if untracked else paths
+
+    def pushed(self, commits: Collection[str]) -> list[str]:
+        question = "".join(f"{commit}\n" for commit in commits)
+        local = self._lines("rev-list", "--stdin", "--not", "--remotes", stdin=question)
+        return [commit for commit in commits if commit not in local]
+
+    def lacks_objects_for(self, items: Mapping[str, str]) -> bool:
+        """Whether git has collected anything that these items lead to."""
+        question = "".join(
+            f"{found}\n"
+            for key, value in items.items()
+            for line in value.splitlines()
+            if _names_objects(key, line)
+            for found in _OBJECT_ID.findall(line)[:1]
+        )
+        check = ("rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--stdin")
+        try:
+            self.ask(*check, "--not", "--all", stdin=question)
+            return " missing\n" in self.ask("cat-file", "--batch-check", stdin=question)
+        except SnapshotError:
+            return True
+
+    def lock_held(self, keys: Iterable[str]) -> Path | None:
+        """Return a lock file of another git that would stop these items from being written."""
+        locks = {self._own / "index.lock", self._own / "HEAD.lock"}
+        locks |= {self._common / f"{key}.lock" for key in keys if key.startswith("refs/")}
+        return next((lock for lock in sorted(locks) if lock.exists()), None)
+
+    def last_moved_ns(self) -> int:
+        """Return when HEAD or a local ref last moved."""
+        files = [
+            self._own / HEAD,
+            *self._common.glob("refs/[hst]*"),
+            *self._common.glob("reftable"),
+        ]
+        return max(each.stat().st_mtime_ns for file in files for each in (file, *file.glob("**/*")))
+
+    def write(self, items: Mapping[str, str]) -> None:
+        """Give these items their values, and leave all others as they are."""
+        self._write_index(_with_prefix(items, INDEX))
+        for name, value in sorted(_with_prefix(items, FILE).items(), key=lambda item: item[1]):
+            self._write_file(self._own / name, value)
+        refs = {key: value for key, value in items.items() if key.startswith((BRANCH, TAG))}
+        # Deleted first, for a branch "a/b" cannot be made while there is a branch "a".
+        self._update_refs(f"delete {ref}" for ref, value in refs.items() if not value)
+        self._update_refs(f"update {ref} {value}" for ref, value in refs.items() if value)
+        if HEAD in items:
+            self._write_head(*split_head(items[HEAD]))
+        if STASH in items:
+            self._write_stash(items[STASH])
+        for section, value in _with_prefix(items, CONFIG).items():
+            self.ask("config", "--local", "--remove-section", section, good=(0, 128))
+            for setting in value.split("\0")[:-1]:
+                self.ask("config", "--local", "--add", "--", *f"{setting}\ntrue".split("\n")[:2])
+
+    def refresh_index(self, top: str) -> None:
+        """Let git see which restored files are clean: `git merge --abort`, for one, needs that."""
+        with suppress(OSError):  # the next `git status` does it too
+            names = self._lines("config", "--name-only", "--get-regexp", r"^filter\.", good=(0, 1))
+            no_filters = [word for name in names for word in ("-c", f"{name}=")]
+            self.ask(*no_filters, "update-index", "-q", "--unmerged", "--refresh", work_tree=top)
+
+    def ask(
+        self, *arguments: str, stdin: str = "", good: tuple[int, ...] = (0,), work_tree: str = ""
+    ) -> str:
+        return os.fsdecode(finish_git(self._start(arguments, work_tree), os.fsencode(stdin), good))
+
+    def _start(self, arguments: Iterable[str], work_tree: str = "") -> Git:
+        # Most commands need no work tree, and the real one may have been moved or deleted.
+        options = (f"--git-dir={self.git_dir}", "--work-tree=.", "--literal-pathspecs")
+        return start_git(*options, *arguments, cwd=work_tree or self.git_dir, in_project=True)
+
+    def _lines(self, *arguments: str, stdin: str = "", good: tuple[int, ...] = (0,)) -> list[str]:
+        return self.ask(*arguments, stdin=stdin, good=good).split("\n")[:-1]
+
+    def _reflog(self, ref: str, *options: str) -> list[str]:
+        return self._lines(
+            "log", "-g", "--no-show-signature", "--format=%H %gs", *options, ref, "--"
+        )
+
+    def _files_in_progress(self) -> Iterator[Path]:
+        for path in (self._own / name for name in _IN_PROGRESS):
+            yield from (file for file in (path, *path.glob("**/*")) if file.is_file())
+
+    def _stamp(self) -> int:
+        """Return a number that changes with any item but the index's; 0 for "look again"."""
+        shared = ("packed-refs", "config", "reftable", STASH, f"logs/{STASH}")
+        paths = [self._own / HEAD, self._own / "reftable", *self._files_in_progress()]
+        paths += [self._common / name for name in shared]
+        for refs in (BRANCH, TAG):  # git renames a ref into place, which changes its folder
+            paths += [Path(folder) for folder, _, _ in os.walk(self._common / refs)]
+        statuses = [status for status in map(status_of, paths) if status]
+        if any(is_fresh(status, time_ns()) for status in statuses):
+            return 0
+        return hash(tuple(map(stat_fields, statuses)))
+
+    def _index_listing(self) -> bytes:
+        """List the entries without their times, so that a mere refresh changes nothing."""
+        listing = finish_git(self._start(["ls-files", "--stage", "-v", "-z"]))
+        # Git has no flag that shows an intent to add. Such an entry is empty, and in no diff.
+        empty = re.findall(rb" (e69de29bb2d1d643\w+|473a0f4c3be8a936\w+) 0\t([^\0]+)", listing)
+        if empty:
+            hiding = ("diff-index", "--cached", "--ita-invisible-in-index", "--name-only", "-z")
+            shown = finish_git(self._start([*hiding, _EMPTY_TREES[len(empty[0][0])]]))
+            intended = {path for _, path in empty}.difference(_records(shown))
+            listing += b"".join(b"I \t%b\0" % path for path in sorted(intended))
+        return listing
+
+    def _write_index(self, entries: Mapping[str, str]) -> None:
+        removed, added, flagged = [], [], defaultdict(list)
+        width = 64 if "sha256" in self.ask("rev-parse", "--show-object-format") else 40
+        for path, value in entries.items():
+            *stages, flags = value.split("\n")
+            removed.append(f"0 {'0' * width} 0\t{path}\0")
+            if _INTENT_TO_ADD not in flags:
+                added += [f"{stage}\t{path}\0" for stage in stages]
+            for flag in flags.split():
+                flagged[flag].append(path)
+        if entries:
+            self.ask("update-index", "-z", "--index-info", stdin="".join(removed + added))
+        if intended := flagged.pop(_INTENT_TO_ADD, None):
+            self._intend_to_add({path: entries[path].split()[0] for path in intended})
+        for flag, paths in flagged.items():
+            self.ask("update-index", f"--{flag}", "-z", "--stdin", stdin="\0".join(paths))
+
+    def _intend_to_add(self, modes: Mapping[str, str]) -> None:
+        """Only `git add` makes such entries, and it wants files, so it gets stand-ins."""
+        with tempfile.TemporaryDirectory() as scratch:
+            for path, mode in modes.items():
+                file = Path(scratch, path)
+                file.parent.mkdir(parents=True, exist_ok=True)
+                if mode == "120000":
+                    file.symlink_to("nothing")
+                else:
+                    file.touch(int(mode[-3:], 8))
+            self.ask("add", "--intent-to-add", "--force", "--", *modes, work_tree=scratch)
+
+    def _write_file(self, file: Path, value: str) -> None:
+        if value:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(file, os.fsencode(value[1:]))
+            return
+        file.unlink(missing_ok=True)
+        with suppress(OSError):  # an empty rebase-merge would still count as a rebase
+            os.removedirs(file.parent)
+
+    def _write_head(self, branch: str, commit: str) -> None:
+        if not branch:
+            self._update_refs([f"update {HEAD} {commit}"])
+        elif branch != self.ask("symbolic-ref", "-q", HEAD, good=(0, 1)).strip():
+            self.ask("symbolic-ref", "-m", _REFLOG_MESSAGE, HEAD, branch)
+
+    def _write_stash(self, value: str) -> None:
+        """Rebuild it, but leave alone the oldest entries that are right already."""
+        wanted, now = value.split("\n")[:-1], self.items().get(STASH, "").split("\n")[:-1]
+        same = len(os.path.commonprefix([wanted, now]))  # noqa: RUF071 (lists, not paths)
+        if not same:
+            self._update_refs([f"delete {STASH}"])
+        for _ in now[same:] if same else ():
+            self.ask("reflog", "delete", "--updateref", "--rewrite", f"{STASH}@{{0}}")
+        for commit, _, message in (line.partition(" ") for line in wanted[same:]):
+            self.ask("update-ref", "--create-reflog", "-m", message or "stash", STASH, commit)
+
+    def _update_refs(self, commands: Iterable[str]) -> None:
+        if script := "".join(f"option no-deref\n{command}\n" for command in commands):
+            self.ask("update-ref", "-m", _REFLOG_MESSAGE, "--stdin", stdin=script)
+
+
+def git_changes(top: str, old: GitState, new: GitState, store: Store) -> list[GitChange]:
+    """Return the items that differ, but for branches that another worktree is working on."""
+    before, after = {}, {}
+    if old.items != new.items:
+        before, after = (json.loads(store.read(state.items)) for state in (old, new))
+        for branch in Repository(new.git_dir).branches_in_other_worktrees():
+            before[branch] = after[branch] = ""
+    if old.index != new.index:
+        listings = store.read(old.index), store.read(new.index)
+        differing = set(_records(listings[0])).symmetric_difference(_records(listings[1]))
+        keys = {INDEX + os.fsdecode(record.partition(b"\t")[2]) for record in differing}
+        before.update(_index_items(listings[0], keys))
+        after.update(_index_items(listings[1], keys))
+    return [
+        GitChange(top, new.git_dir, key, before.get(key, ""), after.get(key, ""))
+        for key in sorted(before.keys() | after.keys())
+        if before.get(key) != after.get(key)
+    ]
+
+
+def _index_items(listing: bytes, keys: Collection[str]) -> dict[str, str]:
+    stages: defaultdict[str, str] = defaultdict(str)
+    flags: dict[str, str] = {}
+    for record in _records(listing):
+        fields, _, path = os.fsdecode(record).partition("\t")
+        if (key := INDEX + path) in keys:
+            tag, _, stage = fields.partition(" ")
+            if stage:
+                stages[key] += f"{stage}\n"
+                flags[key] = _FLAGS.get(tag, "")
+            else:
+                flags[key] = f"{_INTENT_TO_ADD} {flags[key]}"
+    return {key: stages[key] + flags[key] for key in stages}
+
+
+def _records(listing: bytes) -> Iterator[bytes]:
+    """Split at each NUL, without holding all the pieces at once."""
+    return (found[0] for found in re.finditer(rb"[^\0]+", listing))
+
+
+def _names_objects(key: str, line: str) -> bool:
+    if key.startswith(INDEX):  # a submodule's commit is in another repository
+        return not line.startswith("160000") and " e69de29bb2d1d643" not in line
+    if key.startswith(FILE):
+        return bool(
+            _OBJECT_ID.fullmatch(line.removeprefix(">").removeprefix("pick ").split(" ")[0])
+        )
+    return not key.startswith(CONFIG)
+
+
+def _with_prefix(items: Mapping[str, str], prefix: str) -> dict[str, str]:
+    return {key[len(prefix) :]: value for key, value in items.items() if key.startswith(prefix)}
+
+
+def _first_line(file: Path) -> str:
+    try:
+        return os.fsdecode(file.read_bytes()).partition("\n")[0].strip()
+    except OSError:
+        return ""

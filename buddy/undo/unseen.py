@@ -1,0 +1,92 @@
+"""What a command did beyond the snapshots: outside the workspace, or in a folder left out.
+
+There are two clues: the paths that its text names, and files that are older than the request.
+"""
+
+import glob
+import os
+import re
+import shlex
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice, pairwise
+
+from buddy.core.access import RunCommand
+from buddy.undo.paths import ABSENT, PathChange, birth_ns, is_inside, status_of
+
+MOST_WORDS = 500
+MOST_NAMED = 2000
+
+_WORD = re.compile(r"""[^\s'"`;|&<>(),=]+""")
+_MOVES = re.compile(r"\b(mv|move|move-item|rename|remove-source-files)\b", re.IGNORECASE)
+
+
+def named_paths(command: RunCommand, is_seen: Callable[[str], bool]) -> dict[str, os.stat_result]:
+    """Return the files and folders that the command's words may name, but no snapshot sees."""
+    found = {}
+    for path in islice(_candidates(command), MOST_NAMED):
+        if not is_seen(path) and (status := status_of(path)):
+            folder, name = os.path.split(path)
+            real = os.path.join(os.path.realpath(folder), name)  # noqa: PTH118
+            is_system = is_inside(real, "/proc") or is_inside(real, "/sys")
+            is_plain = stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)
+            if is_plain and not is_system and not is_seen(real):
+                found[real] = status
+    return found
+
+
+def _candidates(command: RunCommand) -> Iterator[str]:
+    words = _WORD.findall(command.command)[:MOST_WORDS]
+    with suppress(ValueError):  # shlex keeps quoted spaces, and the pattern looks inside quotes
+        lexer = shlex.shlex(command.command, posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        words += islice(lexer, MOST_WORDS)
+    # The pathlib forms of these calls raise on odd words, or tidy nothing.
+    words = [os.path.expandvars(os.path.expanduser(word)) for word in words if "\0" not in word]  # noqa: PTH111
+    folders = [str(command.cwd)]
+    folders += [os.path.join(command.cwd, to) for word, to in pairwise(words) if word == "cd"]  # noqa: PTH118
+    for folder in dict.fromkeys(folders):
+        for word in dict.fromkeys(words):
+            parent, name = os.path.split(os.path.normpath(os.path.join(folder, word)))  # noqa: PTH118
+            yield os.path.join(parent, name)  # noqa: PTH118
+            if "*" in name or "?" in name:
+                yield from glob.iglob(os.path.join(glob.escape(parent), name))  # noqa: PTH118, PTH207
+
+
+def may_move(commands: Iterable[RunCommand]) -> bool:
+    """Whether their text speaks of moving. What a tool with no text does is anyone's guess."""
+    texts = [command.command for command in commands]
+    return not texts or any(map(_MOVES.search, texts))
+
+
+def arrivals(changes: Sequence[PathChange], started_ns: int, *, may_move: bool) -> list[str]:
+    """Return the paths that now hold something which existed, unseen, before `started_ns`.
+
+    A move within a file system keeps the birth time. One across file systems keeps only the time
+    of the last write, as `cp -p` and `tar x` do, so there the command's text must decide.
+    """
+    known = {change.before.identity or change.before.content for change in changes}
+    removed_some = any(before.has_blob and after == ABSENT for _, before, after in changes)
+    found = []
+    for path, before, after in changes:
+        is_new = (after.identity or after.content) not in known and after.kind != "cache"
+        if not (
+            is_new and (after.kind == "file" or after.identity) and (status := status_of(path))
+        ):
+            continue
+        if stat.S_ISREG(status.st_mode) and (status.st_nlink > 1 or not status.st_size):
+            continue  # it has another name, or holds nothing
+        birth = birth_ns(path, status)
+        if _is_earlier(status.st_mtime_ns, started_ns):
+            is_older = may_move or (before == ABSENT and _is_earlier(birth, started_ns))
+        else:  # moved and then written, unless it came from inside
+            is_older = before == ABSENT and not removed_some and 0 < birth < started_ns
+        if is_older:
+            found.append(path)
+    return found
+
+
+def _is_earlier(file_time_ns: int, time_ns: int) -> bool:
+    tick = 0 if file_time_ns % 10**9 else 2 * 10**9  # some file systems keep whole seconds
+    return file_time_ns + tick < time_ns

@@ -1,0 +1,241 @@
+"""Undo and redo restore git's state, and leave alone what the user did to it since."""
+
+from pathlib import Path
+
+import pytest
+
+from buddy.core.errors import BuddyError
+from buddy.undo.log import PartlyUndoneError
+from support.running import git, needs
+from support.trees import Work, git_state, sh, tree
+
+pytestmark = needs("git")
+
+REPO = "git init -qb main; echo 1 >a; echo 1 >b; git add .; git commit -qm first;"
+SIDE = REPO + "git switch -qc side; echo side >a; git commit -qam side; git switch -q main;"
+DIVERGED = SIDE + "echo main >a; git commit -qam main;"
+CLONE = (
+    f"mkdir ../origin; (cd ../origin; {REPO}); git clone -q ../origin .;"
+    "(cd ../origin; echo theirs >a; echo new >c; git add .; git commit -qm theirs; git switch -qd);"
+)
+ROUND_TRIPS = {
+    "reset": (DIVERGED + "echo staged >b; git add b; echo more >>b", "git reset -q --hard HEAD~"),
+    "switch": (SIDE, "git switch -q side"),
+    "new branch with a commit": (REPO, "git switch -qc x/y; echo 2 >a; git commit -qam x"),
+    "stash": (REPO + "echo 2 >a; git stash -q; echo 3 >a; touch c", "git stash -qu"),
+    "stash drop": (REPO + "for n in 2 3 4; do echo $n >a; git stash -q; done", "git stash drop 1"),
+    "stash pop": (REPO + "echo 2 >a; git stash -q", "git stash pop"),
+    "add and rm": (REPO + "echo 2 >a; touch $'odd\\n name'", "git add .; git rm -q b"),
+    "pull": (CLONE, "git pull -q"),
+    "pull and commit": (CLONE, "git pull -q; echo 2 >b; git commit -qam mine"),
+    "packed branch with an upstream": (
+        CLONE + "git branch -q old origin/main; git tag -am v v1; git pack-refs --all",
+        "git branch -qD old; git tag -d v1; git branch old/new",
+    ),
+    "amend": (DIVERGED, "echo 2 >b; git commit -qa --amend -m other"),
+    "conflicted merge": (DIVERGED, "git merge side || true"),
+    "aborted merge": (DIVERGED + "git merge side || true", "git merge --abort"),
+    "finished merge": (DIVERGED + "git merge side || echo both >a", "git commit -qam merged"),
+    "conflicted rebase": (DIVERGED, "git rebase side || true"),
+    "aborted rebase": (DIVERGED + "git rebase side || true", "git rebase --abort"),
+    "detached": (SIDE + "git switch -qd side", "git switch -q main"),
+    "unborn": ("git init -qb main; echo 1 >a", "git add a; git switch -qc other"),
+    "intent to add": (REPO + "echo 1 >c; touch d e; git add -N c d; git add e", "git add c d"),
+    "flags": (
+        REPO + "git update-index --skip-worktree a; git update-index --assume-unchanged b",
+        "git update-index --no-skip-worktree a; git rm -q --cached b",
+    ),
+    "file to folder": (REPO, "git rm -q a; mkdir a; echo 1 >a/f; git add a"),
+    "split index": (REPO + "git update-index --split-index", "git mv a c"),
+    "sha256": ("git init -q --object-format=sha256; echo 1 >a; git add -N a", "git add a"),
+}
+
+
+def state(folder="."):
+    return tree(folder, skip={".git"}), git_state(folder)
+
+
+@pytest.mark.parametrize(("start", "command"), ROUND_TRIPS.values(), ids=ROUND_TRIPS)
+async def test_undo_and_redo_are_exact(work, start, command):
+    sh(start)
+    before = state()
+    await work.bash(command)
+    after = state()
+    assert after != before
+    work.undo()
+    assert state() == before
+    work.redo()
+    assert (state(), work.warnings) == (after, [])
+
+
+async def test_a_restored_merge_can_be_aborted_and_a_rebase_continued(work):
+    sh(DIVERGED + "git merge side || true")
+    await work.bash("git reset -q --hard")
+    work.undo()
+    sh("git merge --abort; git rebase side || true")
+    await work.bash("git rebase --abort")
+    work.undo()
+    sh("echo both >a; git add a; GIT_EDITOR=true git rebase --continue")
+    assert git("log", "--format=%s").split() == ["main", "side", "first"]
+
+
+async def test_what_the_user_staged_since_stays_and_a_refresh_is_no_conflict(work):
+    sh(REPO)
+    await work.bash("echo 2 >a; git add a")
+    sh("echo mine >b; git add b; touch a; git status")
+    work.undo()
+    assert git("status", "--porcelain").strip() == "M  b"
+
+
+@pytest.mark.parametrize(
+    ("command", "since", "said"),
+    [
+        ("echo 2 >a; git add a", "git rm -q --cached a", "the index entry of a has changed since"),
+        ("git branch new", "git branch -f new side", "branch new has changed since"),
+        ("git switch -q side", "git commit -q --allow-empty -m mine", "HEAD has changed since"),
+        ("git switch -q side", "git branch -f main side", "a branch that has moved since"),
+        ("echo 2 >a; git stash", "echo 2 >b; git stash", "the stash has changed since"),
+    ],
+)
+async def test_what_has_moved_again_is_a_conflict(work, command, since, said):
+    sh(SIDE)
+    await work.bash(command)
+    sh(since)
+    mine = state()
+    with pytest.raises(BuddyError, match=said):
+        work.undo()
+    assert state() == mine
+    work.undo(force=True)
+    work.redo()
+    assert state() == mine
+
+
+@pytest.mark.parametrize(
+    ("since", "said"),
+    [
+        ("git reflog expire --expire=now --all; git gc -q --prune=now", "git has collected"),
+        ("touch .git/index.lock", "locked by another git"),
+    ],
+)
+async def test_what_git_cannot_take_is_refused_before_anything_is_touched(work, since, said):
+    sh(SIDE)
+    await work.bash("git branch -qD side; echo 2 >b")
+    sh(since)
+    after = state()
+    with pytest.raises(BuddyError, match=said):
+        work.undo(force=True)
+    assert state() == after
+
+
+@pytest.mark.parametrize("start", [REPO, REPO + "git switch -qd", "git init -q; echo 1 >a"])
+async def test_plain_commits_stay_until_commits_is_given(work, start):
+    sh(start)
+    before = state()
+    await work.bash("echo 2 >a; git add a; git commit -qm one")
+    await work.bash("echo 3 >a; git commit -qam two; git commit -q --amend -m 2; git tag v1")
+    after, head = state(), git("rev-parse", "HEAD")
+    assert "2 new commits on" in (report := work.undo()) and "--commits" in report
+    assert (git("rev-parse", "HEAD"), git("tag")) == (head, "")
+    assert git("status", "--porcelain=2").startswith("1 .M")
+    work.undo(commits=True)
+    assert state() == before
+    work.redo()
+    assert state() == after
+
+
+async def test_a_request_that_only_committed_says_what_is_pushed(work):
+    sh(CLONE + "git pull -q; echo 2 >a")
+    before = state()
+    await work.bash("git commit -qam mine; git push -q")
+    pushed = git("rev-parse", "origin/main")
+    with pytest.raises(PartlyUndoneError, match=rf"(?s)--commits.*pushed.*{pushed[:7]}"):
+        work.undo()
+    assert "pushed" in work.undo(commits=True)
+    assert (state(), git("rev-parse", "origin/main")) == (before, pushed)
+
+
+async def test_a_new_repository_stays_with_its_commits_or_those_of_the_user(work, project):
+    await work.bash(REPO)
+    assert "The new repository stays" in work.undo()
+    sh("git commit -q --allow-empty -m mine")
+    with pytest.raises(BuddyError, match=r"\.git has changed since"):
+        work.undo(commits=True)
+    work.undo(force=True, commits=True)
+    assert tree(project) == {}
+
+
+async def test_a_snapshot_writes_nothing_to_the_repository_and_undo_runs_no_hook(work, project):
+    sh(SIDE + "echo '* filter=x' >.git/info/attributes; git config filter.x.required true")
+    sh("git config filter.x.clean 'touch ../ran; cat'; git config filter.x.smudge cat")
+    sh("cd .git/hooks; echo 'touch ../ran' | tee reference-transaction post-index-change")
+    sh("chmod +x .git/hooks/*; touch a")
+    repository = tree(project / ".git")
+    await work.bash("true")
+    assert tree(project / ".git") == repository
+    await work.bash("git switch -q side")
+    sh("rm ../ran")
+    work.undo()
+    assert not Path("../ran").exists()
+    assert git("for-each-ref", "--format=%(refname)").split() == [
+        "refs/heads/main",
+        "refs/heads/side",
+    ]
+
+
+async def test_a_worktree_is_restored_but_not_the_branch_of_another(home, project):
+    sh(SIDE + "git worktree add -q ../tree side")
+    work = Work(home, project.parent / "tree")
+    await work.bash(f"git reset -q --hard main; git -C {project} commit -q --allow-empty -m other")
+    work.undo()
+    assert git("log", "-1", "--format=%s", "main").strip() == "other"
+    assert git("log", "-1", "--format=%s", "side").strip() == "side"
+    assert not git("-C", "../tree", "status", "--porcelain")
+
+
+async def test_a_submodule_is_restored(work):
+    sh(f"mkdir ../lib; (cd ../lib; {SIDE}); {REPO}")
+    sh("git -c protocol.file.allow=always submodule -q add ../lib; git commit -qm lib")
+    before = state(), state("lib")
+    await work.bash("git -C lib switch -q side; git add lib")
+    work.undo()
+    assert (state(), state("lib")) == before
+
+
+async def test_a_repository_that_was_changed_and_moved_comes_back(work):
+    sh(f"mkdir app; cd app; {SIDE}")
+    before = state("app")
+    await work.bash("git -C app switch -q side")
+    await work.bash("mv app service")
+    await work.bash("git -C service branch -qD main")
+    after = state("service")
+    work.undo()
+    assert state("app") == before and not Path("service").exists()
+    work.redo()
+    assert state("service") == after
+
+
+async def test_a_stash_that_holds_files_outside_the_workspace_is_not_dropped(home, project):
+    sh(REPO + "mkdir sub; echo mine >a")
+    work = Work(home, project / "sub")
+    await work.bash("git stash -q")
+    with pytest.raises(BuddyError, match="the stash goes with files outside the workspace"):
+        work.undo()
+
+
+async def test_a_stash_that_holds_an_unsaved_file_is_not_dropped(work):
+    sh(REPO + "truncate -s 11M big")
+    await work.bash("git stash -qu")
+    with pytest.raises(BuddyError, match=r"(?s)the stash may hold.*over 10 MB.*big"):
+        work.undo()
+    assert git("stash", "list")
+
+
+async def test_a_rollback_takes_commits_back_and_leaves_what_others_changed(work):
+    sh(REPO)
+    head = git("rev-parse", "HEAD")
+    await work.bash("echo 2 | tee a b c; git add .; git commit -qm work")
+    sh("echo mine >b")
+    assert work.checkpoints.rollback(1).left == ["b has changed since"]
+    assert git("rev-parse", "HEAD") == head
+    assert git("status", "--porcelain").split() == ["M", "b"]
+    assert not work.checkpoints.rollback(1).left
