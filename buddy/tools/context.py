@@ -23,6 +23,8 @@ class ToolContext:
     delegate: Callable[[str, Emit], Awaitable[str]] | None = None  # runs a subagent
     withheld: set[Path] = field(default_factory=set)  # protected files that a search came upon
     just_read: set[str] | None = None  # by the reply whose calls now run, so not yet seen
+    # An editor's text of a file, where it differs from what is on disk.
+    unsaved: Callable[[Path], Awaitable[str | None]] | None = None
 
     @classmethod
     def at(cls, cwd: str | Path) -> "ToolContext":

@@ -53,7 +53,10 @@ class Read(ToolBase):
             offset: First line.
             pages: Of a PDF, such as 1-5.
         """
-        path = locate(ctx, file_path)
+        path, offset = locate(ctx, file_path), offset or 1
+        buffer = await ctx.unsaved(path) if ctx.unsaved else None
+        if buffer is not None:
+            return _read_buffer(buffer, offset, limit)
 
         def read() -> tuple[ToolChunk, FileRead | None]:
             with explain_os_errors(ctx, path):
@@ -64,7 +67,7 @@ class Read(ToolBase):
                     return media, None
                 codec = exact_encoding(encoding or "utf-8", head)
                 try:
-                    return _read_page(path, size, codec, offset or 1, limit)
+                    return _read_text(path, size, codec, offset, limit)
                 except UnicodeError:
                     raise ToolError(f"The file is not valid {codec}. {ENCODING_ADVICE}") from None
 
@@ -82,14 +85,32 @@ class Read(ToolBase):
 
 @dataclass
 class _Page:
+    """Some lines of a text, and what to say below them."""
+
+    offset: int
+    total: int | None  # lines in the text, if they were counted
     rows: list[str] = field(default_factory=list)
     seen: list[tuple[int, int]] = field(default_factory=list)
-    has_cut_lines: bool = False
+    notes: list[str] = field(default_factory=list)
     has_undecodable: bool = False
     has_more: bool = False
 
+    @property
+    def last(self) -> int:
+        return self.offset + len(self.rows) - 1
 
-def _read_page(
+    @property
+    def extent(self) -> str:
+        return f"{self.offset}-{self.last}" + (f" of {self.total}" if self.total else "")
+
+    def result(self) -> ToolChunk:
+        text = "\n".join([*self.rows, *(f"[{note}]" for note in self.notes)])
+        is_part = self.has_more or self.offset > 1
+        summary = f"lines {self.extent}" if is_part else counted(self.last, "line")
+        return ToolChunk(text, display=Summary(summary))
+
+
+def _read_text(
     path: Path, size: int, encoding: str, offset: int, limit: int
 ) -> tuple[ToolChunk, FileRead | None]:
     # A file too large to edit needs no record, so only the page that was asked for is read.
@@ -102,34 +123,25 @@ def _read_page(
                 " or replace it. If it is text after all, Read it with `encoding`, such as utf-16."
             )
         total, is_valid = _count_lines(_rewound(file)) if digest else (None, True)
-        page = _paginate(_rewound(file), offset, limit)
-    if not page.rows and offset > 1:
-        length = "" if total is None else f", which has {counted(total, 'line')}"
-        raise ToolError(f"offset={offset} is past the end of the file{length}.")
-
-    last = offset + len(page.rows) - 1
-    extent = f"{offset}-{last}" + (f" of {total}" if total else "")
-    notes = [] if page.rows else ["The file is empty."]
-    if page.has_more:
-        notes.append(f"Lines {extent}. Read on with offset={last + 1}.")
-    else:
-        page.seen.append((last + 1, END))
-    if page.has_cut_lines and limit > 1:
-        notes.append("Long lines were cut. To see more of one, Read it alone with limit=1.")
-    elif page.has_cut_lines:
-        notes.append("Grep shows any other part of this line, and Edit can change it.")
+        page = _paginate(_rewound(file), offset, limit, total)
     if not is_valid or page.has_undecodable:
         label = encoding.upper()
-        notes.append(rf"The file is not {label}: \xNN stands for a byte. {ENCODING_ADVICE}")
-
-    text = "\n".join([*page.rows, *(f"[{note}]" for note in notes)])
-    summary = f"lines {extent}" if page.has_more or offset > 1 else counted(last, "line")
-    record = (
-        FileRead(os.path.realpath(path), digest, merge_ranges(page.seen), encoding)
-        if digest
-        else None
+        page.notes.append(rf"The file is not {label}: \xNN stands for a byte. {ENCODING_ADVICE}")
+    if not digest:
+        return page.result(), None
+    return page.result(), FileRead(
+        os.path.realpath(path), digest, merge_ranges(page.seen), encoding
     )
-    return ToolChunk(text, display=Summary(summary)), record
+
+
+def _read_buffer(buffer: str, offset: int, limit: int) -> ToolChunk:
+    """Show an editor's unsaved text. It is not the file's, so it unlocks no change."""
+    page = _paginate_text(buffer.removeprefix(BOM), offset, limit)
+    page.notes.append(
+        "This is the user's unsaved text in the editor. The file on disk differs, and cannot be"
+        " changed until they save."
+    )
+    return page.result()
 
 
 def _rewound(file: io.TextIOWrapper) -> IO[str]:
@@ -159,8 +171,13 @@ def _lines(file: IO[str]) -> Iterator[tuple[str, int]]:
         yield start.removesuffix("\n"), length - piece.endswith("\n")
 
 
-def _paginate(file: IO[str], offset: int, limit: int) -> _Page:
-    page, room = _Page(), MAX_PAGE_CHARS
+def _paginate_text(text: str, offset: int, limit: int) -> _Page:
+    total, _ = _count_lines(io.StringIO(text, newline=None))
+    return _paginate(io.StringIO(text, newline=None), offset, limit, total)
+
+
+def _paginate(file: IO[str], offset: int, limit: int, total: int | None) -> _Page:
+    page, room = _Page(offset, total), MAX_PAGE_CHARS
     for number, (line, length) in enumerate(
         islice(_lines(file), min(offset - 1, END), None), offset
     ):
@@ -175,6 +192,19 @@ def _paginate(file: IO[str], offset: int, limit: int) -> _Page:
         page.has_undecodable |= bool(UNDECODABLE.search(line))
         if is_whole:
             page.seen.append((number, number))
-        else:
-            page.has_cut_lines = True
+    if not page.rows and offset > 1:
+        length_note = "" if total is None else f", which has {counted(total, 'line')}"
+        raise ToolError(f"offset={offset} is past the end of the file{length_note}.")
+
+    has_cut_lines = len(page.seen) < len(page.rows)
+    if not page.rows:
+        page.notes.append("The file is empty.")
+    if page.has_more:
+        page.notes.append(f"Lines {page.extent}. Read on with offset={page.last + 1}.")
+    else:
+        page.seen.append((page.last + 1, END))
+    if has_cut_lines and limit > 1:
+        page.notes.append("Long lines were cut. To see more of one, Read it alone with limit=1.")
+    elif has_cut_lines:
+        page.notes.append("Grep shows any other part of this line, and Edit can change it.")
     return page

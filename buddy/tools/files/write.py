@@ -129,15 +129,30 @@ class WritingTool(ToolBase):
     def subject(self, args: Arguments) -> str:
         return str(args["file_path"])
 
+    async def check_permissions(self, tool_input: Arguments, context: ToolContext) -> None:
+        await _refuse_if_unsaved(tool_input, context)  # before the user is asked to approve
+
     def preview(self, args: Arguments, ctx: ToolContext) -> Diff:
         return self.plan(args, ctx).diff
 
     async def apply(self, ctx: ToolContext, **args: object) -> ToolChunk:
+        await _refuse_if_unsaved(args, ctx)  # the user may have typed since
         change = await in_thread(self.plan, args, ctx)
         # Nothing is awaited from here on. An interrupt abandons a thread, and one that was
         # writing could land its change after the model had been told that there was none.
         ctx.conversation.add(_save(change))
         return ToolChunk(change.report + _encoding_warning(change), display=change.diff)
+
+
+async def _refuse_if_unsaved(args: Arguments, ctx: ToolContext) -> None:
+    if not ctx.unsaved:
+        return
+    path = locate(ctx, args["file_path"])
+    if await ctx.unsaved(path) is not None:
+        raise ToolError(
+            f"{ctx.short(path)} has unsaved changes in the user's editor, so it was not changed."
+            " Ask them to save or discard those, then Read it again."
+        )
 
 
 def _save(change: PlannedEdit) -> FileRead:
