@@ -21,6 +21,7 @@ class RunCommand:
     cwd: Path
     shell: Literal["bash", "powershell"] = "bash"
     outside_sandbox: bool = False
+    typed: bool = False  # into a running program, which need not be a shell
 
 
 @dataclass(frozen=True)

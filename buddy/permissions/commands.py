@@ -24,6 +24,8 @@ def command_needs(policy: Policy, line: RunCommand) -> list[Need]:
     # No shell can be given these, and no path function takes them.
     script = re.sub("[\0\ud800-\udfff]", "?", line.command)
     read = _powershell_needs if line.shell == "powershell" else _script_needs
+    if line.typed:
+        read = _typed_needs
     try:
         needs = list(read(policy, script, line.cwd))
     except RecursionError:
@@ -38,6 +40,11 @@ def _powershell_needs(policy: Policy, script: str, cwd: Path | None) -> Iterator
     part = Part(text) if is_one_command else None
     yield Need(Kind.CHANGE, "A PowerShell command may change things.", part=part)
     yield from _for_rules_only(_needs(policy, rough_steps(text.replace("\\", "/"), cwd)))
+
+
+def _typed_needs(policy: Policy, text: str, cwd: Path | None) -> Iterator[Need]:
+    yield Need(Kind.CHANGE, "Typing into a running program may change things.")
+    yield from _for_rules_only(_script_needs(policy, text.replace("\r", "\n"), cwd))
 
 
 def _script_needs(policy: Policy, script: str, cwd: Path | None) -> Iterator[Need]:

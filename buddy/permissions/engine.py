@@ -7,9 +7,19 @@ from pathlib import Path
 
 from buddy.core.access import Access, Bookkeeping, ReachHost, ReadPath, RunCommand, WritePath
 from buddy.core.permission import Mode, PermissionBehavior, PermissionDecision, Rule
-from buddy.permissions.modes import ALLOW, ASK, DENY, Kind, Need, Target
+from buddy.permissions.modes import (
+    ALLOW,
+    ASK,
+    DENY,
+    GUARDED,
+    Connection,
+    Kind,
+    Need,
+    Target,
+    normal_host,
+)
+from buddy.permissions.patterns import HOST, IPV6, escape_command, escape_path
 from buddy.permissions.policy import Policy
-from buddy.permissions.rules import GUARDED, escape_command, escape_path
 
 LONGEST_COMMAND = 300  # a longer one will not come again, and nobody would read the rule
 
@@ -32,6 +42,12 @@ _ROUTINE = re.compile(
 
 
 def suggest(policy: Policy, tool_name: str, need: Need) -> str | None:
+    if need.connection:
+        to = need.connection
+        host = f"[{to.host}]" if ":" in to.host else to.host
+        return f"Network({host}:{to.port})" if to.is_private else f"Network({host})"
+    if need.line and need.line.typed:
+        return tool_name
     if need.line and (need.part or not need.target):
         shell = "Bash" if need.line.shell == "bash" else "PowerShell"
         if need.part and need.kind not in GUARDED and (start := _ROUTINE.match(need.part.text)):
@@ -100,6 +116,19 @@ def decide(
         or _by_allow_rules_and_mode(policy, tool_name, ruled, opinion)
     )
     return replace(verdict, changes=any(need.kind.changes for need in needs))
+
+
+def decide_connection(
+    policy: Policy, host: str, port: int, addresses: Sequence[str] = ()
+) -> Verdict:
+    """Judge a connection out of the sandbox, by the rules alone. `host` resolves to `addresses`."""
+    to = Connection(normal_host(host), port, tuple(map(normal_host, addresses)))
+    if "*" in to.host or not re.fullmatch(f"{HOST}|{IPV6}", to.host, re.ASCII):
+        return Verdict(DENY, f"{host!r} is not a host's name.")  # nor could a rule hold it
+    where = ", which is on this machine or a private network" if to.is_private else ""
+    need = Need(Kind.APPROVAL, f"A command connects to {to.host}{where}.", connection=to)
+    rule = policy.rule_for("Network", need)
+    return _by_rule(policy, need, rule) if rule else _question(policy, "Network", [need])
 
 
 def explain(policy: Policy, command: str) -> str:
@@ -191,6 +220,8 @@ def _by_rule(policy: Policy, need: Need, rule: Rule) -> Verdict:
     subject = "this call"
     if need.target:
         subject = policy.describe(need.target)
+    elif need.connection:
+        subject = need.connection.host
     elif need.part:
         subject = need.part.quoted
     reason = f"The {rule.behavior} rule {rule.text} from {rule.source} covers {subject}."

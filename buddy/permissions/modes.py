@@ -1,6 +1,9 @@
 """The kinds of thing that a call can need, and what each mode does about each kind."""
 
+import ipaddress
 import os
+import socket
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -29,6 +32,7 @@ class Kind(Enum):
         return self.behavior(Mode.PLAN) is DENY
 
 
+GUARDED = (Kind.SECRET_READ, Kind.GUARDED_EDIT)  # only a rule that singles these out allows them
 ALLOW = PermissionBehavior.ALLOW
 ASK = PermissionBehavior.ASK
 DENY = PermissionBehavior.DENY
@@ -82,12 +86,44 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Connection:
+    """One that a command in the sandbox makes. Its names are as `normal_host` gives them."""
+
+    host: str
+    port: int
+    addresses: tuple[str, ...] = ()  # what the host resolves to
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it leads to this machine, or to a network that is not the public one."""
+        addresses = filter(None, map(_address, (self.host, *self.addresses)))
+        is_local_name = f".{self.host}".endswith(".localhost")
+        return is_local_name or not all(address.is_global for address in addresses)
+
+
+@dataclass(frozen=True)
 class Need:
     """One thing that a call needs leave for."""
 
     kind: Kind
     reason: str = ""  # a sentence for the user and the model
     target: Target | None = None
-    host: str = ""
+    host: str = ""  # that a tool fetches from
+    connection: Connection | None = None
     line: RunCommand | None = None  # the command line that it comes from
     part: Part | None = None  # None for a redirect, and for syntax that is not understood
+
+
+def normal_host(host: str) -> str:
+    """One spelling for a host's name or address."""
+    host = host.lower().strip("[]").rstrip(".")
+    return str(_address(host) or host)
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    with suppress(ValueError):
+        address = ipaddress.IPv6Address(host)
+        return address.ipv4_mapped or address
+    with suppress(OSError, ValueError):
+        return ipaddress.IPv4Address(socket.inet_aton(host))  # which also reads `127.1`
+    return None

@@ -4,12 +4,19 @@ import os
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode, Origin, PermissionBehavior, Rule
 from buddy.core.sensitive import is_control_file, is_secret
 from buddy.permissions.modes import Kind, Need, Target
+from buddy.permissions.patterns import PathPattern
 from buddy.permissions.rules import Matcher, split_rules
+
+
+class DeniedPaths(NamedTuple):
+    hidden: list[Path]  # by a `Read` rule
+    read_only: list[Path]  # by an `Edit` rule
 
 
 class Policy:
@@ -62,6 +69,19 @@ class Policy:
     def path_restrictions(self) -> list[Matcher]:
         """The deny and ask rules that have a path pattern."""
         return [matcher for matcher in self._matchers if matcher.restricts_paths]
+
+    def denied_paths(self) -> DeniedPaths:
+        """The existing files and topmost folders that deny rules cover. It may walk the disk."""
+        denied = DeniedPaths([], [])
+        for matcher in self._matchers:
+            pattern = matcher.pattern
+            if (
+                isinstance(pattern, PathPattern)
+                and matcher.rule.behavior is PermissionBehavior.DENY
+            ):
+                found = denied.read_only if pattern.is_for_writes else denied.hidden
+                found += sorted(set(pattern.existing(self.workspace)).difference(found))
+        return denied
 
     def add(self, rule: Rule) -> None:
         singles = dict.fromkeys(replace(rule, text=text) for text in split_rules(rule.text))

@@ -1,6 +1,6 @@
 import pytest
 
-from buddy.core.access import ReachHost
+from buddy.core.access import ReachHost, RunCommand
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode, Origin, PermissionBehavior, Rule
 from buddy.permissions.policy import Policy
@@ -324,3 +324,26 @@ def test_powershell_is_allowed_one_command_at_a_time_and_denied_anywhere(judge):
     assert session.powershell("Get-Item a; Remove-Item a").behavior == "ask"
     assert session.powershell("Get-Item a; git push").behavior == "deny"
     assert session.powershell(r"Remove-Item src\app.py").behavior == "deny"
+
+
+def test_a_name_with_accents_matches_however_it_is_composed(judge):
+    composed, decomposed = "r\u00e9sum\u00e9.md", "re\u0301sume\u0301.md"
+    for typed, stored in ((composed, decomposed), (decomposed, composed)):
+        assert judge(deny=f"Read({typed})").read(stored).behavior == "deny"
+        assert judge(allow=f"Edit({typed})").write(stored).behavior == "allow"
+
+
+def test_text_typed_into_a_program_meets_bashs_deny_rules_and_none_of_its_patterns(judge):
+    def typed(session, text):
+        return session.call("BashInput", RunCommand(text, session.policy.cwd, typed=True))
+
+    assert typed(judge(Mode.BYPASS, deny="Bash(git push *)"), "ls\rgit push\r").behavior == "deny"
+    assert typed(judge(Mode.BYPASS, deny="Bash"), "y\n").behavior == "deny"
+    verdict = typed(judge(allow="Bash(ls *), Bash(ls)"), "ls")
+    assert (verdict.behavior, verdict.allow_rules, verdict.changes) == ("ask", ("BashInput",), True)
+    for session in (
+        judge(allow="Bash"),
+        judge(allow="BashInput"),
+        judge(Mode.AUTO, sandboxed=True),
+    ):
+        assert typed(session, "print(1\n").behavior == "allow"

@@ -11,7 +11,7 @@ from typing import Literal
 MOST_ENTRIES = 100_000
 
 # Huge, and full of other people's test keys.
-_NOT_THE_USERS = {".git", "node_modules", "site-packages", "__pycache__"}
+NOT_THE_USERS = {".git", "node_modules", "site-packages", "__pycache__"}
 
 Choices = tuple[tuple[str, bool], ...]  # globs, each taking or leaving; the last to match decides
 IsIgnored = Callable[[str], bool]
@@ -51,7 +51,7 @@ class Sweep:
                 if choice or not (is_ignored and is_ignored(path + "/" * is_folder)):
                     if is_link or not is_folder:
                         yield path
-                    if is_folder and entry.name not in _NOT_THE_USERS:
+                    if is_folder and entry.name not in NOT_THE_USERS:
                         pending.append((path, is_ignored))
 
     def _enters_link(self, path: str) -> bool:

@@ -1,0 +1,90 @@
+"""The rules that the sandbox applies: hosts, and denied paths. No test here opens a connection."""
+
+import pytest
+
+from buddy.core.errors import UsageError
+from buddy.permissions.engine import decide_connection
+
+
+@pytest.mark.parametrize(
+    ("pattern", "host", "port", "is_allowed", "is_denied"),
+    [
+        ("Example.test", "example.TEST.", 443, True, True),
+        ("example.test", "files.example.test", 443, False, True),
+        ("*.example.test", "a.b.example.test", 80, True, True),
+        ("*.example.test", "example.test", 80, False, False),
+        ("example.test", "badexample.test", 443, False, False),
+        ("example.test:8080", "example.test", 8080, True, True),
+        ("example.test:8080", "example.test", 443, False, False),
+        ("*:443", "example.test", 443, True, True),
+        ("*", "example.test", 22, True, True),
+        ("localhost", "localhost", 5432, True, True),
+        ("127.0.0.1:80", "127.1", 80, True, True),
+        ("[::1]:80", "[0:0::1]", 80, True, True),
+        ("::1", "::1", 80, True, True),
+        ("*", "localhost", 80, False, True),
+        ("*.localhost", "app.localhost", 80, False, True),
+        ("*:80", "2130706433", 80, False, True),
+        ("*", "::ffff:127.0.0.1", 80, False, True),
+        ("10.*", "10.0.0.5", 80, False, True),
+        ("*", "169.254.0.1", 80, False, True),
+        ("*", "fe80::1", 80, False, True),
+    ],
+)
+def test_a_host_is_judged_by_its_rules(judge, pattern, host, port, is_allowed, is_denied):
+    rule = f"Network({pattern})"
+    allowing, denying = judge(allow=rule).policy, judge(deny=rule).policy
+    assert decide_connection(allowing, host, port).behavior == ("allow" if is_allowed else "ask")
+    assert decide_connection(denying, host, port).behavior == ("deny" if is_denied else "ask")
+    assert not denying.warnings([])
+
+
+@pytest.mark.parametrize(
+    ("host", "addresses", "offered"),
+    [
+        ("pkg.other.test", [], "Network(pkg.other.test)"),
+        ("db.example.test", ["127.0.0.1"], "Network(db.example.test:81)"),
+        ("::1", [], "Network([::1]:81)"),
+    ],
+)
+def test_the_offered_rule_names_the_host_exactly(judge, host, addresses, offered):
+    session = judge(allow="Network(*.example.test), WebFetch, Bash")
+    verdict = decide_connection(session.policy, host, 81, addresses)
+    assert (verdict.behavior, verdict.allow_rules) == ("ask", (offered,))
+    session.remember(verdict)
+    assert decide_connection(session.policy, host, 81, addresses).behavior == "allow"
+
+
+def test_a_deny_rule_sees_what_a_name_resolves_to(judge):
+    policy = judge(allow="Network(db.test)", deny="Network(10.*)").policy
+    assert decide_connection(policy, "db.test", 80, ["10.0.0.5"]).behavior == "deny"
+
+
+@pytest.mark.parametrize("host", ["*", "a),Bash(*", "", "a b"])
+def test_what_is_no_hosts_name_is_never_offered_as_a_rule(judge, host):
+    assert decide_connection(judge(allow="Network").policy, host, 80).behavior == "deny"
+
+
+def test_a_url_in_a_network_rule_is_refused_with_the_fix(judge):
+    with pytest.raises(UsageError, match=r"write Network\(example.com\)"):
+        judge(allow="Network(https://example.test/)")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "paths"),
+    [
+        ("src/**", "src"),
+        ("/src/*.py", "src/app.py src/util.py"),
+        ("*.key", "deploy/server.key"),
+        ("/**/test_*", "tests/test_app.py"),
+        ("//**/*.csv", "data.csv"),
+        ("./settings-link", ".env"),
+        ("../other/*", "../other/notes.txt"),
+        ("missing/**", ""),
+    ],
+)
+def test_denied_paths_are_listed_for_the_sandboxs_mounts(judge, project, pattern, paths):
+    expected = [(project / path).resolve() for path in paths.split()]
+    others = {"ask": "Read(README.md)", "allow": "Edit(docs/**)"}
+    assert judge(deny=f"Read({pattern})", **others).policy.denied_paths() == (expected, [])
+    assert judge(deny=f"Edit({pattern})", **others).policy.denied_paths() == ([], expected)
