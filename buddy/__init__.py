@@ -17,7 +17,7 @@ _NAMES_BY_MODULE = {
     "tools.base": "FunctionTool Invocation ToolBase ToolChunk",
     "tools.builtin": "AskUser Subagent TaskCreate TaskList TaskUpdate",
     "tools.commands.bash": "Bash PowerShell",
-    "tools.commands.jobs": "BashOutput KillShell",
+    "tools.commands.jobs": "BashInput BashOutput KillShell",
     "tools.files.edit": "Edit",
     "tools.files.read": "Read",
     "tools.files.search": "Glob Grep",

@@ -43,7 +43,7 @@ from buddy.models.model import Model, ModelRequest
 from buddy.tools.base import FunctionTool, Invocation, ToolBase, ToolChunk
 from buddy.tools.builtin import AskUser, Subagent, TaskCreate, TaskList, TaskUpdate
 from buddy.tools.commands.bash import Bash, PowerShell
-from buddy.tools.commands.jobs import BashOutput, KillShell
+from buddy.tools.commands.jobs import BashInput, BashOutput, KillShell
 from buddy.tools.context import ToolContext
 from buddy.tools.files.edit import Edit
 from buddy.tools.files.read import Read
@@ -60,6 +60,7 @@ __all__ = [
     "AskUser",
     "AssistantMessage",
     "Bash",
+    "BashInput",
     "BashOutput",
     "BuddyError",
     "CallStreaming",

@@ -51,7 +51,9 @@ def assemble(
         toolkit = toolkit.without([t.name for t in toolkit.tools if isinstance(t, AskUser)])
 
     sandbox = Sandbox(workspace, settings.sandbox, home)
-    shell = Shell(cwd, hidden_env=settings.hidden_env, sandbox=sandbox)
+    shell = Shell(
+        cwd, hidden_env=settings.hidden_env, sandbox=sandbox, keep_jobs=settings.keep_jobs
+    )
     policy = Policy(
         cwd=cwd,
         root=settings.root,
@@ -82,7 +84,7 @@ def assemble(
             resources.callback(checkpoints.close)
         else:
             conversation.on_entry = lambda entry: None
-    resources.push_async_callback(shell.aclose)
+    resources.push_async_callback(_close_shell, shell, notices)
     for group in toolkit.tool_groups:
         _group_users[id(group)] += 1
         resources.push_async_callback(_release, group)
@@ -109,6 +111,10 @@ def assemble(
         notices=notices,
     )
     return Agent(runtime, session_id, resources, lambda name: _connect_to(name, settings))
+
+
+async def _close_shell(shell: Shell, notices: list[str]) -> None:
+    notices += await shell.aclose()
 
 
 async def _release(group: ToolGroup) -> None:

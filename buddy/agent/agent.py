@@ -29,6 +29,7 @@ from buddy.core.events import Diff, Emit, Event, Finished, Notice, Reply, ignore
 from buddy.core.messages import Mention, Usage, UserInput, UserMessage, text_of
 from buddy.core.permission import Origin, Rule, parse_mode
 from buddy.core.text import cut_end, mask, sendable
+from buddy.host.terminal import Terminal
 from buddy.host.threads import in_thread
 from buddy.models.model import ModelClient
 from buddy.permissions.engine import explain
@@ -141,9 +142,11 @@ class Agent:
         run.remind(await self._exclusively(lambda: run_check(command, run)))
         return bool(run.verified)
 
-    async def run_user_command(self, command: str, on_event: Emit = ignore) -> None:
+    async def run_user_command(
+        self, command: str, on_event: Emit = ignore, terminal: Terminal | None = None
+    ) -> None:
         """Run a command of the user's own, and share its output with the model."""
-        await self._exclusively(lambda: run_user_command(command, self._run(on_event)))
+        await self._exclusively(lambda: run_user_command(command, self._run(on_event), terminal))
 
     # Undo
 
@@ -229,8 +232,6 @@ class Agent:
                 await _stop(task)
             if self._has_started:
                 await self._run(self._keep_notice).hook("SessionEnd", reason="other")
-            for job in self.runtime.shell.jobs.running:
-                self.runtime.notices.append(f"Stopped job {job.id}: {cut_end(job.command, 60)}")
 
     def _run(self, listener: Emit) -> Run:
         return Run(self.runtime, partial(_notify, listener))

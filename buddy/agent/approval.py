@@ -7,7 +7,7 @@ from typing import Any
 
 from buddy.agent.runtime import Run, Runtime
 from buddy.config.trust import save_rule
-from buddy.core.access import Access, ReadPath, WritePath
+from buddy.core.access import Access, ReadPath, RunCommand, WritePath
 from buddy.core.errors import BuddyError, ToolError
 from buddy.core.events import Denial
 from buddy.core.messages import ToolCall
@@ -54,7 +54,15 @@ class Proposal:
         paths = [str(a.path) for a in self.accesses if isinstance(a, ReadPath | WritePath)]
         absolute = {"file_path": paths[0]} if paths and "file_path" in self.tool_input else {}
         tool_input = {**self.tool_input, **absolute}
+        if self.typed is not None:  # as Bash's hooks expect it
+            tool_input["command"] = self.typed
         return {"tool_name": self.tool.name, "tool_input": tool_input, "tool_use_id": self.call.id}
+
+    @property
+    def typed(self) -> str | None:
+        """What the call types into a program, from the start of its line."""
+        lines = [a.command for a in self.accesses if isinstance(a, RunCommand) and a.typed]
+        return lines[-1] if lines else None
 
     def verdict(self, runtime: Runtime, opinion: PermissionDecision | None = None) -> Verdict:
         name, is_read_only = self.tool.name, self.tool.is_read_only
@@ -125,6 +133,9 @@ async def _ask_hooks(proposal: Proposal, run: Run) -> tuple[Proposal, Permission
     if outcome.blocked is not None:
         return proposal, PermissionDecision(DENY, f"a hook blocked it: {outcome.blocked}")
     if outcome.updated_input is not None:
+        if proposal.typed is not None and "command" in outcome.updated_input:
+            run.warn("A hook's rewrite of a command does not apply to typed keys.")
+            return proposal, None
         proposal = propose(proposal.call, run.runtime, outcome.updated_input)
     run.pending_context.append(outcome.context)
     return proposal, outcome.decision

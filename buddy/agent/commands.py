@@ -14,6 +14,7 @@ from buddy.core.errors import UsageError
 from buddy.core.events import CommandOutput, Emit, ToolFinished, ToolProgress, ToolStarted
 from buddy.core.messages import TextBlock, ToolCall, ToolResult, UserMessage, failure
 from buddy.core.text import cut_middle, sendable
+from buddy.host.terminal import Terminal
 
 CHECK_TIMEOUT = 30 * 60
 
@@ -43,13 +44,17 @@ async def run_check(command: str, run: Run) -> str | None:
     return None if run.verified else f"The user's check `{command}` {ending}:\n{output}"
 
 
-async def run_user_command(command: str, run: Run) -> None:
+async def run_user_command(command: str, run: Run, terminal: Terminal | None) -> None:
     """Run it and tell the model. Undo leaves its changes alone, for they are the user's own."""
     if not command:
         raise UsageError("Type a command after the !, such as !git status.")
     with _ShownCall("Shell", command, run.emit) as shown:
-        outcome = await run.runtime.shell.run(command, timeout=None, on_output=shown.progress)
+        outcome = await run.runtime.shell.run(
+            command, timeout=None, on_output=shown.progress, terminal=terminal
+        )
         shown.finish(sendable(outcome.output), outcome.exit_status, is_error=False)
+        if outcome.was_shown:
+            shown.finished = replace(shown.finished, display=CommandOutput("", outcome.exit_status))
     run.runtime.record_shell_folder()
     said = f"I ran `{command}` myself. It ended with exit status {outcome.exit_status} and printed:"
     run.runtime.conversation.add(UserMessage(sendable(said), shown.finished.result.content))

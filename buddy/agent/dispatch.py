@@ -2,12 +2,14 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from buddy.agent.approval import Proposal, RefusedError, authorize, confirm, propose
+from buddy.agent.limits import has_changed_since
 from buddy.agent.runtime import Run
 from buddy.core.access import RunCommand, WritePath
 from buddy.core.errors import BuddyError
@@ -15,8 +17,10 @@ from buddy.core.events import Denial, Display, Emit, Nested, ToolFinished, ToolP
 from buddy.core.messages import ImageBlock, TextBlock, ToolCall, ToolResult, failure
 from buddy.core.permission import PermissionBehavior
 from buddy.core.text import cut_middle, sendable
+from buddy.host.threads import in_thread
 from buddy.prompts.instructions import touched_paths
 from buddy.tools.base import Invocation, ToolChunk
+from buddy.tools.commands.jobs import awaited_command
 from buddy.tools.files.read_record import refresh
 
 MAX_PARALLEL_CALLS = 10
@@ -42,7 +46,7 @@ async def run_calls(calls: Sequence[ToolCall], run: Run) -> None:
             for dispatch in batch:
                 conversation.add(waiting.pop(0).result)
                 finished.append(dispatch)
-                run.repetition.note(dispatch.call, dispatch.result, dispatch.is_polling)
+                run.repetition.note(dispatch.call, dispatch.result, dispatch.is_progress)
     finally:
         for dispatch in waiting:
             conversation.add(dispatch.result)
@@ -85,7 +89,7 @@ class Dispatch:
         self.display: Display | None = None
         self.denial: Denial | None = None
         self.touched: list[Path] = []
-        self.is_polling = False
+        self.is_progress = False  # it waits on a job or changes files, so repeating it is no loop
 
     def is_concurrency_safe(self) -> bool:
         with suppress(Exception):  # it comes again, as the call's result, in `execute`
@@ -109,11 +113,17 @@ class Dispatch:
             emit(ToolStarted(call, subject))
             proposal, changes = await authorize(proposal, self.run, self.approved)
             mode = self.run.runtime.policy.mode
-            async with self.run.changing(proposal.accesses) if changes else nullcontext():
+            awaited = awaited_command(proposal.tool, proposal.arguments, self.run.runtime.context)
+            accesses = [*(proposal.accesses if changes else ()), *awaited]
+            recording = self.run.changing(accesses) if changes or awaited else nullcontext(())
+            started = time.time()
+            async with recording as changed:
                 confirm(proposal, self.run.runtime, mode)
                 chunk = await self._invoke(proposal)
                 self.result, self.display = _result(call, chunk), chunk.display
                 await self._after(proposal)
+            if not self.is_progress and any(isinstance(a, RunCommand) for a in accesses):
+                self.is_progress = bool(changed) or await self._has_changed_unrecorded(started)
         except RefusedError as refusal:
             self.result, self.denial = failure(call, sendable(str(refusal))), refusal.denial
             if self.approved is None:
@@ -125,11 +135,18 @@ class Dispatch:
                 emit(ToolStarted(call, ""))
             emit(ToolFinished(call, subject or "", self.result, self.display, self.denial))
 
+    async def _has_changed_unrecorded(self, started: float) -> bool:
+        """Without snapshots, look whether a command changed files, but only if it is a repeat."""
+        runtime = self.run.runtime
+        if runtime.checkpoints or not self.run.repetition.has_seen(self.call, self.result):
+            return False
+        return await in_thread(has_changed_since, runtime.settings.cwd, started)
+
     async def _invoke(self, proposal: Proposal) -> ToolChunk:
         call, run, tool = self.call, self.run, proposal.tool
         context = replace(run.runtime.context, emit=lambda event: self.emit(Nested(call, event)))
         self.result = failure(call, INTERRUPTED)  # until it has a real one
-        self.is_polling = tool.is_polling(proposal.arguments, context)
+        self.is_progress = tool.is_polling(proposal.arguments, context)
         self.touched = list(touched_paths(proposal.accesses))
         return await run.runtime.toolkit.run(
             tool,

@@ -18,6 +18,7 @@ from buddy.host.process import Process, Program, child_environment
 log = logging.getLogger(__name__)
 
 BLOCKING_STATUS = 2
+CLAUDES_NAMES = {"BashInput": "Bash"}
 MAX_OUTPUT_BYTES = 5_000_000  # `updatedInput` may hold a whole file
 MAX_TEXT_CHARS = 10_000
 MAX_NOTICE_CHARS = 500
@@ -90,7 +91,9 @@ class Hooks:
         payload = {**self._session, "permission_mode": mode_name, "hook_event_name": event}
         for hook in self._matching(event, fields.get(MATCHED_FIELD.get(event, ""), "")):
             try:
-                status, stdout, stderr = await self._execute(hook, payload | fields)
+                status, stdout, stderr = await self._execute(
+                    hook, payload | _as_seen_by(hook, fields)
+                )
                 outcome = outcome.merge(_interpret(event, status, stdout, stderr, emit))
             except _HookFailure as failure:
                 text = f"The {event} hook `{cut_end(hook.command, 60)}` {failure}"
@@ -103,10 +106,12 @@ class Hooks:
         return outcome
 
     def _matching(self, event: HookEvent, subject: str) -> list[Hook]:
+        names = (subject, CLAUDES_NAMES.get(subject, subject))
         return [
             hook
             for hook in self._hooks
-            if hook.event == event and (not subject or _matches(hook.matcher, subject))
+            if hook.event == event
+            and (not subject or any(_matches(hook.matcher, n) for n in names))
         ]
 
     async def _execute(self, hook: Hook, payload: Mapping[str, Any]) -> tuple[int, str, str]:
@@ -146,6 +151,12 @@ class _Capture(bytearray):
     @property
     def text(self) -> str:
         return self.decode("utf-8-sig", "surrogateescape").strip()
+
+
+def _as_seen_by(hook: Hook, fields: dict[str, Any]) -> dict[str, Any]:
+    """Typing is running a command, so a hook that guards Bash gets it as a call of Bash."""
+    is_typing = fields.get("tool_name") == "BashInput" and _matches(hook.matcher, "Bash")
+    return fields | {"tool_name": "Bash"} if is_typing else fields
 
 
 def _matches(matcher: str, subject: str) -> bool:

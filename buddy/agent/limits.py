@@ -1,7 +1,9 @@
 """What stops a model that would go on for ever: the budget, and the watch for repetition."""
 
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from buddy.core.errors import LimitError
 from buddy.core.messages import ToolCall, ToolResult
@@ -35,12 +37,14 @@ class RepetitionWatch:
         self._recent: deque[int] = deque(maxlen=LONGEST_CYCLE * STOP_AT)
         self._has_warned = False
 
-    def note(self, call: ToolCall, result: ToolResult, is_polling: bool) -> None:
-        if is_polling:  # nor does the `sleep` between two polls count
+    def note(self, call: ToolCall, result: ToolResult, is_progress: bool) -> None:
+        if is_progress:  # nor does what came between two such calls count
             self._recent.clear()
         else:
-            arguments = "".join(call.arguments.split())
-            self._recent.appendleft(hash((call.name, arguments, result.content)))
+            self._recent.appendleft(_fingerprint(call, result))
+
+    def has_seen(self, call: ToolCall, result: ToolResult) -> bool:
+        return _fingerprint(call, result) in self._recent
 
     def warning(self) -> str | None:
         """Warn once in a streak, and raise `LimitError` if it goes on."""
@@ -66,3 +70,19 @@ class RepetitionWatch:
         while streak < len(recent) and recent[streak] == recent[streak - length]:
             streak += 1
         return streak // length
+
+
+def _fingerprint(call: ToolCall, result: ToolResult) -> int:
+    return hash((call.name, "".join(call.arguments.split()), result.content))
+
+
+def has_changed_since(folder: Path, moment: float) -> bool:
+    """Whether a file that is not ignored, or its folder, has changed since a `time.time()`."""
+    from buddy.host.search import list_files
+
+    files = [folder / name for name in list_files(folder)]
+    for path in {folder, *files, *(file.parent for file in files)}:
+        with suppress(OSError):
+            if path.lstat().st_ctime >= moment:
+                return True
+    return False

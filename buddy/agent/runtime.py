@@ -21,6 +21,7 @@ from buddy.host.shell import Shell
 from buddy.models.model import ModelClient, ModelRequest
 from buddy.permissions.policy import Policy
 from buddy.prompts.instructions import Instructions
+from buddy.tools.commands.jobs import JOB_TOOLS
 from buddy.tools.context import ToolContext
 from buddy.tools.toolkit import Toolkit
 from buddy.undo.checkpoints import Checkpoints
@@ -62,11 +63,17 @@ class Runtime:
     @property
     def toolkit(self) -> Toolkit:
         is_small = (self.model.context_window or SMALL_WINDOW) < SMALL_WINDOW
-        return self._fewer_tools if is_small else self.all_tools
+        if not is_small:
+            return self.all_tools
+        return self._fewer_tools_with_jobs if any(self.shell.jobs) else self._fewer_tools
 
     @cached_property
     def _fewer_tools(self) -> Toolkit:
         return self.all_tools.without(self.extra_tools)
+
+    @cached_property
+    def _fewer_tools_with_jobs(self) -> Toolkit:
+        return self.all_tools.without(self.extra_tools - {tool.name for tool in JOB_TOOLS})
 
     def record_shell_folder(self) -> None:
         """Note in the conversation where commands have left the shell."""
@@ -80,7 +87,7 @@ class Runtime:
     def take_notices(self) -> list[Notice]:
         taken = [Notice(text, "warning") for text in self.notices]
         self.notices.clear()
-        return taken
+        return taken + [Notice(text) for text in self.shell.jobs.take_news("user")]
 
 
 @dataclass
@@ -176,21 +183,25 @@ class Run:
         return outcome
 
     @asynccontextmanager
-    async def changing(self, accesses: Sequence[Access] = ()) -> AsyncIterator[None]:
-        """Record what the block changes, for undo. Whatever changes files does so inside this."""
+    async def changing(self, accesses: Sequence[Access] = ()) -> AsyncIterator[Sequence[str]]:
+        """Record what the block changes, for undo. Whatever changes files does so inside this.
+
+        After the block, what it yields holds the files that a snapshot saw change.
+        """
         conversation, checkpoints = self.runtime.conversation, self.runtime.checkpoints
         changed: Sequence[str] = ()
         try:
             if checkpoints:
                 request, jobs = conversation.last_request, set(self.runtime.shell.jobs.running)
                 async with checkpoints.around(request, accesses, self.warn) as changed:
-                    yield
+                    yield changed
                 for job in set(self.runtime.shell.jobs.running) - jobs:
-                    self.warn(f"Undo does not cover what background job {job.id} changes.")
+                    if not job.screen:  # which changes things when it is typed into
+                        self.warn(f"Undo covers job {job.id} only while Buddy waits for it.")
             else:
                 if not accesses or any(isinstance(access, RunCommand) for access in accesses):
                     self.changed_files_complete = False
-                yield
+                yield ()
                 changed = [str(a.path) for a in accesses if isinstance(a, WritePath)]
         finally:
             self.changed_files |= dict.fromkeys(changed)

@@ -50,6 +50,8 @@ def flush_reminders(run: Run) -> None:
     run.show_notices()
     while run.pending_context:
         run.remind(run.pending_context.pop(0))
+    if not run.parent:
+        run.remind(sendable("\n\n".join(run.runtime.shell.jobs.take_news("model"))))
     announce_mode(run)
 
 

@@ -23,6 +23,7 @@ from buddy.core.messages import Mention, UserMessage
 from buddy.core.permission import Mode, Origin, Rule
 from buddy.core.text import counted, did_you_mean
 from buddy.host import debug
+from buddy.host.terminal import Terminal
 from buddy.host.threads import in_thread
 from buddy.prompts.commands import Command, find_commands
 
@@ -61,6 +62,7 @@ class Controller:
         self.built_in = {command.name: command for command in built_in}
         self.stored: Mapping[str, Command] = {}  # the project's and the user's own commands
         self.inbox: list[Input] = []
+        self.terminal: Callable[[], Terminal | None] = lambda: None  # the user's, for `!command`
         self._agent: Agent | None = None
         self._work: asyncio.Task[None] | None = None
         self._instant: set[asyncio.Task[None]] = set()
@@ -103,6 +105,7 @@ class Controller:
             budget=previous.budget if previous else None,
         )
         self.stored = stored
+        self.agent.runtime.shell.jobs.on_end = self._show_notices_if_idle
         if previous:
             self.agent.set_mode(previous.runtime.policy.mode)
             await asyncio.shield(self._close(previous))
@@ -204,6 +207,11 @@ class Controller:
     def warn(self, text: str) -> None:
         self.front.show(Notice(text, "warning"))
 
+    def _show_notices_if_idle(self) -> None:
+        """Work shows them itself, between its steps."""
+        for notice in self._agent.take_notices() if self._agent and not self.is_busy else ():
+            self.front.show(notice)
+
     async def ask(self, dialog: Dialog) -> Choice:
         if dialog.is_optional and self.inbox:
             self.front.show(Notice(f"{dialog.question} Skipped, since you have sent more."))
@@ -250,8 +258,7 @@ class Controller:
             self.interrupt()  # if Buddy itself is ending
             await asyncio.wait([task])
             self._work = None
-            for notice in self._agent.take_notices() if self._agent else ():
-                self.front.show(notice)
+            self._show_notices_if_idle()
             self.front.show(Activity(None))
         if task.cancelled():
             return False
@@ -290,7 +297,7 @@ class Controller:
         if sent.text.startswith("!"):
             if not (line := sent.expand(sent.text[1:]).strip()):
                 raise UsageError("Type a command after the !, such as !git status.")
-            await self.agent.run_user_command(line, self.front.show)
+            await self.agent.run_user_command(line, self.front.show, self.terminal())
         elif name is not None and name.lower() in self.built_in:
             await self.show_all(self.built_in[name.lower()].run(self, sent.expand(arguments)))
         elif name is None or name in self.stored:

@@ -65,6 +65,7 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
         builtin_tools=flags.tools,
         system_prompt=flags.system_prompt,
         append_system_prompt=flags.append_system_prompt or "",
+        keep_jobs=flags.keep_jobs,
         max_turns=flags.max_turns or values.get("max_turns", DEFAULT_MAX_TURNS),
         max_budget_usd=flags.max_budget_usd,
         verify=flags.verify or (values.get("verify") if flags.interactive else None),

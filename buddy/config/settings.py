@@ -101,6 +101,7 @@ class Flags:
     system_prompt: str | None = None
     append_system_prompt: str | None = None
     max_turns: int | None = None
+    keep_jobs: bool = False
     max_budget_usd: float | None = None
     verify: str | None = None
     json_schema: Mapping[str, Any] | None = None
@@ -160,6 +161,7 @@ class Settings:
     system_prompt: str | None = None
     append_system_prompt: str = ""
     max_turns: int = DEFAULT_MAX_TURNS
+    keep_jobs: bool = False
     max_budget_usd: float | None = None
     verify: str | None = None
     json_schema: Mapping[str, Any] | None = None

@@ -1,11 +1,16 @@
 """Running commands. Each gets a new shell; only the folder carries over to the next.
 
 A launcher reads the command from stdin, so that its length has no limit and `pkill -f` cannot match
-it. It joins stderr to stdout, and reports its last folder between NULs on what was stderr.
+it. It joins stderr to stdout. On what was stderr it reports, between NULs, its last folder and each
+process that it disowns.
 """
 
+import asyncio
+import contextlib
 import os
-from collections.abc import Callable, Collection
+import re
+import sys
+from collections.abc import Callable, Collection, Coroutine
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -13,18 +18,25 @@ from typing import Literal
 from buddy.core.errors import ToolError
 from buddy.host.jobs import Job, Jobs
 from buddy.host.output import OutputBuffer, ProgressThrottle, ScratchDir
-from buddy.host.process import Process, ProcessTree, Program, Spawn, command_environment, spawn_here
+from buddy.host.process import UNATTENDED, Process, Program, Spawn, command_environment, spawn_here
 from buddy.host.sandbox import Sandbox
+from buddy.host.terminal import Terminal, lend_when_needed
 
 Language = Literal["bash", "powershell"]
 
 MAX_REPORT_BYTES = 16_384
+GUARD_SECONDS = 0.3  # a command that ends sooner is not worth a keeper
 
 _REPORT = r'{ set +xv; builtin printf "\0%s\0" "$PWD" >&251; } 2>/dev/null'
+_DISOWN = r'disown() { builtin disown "$@" && builtin printf "\0%d\0" "${!-}" >&251; }'
+# A session's leader makes a terminal its controlling one by opening it. Without job control
+# (`set -m`), its exit would hang up on what the command left running.
+_OPEN_TERMINAL = "<>/dev/fd/1" if sys.platform == "linux" else '<>"$(tty <&2)"'
 # The trap covers `exit`; the second report covers a command that sets a trap of its own.
 _BASH = (
-    "LC_ALL=C IFS= read -r -d '' __command || exit; exec 251>&2 2>&1 </dev/null; "
-    f"trap '{_REPORT}' EXIT; "
+    "LC_ALL=C IFS= read -r -d '' __command || exit; "
+    f"exec 251>&2 2>&1 </dev/null; if [[ -t 1 ]]; then exec {_OPEN_TERMINAL}; set -m; fi; "
+    f"{_DISOWN}; trap '{_REPORT}' EXIT; "
     'eval "$__command"; { __status=$?; set +xv; } 2>/dev/null; '
     f"{_REPORT}; exit $__status"
 )
@@ -75,41 +87,47 @@ def _encode(command: str) -> bytes:
 @dataclass(frozen=True)
 class CommandResult:
     output: str
-    exit_status: int | None  # None if it timed out
-    notes: tuple[str, ...] = ()  # what else happened: a change of folder, a job left running
+    exit_status: int | None  # None if it was stopped at its timeout, or goes on
+    notes: tuple[str, ...] = ()  # what else happened: a change of folder, a process left running
+    job: Job | None = None  # if the command itself goes on
+    was_shown: bool = False  # on the user's own terminal
 
 
 @dataclass
-class _Command:
-    folder: Path
-    output: OutputBuffer
-    notes: list[str] = field(default_factory=list)
-    report: bytes = b""
+class _Report:
+    """What a launcher has told of itself."""
 
-    def add_report(self, data: bytes) -> None:
-        self.report = (self.report + data)[-MAX_REPORT_BYTES:]
+    disowned: list[int] = field(default_factory=list)
+    folder: str = ""
+    _data: bytes = b""
 
-    @property
-    def last_folder(self) -> Path:
-        """Where the shell ended, or where it began if it was killed before it could tell."""
-        parts = self.report.split(b"\0")
-        return self.folder / os.fsdecode(parts[-2]) if len(parts) > 2 else self.folder
+    def add(self, data: bytes) -> None:
+        self._data = (self._data + data)[-MAX_REPORT_BYTES:]
+        self.disowned[:] = map(int, re.findall(rb"\0(\d+)\0", self._data))
+        for folder in re.findall(rb"\0(/[^\0]*)\0", self._data):
+            self.folder = os.fsdecode(folder)
 
 
 class Shell:
     """Runs a conversation's commands, and owns its folder, jobs and sandbox."""
 
     def __init__(
-        self, cwd: Path, *, hidden_env: Collection[str] = (), sandbox: Sandbox | None = None
+        self,
+        cwd: Path,
+        *,
+        hidden_env: Collection[str] = (),
+        sandbox: Sandbox | None = None,
+        keep_jobs: bool = False,
     ) -> None:
         self.cwd = cwd
         self.hidden_env = hidden_env
+        self.env: dict[str, str] = {}  # laid over each command's environment
         self.sandbox = sandbox
-        self.jobs = Jobs()
+        self.jobs = Jobs(keep_jobs)
         self._project = self._previous = cwd
         self._scratch = ScratchDir()
         self.scratch = self._scratch.path
-        self._started = 0
+        self._foreground: set[asyncio.Event] = set()
 
     @property
     def running_jobs(self) -> int:
@@ -128,58 +146,121 @@ class Shell:
         command: str,
         *,
         timeout: float | None,
+        may_go_on: bool = False,
+        job_after: float | None = None,
         sandboxed: bool = False,
         on_output: Callable[[str], None] | None = None,
         cwd: Path | None = None,
         language: Language = "bash",
+        terminal: Terminal | None = None,
     ) -> CommandResult:
-        """Return when the shell exits. With `cwd`, run there and leave `self.cwd` alone."""
-        process, run = await self._start(command, language, sandboxed, cwd)
-        progress = ProgressThrottle(on_output) if on_output else None
-        run.output.listener = progress.add if progress else None
-        status = None
+        """Run a command until its shell exits, or stop it at `timeout`.
+
+        One that `may_go_on` becomes a job instead: after `job_after` seconds, when it goes quiet on
+        its `terminal`, or by `move_to_background`. With `cwd`, it leaves `self.cwd` alone.
+        """
+        job, report, notes = await self._start(command, language, sandboxed, cwd, terminal)
+        process, status, goes_on = job.process, None, False
+        progress = ProgressThrottle(on_output or (lambda _: None))
+        guard = asyncio.get_running_loop().call_later(GUARD_SECONDS, job.guard, "everything")
         try:
-            status = await process.wait(timeout)
+            with contextlib.suppress(TimeoutError), job.output.listening(progress.add):
+                async with asyncio.timeout(timeout):
+                    await self._attend(job, may_go_on, job_after, terminal)
+                goes_on = process.exit_status is None
+            if goes_on:
+                self.jobs.add(job)
+            elif process.exit_status is not None:
+                status = await process.wait(None)
+                notes += await self._adopt_leftovers(job)
         finally:
-            run.output.listener = None
-            if progress:
-                progress.close()
-            if status is None:
-                await process.stop()
-            if sandboxed and self.sandbox:
-                run.notes += self.sandbox.after_command()
-        if status is not None and process.has_descendants():
-            job = self.jobs.add(command, process, run.output, sandboxed)
-            run.notes.append(f"It left a process running, as job {job.id}.")
-        else:
-            process.release()
-            run.output.add(b"", final=True)
-        if cwd is None:
-            run.notes += self._follow_cd(run, sandboxed)
-        return CommandResult(run.output.take(), status, tuple(run.notes))
+            guard.cancel()
+            progress.close()
+            if not job.id:
+                if not process.is_released:
+                    await process.stop()
+                job.output.add(b"", final=True)
+            notes += self.after_command(job)
+        if cwd is None and not goes_on:
+            notes += self._follow_cd(job, report)
+        going_on = job if goes_on else None
+        return CommandResult(job.read(), status, tuple(notes), going_on, job.output.is_mirrored)
 
     async def start(
         self, command: str, *, sandboxed: bool = False, language: Language = "bash"
     ) -> tuple[Job, tuple[str, ...]]:
         """Run in the background. Returns the job, and notes as in `CommandResult`."""
-        process, run = await self._start(command, language, sandboxed, None)
-        return self.jobs.add(command, process, run.output, sandboxed), tuple(run.notes)
+        job, _, notes = await self._start(command, language, sandboxed, None, None)
+        self.jobs.add(job)
+        return job, tuple(notes)
 
-    async def aclose(self) -> None:
+    def move_to_background(self) -> bool:
+        """Make jobs of the commands that the model now waits for. Return whether there was one."""
+        for is_moved in self._foreground:
+            is_moved.set()
+        return bool(self._foreground)
+
+    def after_command(self, job: Job) -> list[str]:
+        """Let the sandbox look at what a command has done so far. Returns notes for the model."""
+        return self.sandbox.after_command() if job.sandboxed and self.sandbox else []
+
+    async def aclose(self) -> list[str]:
+        """End what ends with Buddy. Return what the user should know became of each job."""
         try:
-            await self.jobs.stop()
-            if self._started:
-                await ProcessTree(None, self.scratch.name).stop()  # daemons, which are nobody's job
+            lines = await self.jobs.aclose()
             if self.sandbox:
                 await self.sandbox.aclose()
+            return lines
         finally:
-            self._scratch.remove()
+            self._scratch.remove(but=[job.log for job in self.jobs if job.keeps_log and job.log])
+
+    async def _attend(
+        self, job: Job, may_go_on: bool, job_after: float | None, terminal: Terminal | None
+    ) -> None:
+        """Wait for a command for as long as it stays in the foreground."""
+        is_moved = asyncio.Event()
+        waits: list[Coroutine[None, None, object]] = [job.process.wait_for_exit()]
+        if may_go_on:
+            self._foreground.add(is_moved)
+            waits += [is_moved.wait(), job.wait_until_quiet()] if job.screen else [is_moved.wait()]
+        if terminal and terminal.borrow:
+            waits.append(lend_when_needed(job, terminal.borrow))
+        tasks = [asyncio.create_task(wait) for wait in waits]
+        try:
+            await asyncio.wait(tasks, timeout=job_after, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self._foreground.discard(is_moved)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    async def _adopt_leftovers(self, job: Job) -> list[str]:
+        """Make a job of what a finished command left running, if anything."""
+        leftovers = await job.process.leftovers()
+        if not (leftovers or job.process.is_writing):
+            job.process.release()
+            return []
+        self.jobs.add(job)
+        return [f"It left a process running, as job {job.id}. {self.jobs.lifetime(job, leftovers)}"]
 
     async def _start(
-        self, command: str, language: Language, sandboxed: bool, cwd: Path | None
-    ) -> tuple[Process, _Command]:
-        script = _encode(command)
-        env = command_environment(self._project, self.hidden_env)
+        self,
+        command: str,
+        language: Language,
+        sandboxed: bool,
+        cwd: Path | None,
+        terminal: Terminal | None,
+    ) -> tuple[Job, _Report, list[str]]:
+        script, argv = _encode(command), LAUNCHERS[language]
+        defaults = terminal.env if terminal else UNATTENDED
+        env = command_environment(self._project, self.hidden_env, defaults) | self.env
+        screen = None
+        if terminal and not terminal.borrow:
+            from buddy.host.screen import ScreenView
+
+            screen = ScreenView(terminal.size)
+            env = {name: value for name, value in env.items() if name not in ("LINES", "COLUMNS")}
+        output, report = OutputBuffer(self._scratch, screen), _Report()
         notes: list[str] = []
         spawn: Spawn = spawn_here
         try:
@@ -190,19 +271,25 @@ class Shell:
                 spawn = self.sandbox.spawn
             if cwd is None:
                 notes += self._check_folder(sandboxed)
-            run = _Command(cwd or self.cwd, OutputBuffer(self._scratch), notes)
-            env |= {"PWD": str(run.folder), "OLDPWD": str(self._previous)}  # for `cd -`
-            program = Program(LAUNCHERS[language], run.folder, env)
-            self._started += 1
-            mark = f"{self.scratch.name}.{self._started}."
+            folder = cwd or self.cwd
+            env |= {"PWD": str(folder), "OLDPWD": str(self._previous)}  # for `cd -`
             process = await Process.start(
-                program, script, run.output.add, run.add_report, mark=mark, spawn=spawn
+                Program(argv, folder, env),
+                script,
+                output.add,
+                report.add,
+                spawn=spawn,
+                terminal=terminal.size if terminal else None,
             )
         except OSError as error:
             if cwd is None and not os.access(self.cwd, os.X_OK):
                 self.cwd = self._project
             raise ToolError(f"The command could not be started: {error}.") from error
-        return process, run
+        report.disowned = process.tree.disowned
+        if screen:
+            screen.answer = process.type
+        job = Job(command, " ".join(argv), folder, process, output, sandboxed, screen)
+        return job, report, notes
 
     def _has_folder(self, path: Path, sandboxed: bool) -> bool:
         exists = self.sandbox.has_folder if sandboxed and self.sandbox else os.path.isdir
@@ -218,14 +305,13 @@ class Shell:
             )
         return notes
 
-    def _follow_cd(self, run: _Command, sandboxed: bool) -> list[str]:
+    def _follow_cd(self, job: Job, report: _Report) -> list[str]:
         # Only a command that moved sets the folder: another may have run beside it.
-        moved = run.last_folder != run.folder
+        moved = job.folder / report.folder != job.folder
         if moved:
-            self._previous, self.cwd = run.folder, Path(os.path.realpath(run.last_folder))
-        return self._leave_lost_folder(sandboxed) or (
-            [f"The folder is now {self.cwd}."] if moved else []
-        )
+            self._previous, self.cwd = job.folder, Path(os.path.realpath(report.folder))
+        news = [f"The folder is now {self.cwd}."] if moved else []
+        return self._leave_lost_folder(job.sandboxed) or news
 
     def _leave_lost_folder(self, sandboxed: bool) -> list[str]:
         lost, self.cwd = self.cwd, self.folder(sandboxed)

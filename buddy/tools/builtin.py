@@ -12,7 +12,7 @@ from buddy.core.user import AnsweringUser, Question
 from buddy.prompts.skills import Skill
 from buddy.tools.base import Arguments, BookkeepingTool, ToolBase, ToolChunk, call_sync_or_async
 from buddy.tools.commands.bash import Bash, PowerShell
-from buddy.tools.commands.jobs import BashOutput, KillShell
+from buddy.tools.commands.jobs import JOB_TOOLS
 from buddy.tools.context import ToolContext
 from buddy.tools.files.edit import Edit
 from buddy.tools.files.read import Read
@@ -151,7 +151,7 @@ class TaskUpdate(BookkeepingTool):
 
 
 CORE = (Read, Write, Edit, Glob, Grep, Bash)
-EXTRA = (BashOutput, KillShell, TaskCreate, TaskList, TaskUpdate, AskUser, Subagent, WebFetch)
+EXTRA = (*JOB_TOOLS, TaskCreate, TaskList, TaskUpdate, AskUser, Subagent, WebFetch)
 CORE_NAMES = frozenset(tool.name for tool in CORE)
 ALL_NAMES = [tool.name for tool in (*CORE, *EXTRA, PowerShell, SkillTool)]
 

@@ -78,6 +78,7 @@ def add_main_flags(parser: ArgumentParser) -> None:
     add("--system-prompt", metavar="TEXT", help="replace the system prompt")
     add("--append-system-prompt", metavar="TEXT", help="add to the system prompt")
     add("--verify", metavar="COMMAND", help="the work is done only when this passes")
+    add("--keep-jobs", action="store_true", help="leave background jobs running on exit")
     add("--max-turns", type=_count, metavar="N", help="stop after N model replies (200)")
     add("--max-budget-usd", type=_amount, metavar="USD", help="stop at this cost")
     _add_debug_flag(parser)

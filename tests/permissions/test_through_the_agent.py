@@ -84,12 +84,12 @@ async def test_the_user_hears_that_undo_does_not_cover_a_job_when_it_starts(mode
     model.script(
         call("Bash", command="exec sleep 999", run_in_background=True),
         call("Bash", command="touch a"),
-        call("Bash", command="nohup sleep 999 &"),
+        call("Bash", command="touch b; sleep 999 &"),
         "done",
     )
     events = []
     async with agent_with(permission_mode="bypass") as agent:
         await agent.reply("go", on_event=events.append)
     assert [event.text for event in events if isinstance(event, Notice)] == [
-        f"Undo does not cover what background job {number} changes." for number in (1, 2)
+        f"Undo covers job {number} only while Buddy waits for it." for number in (1, 2)
     ]

@@ -1,21 +1,47 @@
-"""The Bash tool, and what it shares with PowerShell."""
+"""The Bash and PowerShell tools."""
 
 import asyncio
+import os
+import re
 import shutil
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from typing import Annotated
 
 from pydantic import Field
+from pydantic_core import CoreSchema, core_schema
 
 from buddy.core.access import Access, RunCommand
+from buddy.core.errors import ToolError
 from buddy.core.events import CommandOutput, Summary
+from buddy.core.text import sendable
 from buddy.host.shell import CommandResult, Language
+from buddy.host.terminal import MODELS_TERMINAL
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
 from buddy.tools.context import ToolContext
 
-DEFAULT_TIMEOUT_MS = 120_000
+
+class Default(int):
+    """A parameter's default, which can be told from the same number in a call."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> CoreSchema:
+        return core_schema.int_schema()
+
+
+# A model that saw the default would pass it, and a timeout that is passed means more.
+HIDE_DEFAULT = Field(json_schema_extra=lambda schema: schema.__delitem__("default"))
+DEFAULT_TIMEOUT_MS = Default(120_000)
 MAX_TIMEOUT_MS = 3_600_000
 COMPLAINT_CHARS = 500
+
+_WAITS = re.compile(r"\bsleep\b", re.IGNORECASE)
+_SETS_VARIABLES = re.compile(
+    r"(export|unset|source|\.|deactivate|(conda|mamba|micromamba) activate|nvm use|pyenv shell"
+    r"|module load|eval \"?\$\(.*)(\s|$)"
+)
+_USES_NO_VARIABLES = re.compile(r"(cd|echo|printf|true)(\s[^$`]*)?")
+_SETS_POWERSHELL_VARIABLE = re.compile(r"(^|[;\n])\s*\$env:\w+\s*\+?=[^;\n]*[;\s]*\Z", re.I)
 
 
 class Bash(ToolBase):
@@ -27,34 +53,42 @@ class Bash(ToolBase):
         ctx: ToolContext,
         command: str,
         description: str = "",
-        timeout: Annotated[int, Field(ge=1)] = DEFAULT_TIMEOUT_MS,
+        timeout: Annotated[int, Field(ge=1), HIDE_DEFAULT] = DEFAULT_TIMEOUT_MS,
         run_in_background: bool = False,
         outside_sandbox: bool = False,
-    ) -> AsyncIterator[ToolChunk]:
+        tty: bool = False,
+    ) -> AsyncGenerator[ToolChunk, None]:
         """Run a bash command: tests, builds, git. `cd` lasts between calls; variables do not.
-        There is no terminal or stdin. For files, prefer Read, Edit, Glob and Grep.
+        For files, prefer Read, Edit, Glob and Grep.
 
         Args:
             description: What it does, in a few words.
-            timeout: Milliseconds.
-            run_in_background: For servers and watchers.
-            outside_sandbox: Only after the sandbox blocked it. Asks the user.
+            timeout: Kills it after these ms. Without, a long command becomes a job.
+            run_in_background: For servers and watchers. To outlive Buddy, use nohup.
+            outside_sandbox: If it needs what the sandbox blocks (credentials, git config, files
+                elsewhere). Asks the user.
+            tty: Give it a terminal, to type into with BashInput. Else there is no stdin.
         """
-        sandboxed = ctx.policy.confines_commands and not outside_sandbox
-        if run_in_background:
-            job, notes = await ctx.shell.start(command, sandboxed=sandboxed, language=self.language)
-            started = f"Started job {job.id}. BashOutput reads its output; KillShell stops it."
-            yield ToolChunk("\n".join((*notes, started)), display=Summary(f"job {job.id} started"))
+        shell, sandboxed = ctx.shell, ctx.policy.confines_commands and not outside_sandbox
+        if run_in_background and not tty:
+            job, notes = await shell.start(command, sandboxed=sandboxed, language=self.language)
+            started = f"Started job {job.id}. BashOutput waits for it; KillShell stops it."
+            text = "\n".join((*notes, started, shell.jobs.lifetime(job)))
+            yield ToolChunk(text, display=Summary(f"job {job.id} started"))
             return
-        timeout = min(timeout, MAX_TIMEOUT_MS)
+        kills = not isinstance(timeout, Default)
+        timeout = min(timeout if kills else _default_timeout(ctx), MAX_TIMEOUT_MS)
         progress: asyncio.Queue[str | None] = asyncio.Queue()
         running = asyncio.create_task(
-            ctx.shell.run(
+            shell.run(
                 command,
-                timeout=timeout / 1000,
+                timeout=timeout / 1000 if kills else None,
+                may_go_on=True,
+                job_after=None if kills else timeout / 1000,
                 sandboxed=sandboxed,
                 on_output=progress.put_nowait,
                 language=self.language,
+                terminal=MODELS_TERMINAL if tty else None,
             )
         )
         running.add_done_callback(lambda _: progress.put_nowait(None))
@@ -64,9 +98,16 @@ class Bash(ToolBase):
         finally:
             if running.cancel():
                 await asyncio.wait([running])
-        outcome = running.result()
-        advice = sandbox_advice(ctx, outcome.output, outcome.exit_status) if sandboxed else ""
-        yield _result(outcome, timeout, advice)
+        result = running.result()
+        remarks = [_ending(result, timeout, ctx), *result.notes]
+        if result.exit_status == 0 and self._ends_by_setting_variables(command):
+            remarks.append(
+                "The variables that this set are gone at the next call. Set them in each call that"
+                " needs them: `source .venv/bin/activate && pip ...`, or `X=1 make`."
+            )
+        if sandboxed:
+            remarks.append(sandbox_advice(ctx, result.output, result.exit_status))
+        yield _chunk(result, remarks)
 
     def accesses(self, args: Arguments, ctx: ToolContext) -> Sequence[Access]:
         outside = args.get("outside_sandbox", False)
@@ -75,6 +116,55 @@ class Bash(ToolBase):
 
     def subject(self, args: Arguments) -> str:
         return str(args["command"])
+
+    def is_polling(self, args: Arguments, ctx: ToolContext) -> bool:
+        return bool(ctx.shell.running_jobs and _WAITS.search(args["command"]))
+
+    def _ends_by_setting_variables(self, command: str) -> bool:
+        if "=" not in command and not _SETS_VARIABLES.search(command):
+            return False  # which spares most commands the parsing
+        from buddy.permissions.shell.syntax import parse, statements, text_of
+
+        root, _ = parse(sendable(command))
+        for statement in reversed(statements(root)):
+            node = statement.node
+            if node and not _USES_NO_VARIABLES.fullmatch(text_of(node)):
+                is_assignment = node.type.startswith("variable_assignment")
+                # A bare `export` or `export -p` only lists them.
+                sets = _SETS_VARIABLES.match(text_of(node)) and statement.operator not in ("|", "&")
+                return is_assignment or (
+                    bool(sets) and text_of(node) not in ("export", "export -p")
+                )
+        return False
+
+
+class PowerShell(Bash):
+    name = "PowerShell"
+    language = "powershell"
+
+    async def call(  # type: ignore[override]
+        self,
+        ctx: ToolContext,
+        command: str,
+        description: str = "",
+        timeout: Annotated[int, Field(ge=1), HIDE_DEFAULT] = DEFAULT_TIMEOUT_MS,
+        run_in_background: bool = False,
+        outside_sandbox: bool = False,
+    ) -> AsyncGenerator[ToolChunk, None]:
+        """Run a PowerShell 7 command, when the task needs PowerShell. Otherwise like Bash."""
+        chunks = super().call(
+            ctx, command, description, timeout, run_in_background, outside_sandbox
+        )
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                yield chunk
+
+    @staticmethod
+    def is_installed() -> bool:
+        return shutil.which("pwsh") is not None
+
+    def _ends_by_setting_variables(self, command: str) -> bool:
+        return _SETS_POWERSHELL_VARIABLE.search(command) is not None
 
 
 def sandbox_advice(ctx: ToolContext, output: str, exit_status: int | None) -> str:
@@ -88,30 +178,31 @@ def sandbox_advice(ctx: ToolContext, output: str, exit_status: int | None) -> st
     )
 
 
-def _result(outcome: CommandResult, timeout: int, advice: str) -> ToolChunk:
-    status = outcome.exit_status
-    if status is None:
-        ending = (
-            f"Stopped after {timeout:,} milliseconds. Pass a longer timeout, or run_in_background"
-            " for a server."
-        )
-    else:
-        ending = f"Exit status {status}." if status else ""
-    remarks = "".join(f"\n[{remark}]" for remark in (ending, *outcome.notes, advice) if remark)
-    output = outcome.output.rstrip("\n")
-    shown = "\n".join(filter(None, (output, *outcome.notes)))
-    return ToolChunk(
-        (output or "(no output)") + remarks,
-        state="success" if status == 0 else "error",
-        display=CommandOutput(shown, status),
-    )
+def _default_timeout(ctx: ToolContext) -> int:
+    """Milliseconds until a command becomes a job. The variable is Claude Code's."""
+    name = "BASH_DEFAULT_TIMEOUT_MS"
+    chosen = ctx.shell.env.get(name, os.getenv(name, "")).strip()
+    if chosen and not (chosen.isdecimal() and int(chosen)):
+        raise ToolError(f"Not run: {name} is {chosen!r}, not a positive number.")
+    return int(chosen or DEFAULT_TIMEOUT_MS)
 
 
-class PowerShell(Bash):
-    name = "PowerShell"
-    description = "Run a PowerShell 7 command, when the task needs PowerShell. Otherwise like Bash."
-    language = "powershell"
+def _ending(result: CommandResult, timeout: int, ctx: ToolContext) -> str:
+    job = result.job
+    if job:
+        waiting = f"BashOutput with a timeout waits for it, and its log is {job.log}"
+        next_step = "BashInput types into it" if job.screen else waiting
+        return f"It is still running, as job {job.id}. {next_step}. {ctx.shell.jobs.lifetime(job)}"
+    if result.exit_status is None:
+        return f"Stopped after {timeout:,} milliseconds. Without a timeout it goes on as a job."
+    return f"Exit status {result.exit_status}." if result.exit_status else ""
 
-    @staticmethod
-    def is_installed() -> bool:
-        return shutil.which("pwsh") is not None
+
+def _chunk(result: CommandResult, remarks: Sequence[str]) -> ToolChunk:
+    output = result.output.rstrip("\n")
+    text = (output or "(no output)") + "".join(f"\n[{remark}]" for remark in remarks if remark)
+    shown = "\n".join(filter(None, (output, *result.notes)))
+    if result.job:
+        return ToolChunk(text, display=Summary(f"goes on as job {result.job.id}"))
+    display = CommandOutput(shown, result.exit_status)
+    return ToolChunk(text, "success" if result.exit_status == 0 else "error", display=display)

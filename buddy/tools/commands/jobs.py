@@ -1,15 +1,30 @@
-"""Reading and stopping background jobs."""
+"""Waiting for jobs, typing into them and stopping them."""
 
+import asyncio
+import contextlib
+import re
 from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import Field
 
-from buddy.core.access import Access, Bookkeeping
+from buddy.core.access import Access, Bookkeeping, RunCommand
+from buddy.core.errors import ToolError
+from buddy.core.events import CommandOutput, Display
+from buddy.core.text import printable
 from buddy.host.jobs import Job
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
-from buddy.tools.commands.bash import MAX_TIMEOUT_MS, sandbox_advice
+from buddy.tools.commands.bash import (
+    DEFAULT_TIMEOUT_MS,
+    HIDE_DEFAULT,
+    MAX_TIMEOUT_MS,
+    Default,
+    sandbox_advice,
+)
 from buddy.tools.context import ToolContext
+
+GLANCE_MS = Default(10_000)  # how long BashOutput waits for any output at all
+ANSWER_SECONDS = 30  # how long BashInput waits for a program that stays busy
 
 
 class _JobTool(ToolBase):
@@ -23,21 +38,65 @@ class _JobTool(ToolBase):
 class BashOutput(_JobTool):
     name = "BashOutput"
     is_read_only = True
+    is_concurrency_safe = False  # undo records what changes while it waits
 
     async def call(
-        self, ctx: ToolContext, job_id: int, timeout: Annotated[int, Field(ge=0)] = 10_000
+        self,
+        ctx: ToolContext,
+        job_id: int,
+        timeout: Annotated[int, Field(ge=0), HIDE_DEFAULT] = GLANCE_MS,
+        until: str | None = None,
     ) -> ToolChunk:
-        """Read a background job's new output and state.
+        """Read a job's new output and state.
 
         Args:
-            timeout: Milliseconds to wait for some.
+            timeout: Wait up to these ms for it to end.
+            until: A regex. Stop waiting once new output matches.
         """
         job = ctx.shell.jobs.find(job_id)
-        await job.wait_for_output(min(timeout, MAX_TIMEOUT_MS) / 1000)
+        pattern = _compile(until) if until else None
+        if isinstance(timeout, Default):
+            timeout, pattern = (
+                (DEFAULT_TIMEOUT_MS, pattern) if pattern else (timeout, _compile("."))
+            )
+        await job.wait(min(timeout, MAX_TIMEOUT_MS) / 1000, pattern)
         return _report(job, ctx)
 
     def is_polling(self, args: Arguments, ctx: ToolContext) -> bool:
         return any(job.id == args["job_id"] for job in ctx.shell.jobs.running)
+
+
+class BashInput(_JobTool):
+    name = "BashInput"
+    is_concurrency_safe = False
+
+    async def call(self, ctx: ToolContext, job_id: int, text: str) -> ToolChunk:
+        r"""Type into a tty job and read what follows. \n is Enter, \u0003 Ctrl-C, \u001b Esc."""
+        job = ctx.shell.jobs.find(job_id)
+        job.type(text)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(ANSWER_SECONDS):
+                await job.wait_until_quiet()
+        return _report(job, ctx)
+
+    def accesses(self, args: Arguments, ctx: ToolContext) -> Sequence[Access]:
+        job = ctx.shell.jobs.find(args["job_id"])
+        # Rules see the whole line, also if it is typed in pieces.
+        texts = dict.fromkeys((args["text"], job.typed_line + args["text"]))
+        lines = [re.sub("\r\n?", "\n", text) for text in texts]
+        return [
+            RunCommand(line, job.folder, outside_sandbox=not job.sandboxed, typed=True)
+            for line in lines
+        ]
+
+    def preview(self, args: Arguments, ctx: ToolContext) -> Display | None:
+        job = ctx.shell.jobs.find(args["job_id"])
+        job.keys(args["text"])
+        return CommandOutput(f"{job.title} shows:\n{job.last_lines}", None)
+
+    def subject(self, args: Arguments) -> str:
+        keys = printable(args["text"]).replace("\n", "⏎")
+        return f"{super().subject(args)}: {keys}"
 
 
 class KillShell(_JobTool):
@@ -45,14 +104,31 @@ class KillShell(_JobTool):
     is_concurrency_safe = False  # a command that follows expects the job to be gone
 
     async def call(self, ctx: ToolContext, job_id: int) -> ToolChunk:
-        """Stop a background job and all that it started."""
+        """Stop a job and all that it started."""
         job = ctx.shell.jobs.find(job_id)
-        await job.stop()
+        await ctx.shell.jobs.stop(job)
         return _report(job, ctx)
 
 
+JOB_TOOLS = (BashOutput, BashInput, KillShell)
+
+
+def awaited_command(tool: ToolBase, args: Arguments, ctx: ToolContext) -> list[Access]:
+    """The command of the job that a call waits on, so that undo can record what it changes."""
+    jobs = ctx.shell.jobs.running if isinstance(tool, BashOutput | BashInput) else ()
+    return [RunCommand(job.command, job.folder) for job in jobs if job.id == args["job_id"]]
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    try:
+        # A leading `.*` changes no answer, but takes quadratic time on a long line.
+        return re.compile(re.sub(r"^\.\*[?+]?", "", pattern), re.MULTILINE)
+    except re.error as error:
+        raise ToolError(f"`until` is no regular expression: {error}. Escape it.") from None
+
+
 def _report(job: Job, ctx: ToolContext) -> ToolChunk:
-    output = job.output.take().rstrip("\n")
+    output = job.read().rstrip("\n")
     advice = sandbox_advice(ctx, output, job.exit_status) if job.sandboxed else ""
-    remarks = " ".join(filter(None, (f"Job {job.id} {job.state}.", advice)))
-    return ToolChunk(f"{output or '(no new output)'}\n[{remarks}]")
+    remarks = filter(None, (f"Job {job.id} {job.state}.", *ctx.shell.after_command(job), advice))
+    return ToolChunk(f"{output or '(no new output)'}\n[{' '.join(remarks)}]")

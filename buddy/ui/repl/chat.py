@@ -15,6 +15,7 @@ from buddy.config.settings import Flags
 from buddy.core.access import RunCommand
 from buddy.core.text import printable
 from buddy.core.user import ApprovalRequest
+from buddy.host.terminal import Terminal, users_terminal
 from buddy.ui.render.calls import call_title, display_view
 from buddy.ui.render.console import Hanging, clipped, literal
 from buddy.ui.repl.dialogs import MOST_LINES, wrap
@@ -46,6 +47,7 @@ class Chat:
         self.live = LiveArea()
         self.app = Controller(flags, Path.cwd(), self, [*BUILT_IN, *self._own_commands()])
         self.app.inbox = starting.inputs  # shared, so that it outlasts a first-run setup
+        self.app.terminal = self._terminal
 
     async def run(self, pick_session: bool) -> None:
         """Open a conversation and serve it, until cancelled."""
@@ -67,6 +69,14 @@ class Chat:
             await app.close()
             if app.is_open and app.status.is_stored:
                 self.printer.note(f"To go on: buddy -r {app.status.session_id[:8]}")
+
+    def _terminal(self) -> Terminal | None:
+        size = self.screen.size
+        return (
+            None
+            if self.screen.is_dumb
+            else users_terminal(size.columns, size.rows, self.screen.step_aside)
+        )
 
     def _keep_secret(self, secrets: tuple[str, ...]) -> None:
         self.printer.console.secrets = secrets

@@ -3,10 +3,12 @@
 import asyncio
 import os
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol, TextIO, cast
 
-from prompt_toolkit.application import Application
+from prompt_toolkit.application import Application, in_terminal
 from prompt_toolkit.data_structures import Size
 from prompt_toolkit.key_binding.key_processor import KeyProcessor
 from prompt_toolkit.keys import Keys
@@ -158,6 +160,12 @@ class Screen:
                 await buffer.open_in_editor()
 
         self.app.create_background_task(edit())
+
+    @asynccontextmanager
+    async def step_aside(self) -> AsyncIterator[tuple[int, int]]:
+        """Leave the terminal to a command. Yields the descriptors to read and write."""
+        async with in_terminal():
+            yield self.app.input.fileno(), self._writer.fileno()
 
     def _note_key(self, keys: KeyProcessor) -> None:
         self.dialogs.last_key_at = time.monotonic()

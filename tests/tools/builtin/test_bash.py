@@ -12,7 +12,7 @@ from buddy.core.access import RunCommand
 from buddy.core.errors import ToolError
 from buddy.core.events import CommandOutput
 from buddy.host import output as outputs
-from buddy.host import process
+from buddy.host import process_tree
 from buddy.tools.commands.bash import Bash
 from support.commands import linux_only, pid_from, result_of
 from support.running import git, is_running
@@ -155,7 +155,7 @@ async def test_a_timeout_keeps_the_output_and_ends_the_group(bash, project):
     ],
 )
 async def test_an_interrupt_ends_all_that_the_command_started(bash, project, child, monkeypatch):
-    monkeypatch.setattr(process, "GRACE_SECONDS", 0.3)
+    monkeypatch.setattr(process_tree, "GRACE_SECONDS", 0.3)
     call = asyncio.create_task(bash(f"{child} & sleep 0.1; echo $! >pid; wait"))
     pid = await pid_from(project / "pid")
     call.cancel()
@@ -214,7 +214,7 @@ async def test_an_endless_flood_still_times_out(bash):
 
 
 async def test_old_saved_output_makes_room_for_new(bash, ctx, monkeypatch):
-    monkeypatch.setattr(outputs, "MAX_SPILL_FILES", 2)
+    monkeypatch.setattr(outputs, "MAX_LOG_FILES", 2)
     for _ in range(3):
         await bash("seq 10000")
     assert sorted(os.listdir(ctx.shell.scratch)) == ["output-2.txt", "output-3.txt"]  # noqa: PTH208
@@ -225,6 +225,56 @@ async def test_output_that_cannot_be_saved_is_still_shown(bash, ctx):
     text = (await bash("seq 10000")).text
     ctx.shell.scratch.unlink()
     assert "could not be saved" in text and text.endswith("10000")
+
+
+@pytest.mark.parametrize(
+    ("written", "seen"),
+    [
+        ("\x1b[1;31mred\x1b[0m \x1b[38:2::1:2:3mrgb\x1b(B\x1b[m\n", "red rgb\n"),
+        ("a\n 1%\r 50%\r100%\nb\n", "a\n100%\nb\n"),
+        ("\r 1%\r\x1b[K100%\r", "100%"),
+        ("one\r\ntwo\r\r\n", "one\ntwo\n"),
+        ("\x1b[2K\x1b[1G1/2\x1b[2K\x1b[1G2/2\n", "2/2\n"),
+        ("wait |\b/\b-\bdone\n\bN\bNAME", "wait done\nNAME"),
+        ("\x1b]8;;http://a.invalid\x1b\\link\x1b]8;;\x07 \x1b[?25l错\n", "link 错\n"),
+    ],
+)
+@pytest.mark.parametrize("size", [1, 3, 1000])
+def test_output_is_what_a_person_would_see_however_it_arrives(written, seen, size):
+    output, data = outputs.OutputBuffer(outputs.ScratchDir()), written.encode()
+    for start in range(0, len(data), size):
+        output.add(data[start : start + size])
+    assert output.take() == seen
+
+
+async def test_a_progress_bar_is_one_line_and_its_log_keeps_the_bytes(bash, ctx):
+    assert (await bash(r"printf '\r\e[32m%6d\e[0m' $(seq 20000); echo")).text == " 20000"
+    [log] = ctx.shell.scratch.iterdir()
+    assert log.read_bytes().count(b"\r\x1b[32m") == 20_000
+
+
+@pytest.mark.parametrize(
+    ("command", "is_told"),
+    [
+        ("export X=1", True),
+        ("X=1", True),
+        ("true\nsource ./activate  # and go on\n", True),
+        (". ./activate >/dev/null && cd . && echo ready", True),
+        ('eval "$(echo X=1)"', True),
+        ("unset X", True),
+        ("source ./activate && ls", False),
+        ("export X=1; echo $X", False),
+        ("X=1 ls", False),
+        ("(export X=1)", False),
+        ("export -p", False),
+        ("ls | source /dev/null; echo 'a; export X=1' | cat", False),
+        ("cat >f <<END\nexport X=1\nEND", False),
+        ("source missing", False),
+    ],
+)
+async def test_variables_that_will_not_last_are_pointed_out(bash, project, command, is_told):
+    (project / "activate").write_text("export VIRTUAL_ENV=here\n")
+    assert ("gone at the next call" in (await bash(command)).text) == is_told
 
 
 def test_a_character_split_between_reads_stays_whole():

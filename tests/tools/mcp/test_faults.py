@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from buddy.config.settings import McpServer
 from buddy.core.errors import ToolError
 from buddy.core.messages import ImageBlock
-from buddy.host import process as process_group
+from buddy.host import process_tree
 from buddy.tools.mcp import transport as mcp_transport
 from buddy.tools.mcp.names import dedupe_server_names, server_name, tool_names
 from support.mcp_calls import tiny, use
@@ -33,7 +33,7 @@ async def group(groups):
 @pytest.fixture(autouse=True)
 def short_goodbye(monkeypatch):
     monkeypatch.setattr(mcp_transport, "EXIT_SECONDS", 0.1)
-    monkeypatch.setattr(process_group, "GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(process_tree, "GRACE_SECONDS", 0.1)
 
 
 async def ask(group, name):
