@@ -1,0 +1,3 @@
+#!/bin/bash
+[[ $(bash /app/greet.sh) == Hello ]]
+echo $((! $?)) >/logs/verifier/reward.txt
