@@ -32,6 +32,7 @@ _MOVES_THE_SHELL = re.compile(r"\b(cd|pushd|popd)\b")
 async def run_calls(calls: Sequence[ToolCall], run: Run) -> None:
     conversation = run.runtime.conversation
     run.runtime.context = replace(run.runtime.context, just_read=set())
+    calls = [run.runtime.toolkit.translate(call) for call in calls]
     waiting = [Dispatch(call, run, run.emit) for call in calls]
     finished: list[Dispatch] = []
     try:

@@ -1,11 +1,12 @@
 """The set of tools that a model is offered, some of them in groups that it can open."""
 
+import json
 import os
 import sys
 import traceback
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -13,8 +14,10 @@ from typing import Any
 
 from buddy.core.conversation import GroupsSet
 from buddy.core.errors import ToolError, UsageError
+from buddy.core.messages import ToolCall
 from buddy.core.text import did_you_mean
 from buddy.host.threads import in_thread
+from buddy.tools.aliases import arguments_meant, tool_instead, tool_meant
 from buddy.tools.base import (
     BookkeepingTool,
     FunctionTool,
@@ -26,6 +29,7 @@ from buddy.tools.base import (
     invoke,
 )
 from buddy.tools.context import ToolContext
+from buddy.tools.schema import parse_arguments
 
 ToolLike = ToolBase | Callable[..., Any]
 
@@ -157,6 +161,20 @@ class Toolkit:
             for tool, group in self._placed()
         ]
 
+    def translate(self, call: ToolCall) -> ToolCall:
+        """The call in Buddy's names, if it uses another agent's. A tool's own name always wins."""
+        tools = {tool.name: tool for tool, _ in self._placed()}
+        name = call.name if call.name in tools else tool_meant(call.name, tools)
+        if not name:
+            return call
+        call = replace(call, name=name)
+        try:
+            given = parse_arguments(call)
+        except ToolError:  # it is raised again when the call runs
+            return call
+        meant = arguments_meant(name, given, tools[name].declaration.schema.get("properties", ()))
+        return call if meant == given else replace(call, arguments=json.dumps(meant))
+
     def find(self, name: str, open_groups: Collection[str] = ()) -> ToolBase:
         offered = {tool.name: tool for tool in self.offered(open_groups)}
         if name in offered:
@@ -169,9 +187,10 @@ class Toolkit:
                     f"{name} is in the closed group {group.name}. "
                     f'Call reset_tools with {{"{group.name}": true}} first.'
                 )
+        instead = tool_instead(name, offered)
+        hint = f" Use {instead} instead." if instead else did_you_mean(name, offered)
         raise ToolError(
-            f"There is no tool named {name!r}.{did_you_mean(name, offered)} "
-            f"The tools are: {', '.join(offered) or 'none'}."
+            f"There is no tool named {name!r}.{hint} The tools are: {', '.join(offered) or 'none'}."
         )
 
     async def load_validators(self, names: Collection[str]) -> None:
