@@ -13,6 +13,7 @@ from buddy.agent.runtime import Runtime
 from buddy.config.settings import Settings
 from buddy.core.conversation import Conversation
 from buddy.core.user import AnsweringUser, User
+from buddy.host.language_servers import LanguageServers
 from buddy.host.sandbox import Sandbox
 from buddy.host.shell import Shell
 from buddy.models.model import ModelClient
@@ -85,6 +86,8 @@ def assemble(
         else:
             conversation.on_entry = lambda entry: None
     resources.push_async_callback(_close_shell, shell, notices)
+    language_servers = LanguageServers(settings.language_servers, settings.root, shell)
+    resources.push_async_callback(language_servers.aclose)
     for group in toolkit.tool_groups:
         _group_users[id(group)] += 1
         resources.push_async_callback(_release, group)
@@ -94,7 +97,9 @@ def assemble(
         model=model,
         system_prompt=system_prompt(settings, root_instructions),
         all_tools=toolkit,
-        context=ToolContext(cwd, policy, shell, conversation, user),
+        context=ToolContext(
+            cwd, policy, shell, conversation, user, language_servers=language_servers
+        ),
         hooks=Hooks(
             settings.hooks,
             cwd=cwd,

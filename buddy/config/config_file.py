@@ -88,6 +88,11 @@ _HOOK = {
     "matcher": checks.string,
     "timeout": checks.seconds,
 }
+_LANGUAGE_SERVER = {
+    "command": checks.text,
+    "args": list_of(checks.string),
+    "extensions": list_of(lambda value, name: "." + checks.text(value, name).lstrip("*.").lower()),
+}
 FORMAT = {
     "version": checks.count,
     "provider": checks.text,
@@ -106,6 +111,7 @@ FORMAT = {
     "permissions": table(dict.fromkeys(PermissionBehavior, list_of(checks.text))),
     "sandbox": table({"writable": list_of(checks.text), "network": checks.boolean}),
     "hooks": list_of(table(_HOOK, required=("event", "command"))),
+    "language_servers": table_of(table(_LANGUAGE_SERVER, required=("command", "extensions"))),
     "mcp_servers": table_of(mcp_server),
 }
 

@@ -16,6 +16,7 @@ from buddy.config.settings import (
     Endpoint,
     Flags,
     Hook,
+    LanguageServer,
     McpServer,
     SandboxSettings,
     Settings,
@@ -61,6 +62,7 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
         sandbox=_sandbox(configs, root, flags),
         hooks=tuple(_hooks(configs)),
         mcp_servers=_mcp_servers(user, project, _flag_servers(flags, cwd)),
+        language_servers=_language_servers(configs),
         tool_files=_tool_files(flags, cwd, home, project),
         builtin_tools=flags.tools,
         system_prompt=flags.system_prompt,
@@ -150,6 +152,15 @@ def _mcp_servers(
 
     weakest_first = (*tables(user), *project.mcp_servers, *tables(project.config), *flagged)
     return tuple({server.name: server for server in weakest_first}.values())
+
+
+def _language_servers(configs: Sequence[ConfigFile]) -> tuple[LanguageServer, ...]:
+    servers = {
+        name: LanguageServer(name, source=str(config.path), **server)
+        for config in configs
+        for name, server in config.values.get("language_servers", {}).items()
+    }
+    return tuple(servers.values())
 
 
 def _tool_files(flags: Flags, cwd: Path, home: Path, project: Project) -> tuple[Path, ...]:

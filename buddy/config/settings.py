@@ -137,6 +137,15 @@ class McpServer:
 
 
 @dataclass(frozen=True)
+class LanguageServer:
+    name: str
+    command: str
+    extensions: tuple[str, ...]  # in lower case, each with its dot
+    args: tuple[str, ...] = ()
+    source: str = ""
+
+
+@dataclass(frozen=True)
 class SandboxSettings:
     writable: tuple[Path, ...] = ()
     network: bool = False
@@ -156,6 +165,7 @@ class Settings:
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
     hooks: tuple[Hook, ...] = ()
     mcp_servers: tuple[McpServer, ...] = ()
+    language_servers: tuple[LanguageServer, ...] = ()
     tool_files: tuple[Path, ...] = ()
     builtin_tools: tuple[str, ...] | None = None  # None for all of them
     system_prompt: str | None = None

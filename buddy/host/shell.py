@@ -10,7 +10,7 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -18,7 +18,15 @@ from typing import Literal
 from buddy.core.errors import ToolError
 from buddy.host.jobs import Job, Jobs
 from buddy.host.output import OutputBuffer, ProgressThrottle, ScratchDir
-from buddy.host.process import UNATTENDED, Process, Program, Spawn, command_environment, spawn_here
+from buddy.host.process import (
+    UNATTENDED,
+    Process,
+    Program,
+    Sink,
+    Spawn,
+    command_environment,
+    spawn_here,
+)
 from buddy.host.sandbox import Sandbox
 from buddy.host.terminal import Terminal, lend_when_needed
 
@@ -194,6 +202,14 @@ class Shell:
         self.jobs.add(job)
         return job, tuple(notes)
 
+    async def start_server(
+        self, argv: Sequence[str], folder: Path, sandboxed: bool, stdout: Sink, stderr: Sink
+    ) -> Process:
+        """Start a program that Buddy itself talks to. It is no job, so the caller must stop it."""
+        env = command_environment(self._project, self.hidden_env) | self.env
+        spawn, _ = await self._spawner(sandboxed, env)
+        return await Process.start(Program(argv, folder, env), None, stdout, stderr, spawn=spawn)
+
     def move_to_background(self) -> bool:
         """Make jobs of the commands that the model now waits for. Return whether there was one."""
         for is_moved in self._foreground:
@@ -261,14 +277,8 @@ class Shell:
             screen = ScreenView(terminal.size)
             env = {name: value for name, value in env.items() if name not in ("LINES", "COLUMNS")}
         output, report = OutputBuffer(self._scratch, screen), _Report()
-        notes: list[str] = []
-        spawn: Spawn = spawn_here
         try:
-            if sandboxed:
-                if not self.sandbox:
-                    raise ToolError("There is no sandbox, so the command did not run.")
-                notes += await self.sandbox.prepare(self._scratch.make(), env)
-                spawn = self.sandbox.spawn
+            spawn, notes = await self._spawner(sandboxed, env)
             if cwd is None:
                 notes += self._check_folder(sandboxed)
             folder = cwd or self.cwd
@@ -290,6 +300,14 @@ class Shell:
             screen.answer = process.type
         job = Job(command, " ".join(argv), folder, process, output, sandboxed, screen)
         return job, report, notes
+
+    async def _spawner(self, sandboxed: bool, env: dict[str, str]) -> tuple[Spawn, list[str]]:
+        """What starts a program, in the sandbox or here, and notes for the model."""
+        if not sandboxed:
+            return spawn_here, []
+        if not self.sandbox:
+            raise ToolError("There is no sandbox, so the command did not run.")
+        return self.sandbox.spawn, await self.sandbox.prepare(self._scratch.make(), env)
 
     def _has_folder(self, path: Path, sandboxed: bool) -> bool:
         exists = self.sandbox.has_folder if sandboxed and self.sandbox else os.path.isdir

@@ -8,6 +8,7 @@ from pathlib import Path
 from buddy.core.conversation import Conversation
 from buddy.core.events import Emit, ignore
 from buddy.core.user import User
+from buddy.host.language_servers import LanguageServers
 from buddy.host.shell import Shell
 from buddy.permissions.policy import Policy
 
@@ -23,6 +24,7 @@ class ToolContext:
     delegate: Callable[[str, Emit], Awaitable[str]] | None = None  # runs a subagent
     withheld: set[Path] = field(default_factory=set)  # protected files that a search came upon
     just_read: set[str] | None = None  # by the reply whose calls now run, so not yet seen
+    language_servers: LanguageServers | None = None
     # An editor's text of a file, where it differs from what is on disk.
     unsaved: Callable[[Path], Awaitable[str | None]] | None = None
 

@@ -1,6 +1,7 @@
 """`buddy doctor`: each setting with its source, then a trial of the model."""
 
 import asyncio
+import json
 import shutil
 import sys
 from argparse import ArgumentParser, Namespace
@@ -30,6 +31,18 @@ PROGRAMS = {
     "git": "undo covers Write and Edit, but not what commands change",
     "rg": "Grep and Glob are slower in a large project",
 }
+# The language servers that `doctor` looks for: their arguments and extensions.
+LANGUAGE_SERVERS = {
+    "ty": ("server", ".py .pyi"),
+    "ruff": ("server", ".py .pyi"),
+    "pyrefly": ("lsp", ".py .pyi"),
+    "basedpyright-langserver": ("--stdio", ".py .pyi"),
+    "pyright-langserver": ("--stdio", ".py .pyi"),
+    "tsc": ("--lsp --stdio", ".ts .tsx .js .jsx"),
+    "gopls": ("", ".go"),
+    "rust-analyzer": ("", ".rs"),
+    "clangd": ("", ".c .h .cc .cpp .hpp"),
+}
 
 Row = tuple[str, object, str]  # a setting, its value and its source
 
@@ -54,6 +67,8 @@ def run(args: Namespace) -> int:
     for warning in (*_warnings(settings), *asyncio.run(_sandbox_warnings(settings))):
         if warning not in (problem or ""):
             _report(console, "warn", warning)
+    for suggestion in _language_server_tables(settings):
+        _report(console, "note", suggestion)
     if problem:
         _report(console, "fail", problem)
         return exit_status.BAD_USAGE
@@ -86,6 +101,7 @@ def _rows(settings: Settings) -> Iterator[Row]:
     yield from ((rule.behavior, rule.text, rule.source) for rule in settings.rules)
     yield from (("hook", f"{hook.event}: {hook.command}", hook.source) for hook in settings.hooks)
     yield from (("mcp server", server.name, server.source) for server in settings.mcp_servers)
+    yield from (("language server", one.name, one.source) for one in settings.language_servers)
     yield from (("tools file", path.name, str(path.parent)) for path in settings.tool_files)
 
 
@@ -121,6 +137,24 @@ def _warnings(settings: Settings) -> Iterator[str]:
     for program, loss in PROGRAMS.items():
         if not shutil.which(program):
             yield f"{program} is not on PATH, so {loss}."
+    for server in settings.language_servers:
+        command = settings.root / server.command if "/" in server.command else server.command
+        if not shutil.which(command):
+            yield f"{server.command}, the language server {server.name}, was not found."
+
+
+def _language_server_tables(settings: Settings) -> Iterator[str]:
+    """A table to paste for the first server on PATH of each language that has none."""
+    served = {extension for one in settings.language_servers for extension in one.extensions}
+    for command, (args, extensions) in LANGUAGE_SERVERS.items():
+        if served.isdisjoint(extensions.split()) and shutil.which(command):
+            served.update(extensions.split())
+            needs = " (it needs TypeScript 7)" if command == "tsc" else ""
+            yield (
+                f"For edits to report the errors that {command} finds{needs}, add to config.toml:\n"
+                f'[language_servers.{command}]\ncommand = "{command}"\n'
+                f"args = {json.dumps(args.split())}\nextensions = {json.dumps(extensions.split())}"
+            )
 
 
 async def _sandbox_warnings(settings: Settings) -> list[str]:
