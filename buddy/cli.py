@@ -4,6 +4,7 @@ Imports wait until they are needed, so that `--version` and `--help` are instant
 """
 
 import gc
+import locale
 import os
 import signal
 import sys
@@ -13,8 +14,11 @@ from buddy.core.errors import BuddyError, UsageError
 from buddy.ui import exit_status
 from buddy.ui.arguments import SUBCOMMANDS, parse_main, subcommand_parser
 
+RESTARTED = "buddy_restarted"  # an option of the interpreter, so that no child inherits it
+
 
 def main() -> int:
+    _use_utf8_file_names()
     # Importing makes many objects and no garbage; looking for some costs a fifth of the launch.
     gc.set_threshold(200_000)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(exit_status.TERMINATED))
@@ -40,10 +44,23 @@ def main() -> int:
     return status
 
 
+def _use_utf8_file_names() -> None:
+    """Restart in Python's UTF-8 mode where the locale would make most file names impossible."""
+    if not "中".encode(sys.getfilesystemencoding(), "ignore"):
+        os.execv(
+            sys.executable, [sys.executable, "-X", "utf8", "-X", RESTARTED, *sys.orig_argv[1:]]
+        )
+    if RESTARTED in sys._xoptions:  # the terminal still speaks as the locale says
+        for stream in filter(None, (sys.stdin, sys.stdout, sys.stderr)):
+            stream.reconfigure(encoding=locale.getencoding(), errors=stream.errors)  # type: ignore[attr-defined]
+
+
 def _dispatch(argv: list[str]) -> int:
     if argv and argv[0] in SUBCOMMANDS:
         return _run_subcommand(argv[0], argv[1:])
     args, request = parse_main(argv)
+    if RESTARTED in sys._xoptions:
+        request = os.fsencode(request).decode(locale.getencoding(), "surrogateescape")
     if not args.print and request.isascii() and request.isalpha():
         return _run_subcommand(request, [word for word in argv if word != request])
     _start_log(args)
