@@ -1,6 +1,6 @@
 """Measure Buddy against its baselines, both sides in the same run.
 
-python benchmarks/run.py [launch] [rounds] [memory] [drawing] [search] [history]
+python benchmarks/run.py [launch] [rounds] [memory] [drawing] [search] [edits] [history]
 """
 
 import compileall
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import buddy
 
-PARTS = ("launch", "rounds", "memory", "drawing", "search", "history")
+PARTS = ("launch", "rounds", "memory", "drawing", "search", "edits", "history")
 
 
 def main(parts: list[str]) -> int:

@@ -1,3 +1,4 @@
+import base64
 import json
 import subprocess
 import sys
@@ -18,14 +19,10 @@ from buddy import (
     create_agent,
 )
 from support.agents import ask
+from support.file_tools import png
 from support.manual import snippets
 from support.running import needs
 from support.scripted import call
-
-PNG = bytes.fromhex(
-    "89504e470d0a1a0a0000000d49484452000000010000000108060000001f15c489"
-    "0000000d4944415478da63f8ffff3f0005fe02fea7d6a4520000000049454e44ae426082"
-)
 
 
 class Fake:
@@ -127,7 +124,7 @@ async def test_without_a_home_nothing_is_stored(home):
 
 
 async def test_images_are_blocks_or_paths(project):
-    (project / "dot.png").write_bytes(PNG)
+    (project / "dot.png").write_bytes(base64.b64decode(png(1, 1)))
     (project / "a.txt").write_text("text")
     async with create_agent(model=(fake := Fake("ok"))) as agent:
         with pytest.raises(UsageError, match=r"a\.txt"):

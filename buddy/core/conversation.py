@@ -27,6 +27,7 @@ class FileRead:
     digest: str
     seen: tuple[tuple[int, int], ...]  # ranges of lines shown whole: from 1, both ends included
     encoding: str = "utf-8"
+    is_glimpse: bool = False  # seen only in some output, not by Read: just `seen` may be edited
 
 
 @dataclass(frozen=True)

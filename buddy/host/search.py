@@ -13,14 +13,15 @@ import shutil
 import subprocess
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from itertools import takewhile
+from functools import cached_property
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import IO, Literal, TypeVar
 
 from buddy.core.errors import ToolError
 from buddy.host.scripts import bare_environment, script_command
 from buddy.host.threads import in_thread
-from buddy.host.walk import PLAIN_NAME, NameFilter, repository_of, walk
+from buddy.host.walk import PLAIN_NAME, NameFilter, Reason, Walk
 
 Output = Literal["files", "counts", "lines"]
 T = TypeVar("T")
@@ -28,6 +29,7 @@ T = TypeVar("T")
 WINDOW_BYTES = 500  # of a long line, this much is kept
 _LEAD_BYTES = 150  # ... starting this far before the match
 _PIECE_BYTES = 64 * 1024
+_PATTERN_PART = re.compile(r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]|\n")  # an escape, a set or a newline
 _LINE_RECORD = re.compile(rb"([^\0]*)\0(\d+)(?:-|:(\d+):)")
 _MAX_FOLDERS_EXCLUDED = 200  # at each level, to keep the command short
 _ALWAYS = [
@@ -40,6 +42,7 @@ _OUTPUT = {
     "lines": ["--line-number", "--column", "--no-context-separator", "--threads=1"],
 }
 MAX_SECONDS = 60
+_MAX_ENTRIES_SURVEYED = 10_000  # for what a search skipped
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Query:
     ignore_case: bool = False
     before: int = 0
     after: int = 0
+    multiline: bool = False  # a match may span lines, and `.` matches a line end
 
 
 @dataclass(frozen=True)
@@ -76,9 +80,16 @@ class Search:
     def __init__(self, folder: Path, only: NameFilter | None = None) -> None:
         self.folder = Path(os.path.realpath(folder))
         self._only = only or NameFilter()
-        self._rg = Ripgrep.find(self.folder, self._only)
         self._process: subprocess.Popen[bytes] | None = None
         self._is_stopped = False
+
+    @cached_property
+    def _walk(self) -> Walk:
+        return Walk(self.folder)
+
+    @cached_property
+    def _rg(self) -> "Ripgrep | None":
+        return Ripgrep.find(self.folder, self._only, self._walk)
 
     async def run(self, work: Callable[[], T]) -> T:
         try:
@@ -96,10 +107,23 @@ class Search:
 
     def files(self) -> list[str]:
         if not self._rg:
-            return self._only(takewhile(lambda _: not self._is_stopped, walk(self.folder)))
+            entries = takewhile(lambda _: not self._is_stopped, self._walk.entries())
+            return self._only(name for name, skipped in entries if not skipped)
         with self._output(self._rg.files_command()) as stream:
             listing = stream.read()
         return self._only(os.fsdecode(listing).split("\0")[:-1])
+
+    def skipped(self) -> tuple[dict[str, Reason], bool]:
+        """What was passed over and could have counted, and whether that list is complete."""
+        entries = list(islice(self._walk.entries(), _MAX_ENTRIES_SURVEYED))
+        reasons = {name: reason for name, reason in entries if reason}
+        files = self._only(name for name in reasons if not name.endswith("/"))
+        folders = [
+            name for name in reasons if name.endswith("/") and self._only.may_pass_below(name)
+        ]
+        return {name: reasons[name] for name in folders + files}, len(
+            entries
+        ) < _MAX_ENTRIES_SURVEYED
 
     def matching(self, query: Query, files: Sequence[str] = ()) -> list[str]:
         listing = b"".join(self._grep(query, "files", files, _read_all))
@@ -182,16 +206,19 @@ class Ripgrep:
     program: str
     folder: Path
     only: NameFilter
+    walk: Walk
 
     @classmethod
-    def find(cls, folder: Path, only: NameFilter) -> "Ripgrep | None":
+    def find(cls, folder: Path, only: NameFilter, walk: Walk) -> "Ripgrep | None":
         program = shutil.which("rg")
         # A relative entry in PATH would find a program of that name in the project.
         if not program or not Path(program).is_absolute():
             return None
         if any(_is_misread(above / ".gitignore") for above in (folder, *folder.parents)):
             return None
-        return cls(program, folder, only)
+        if walk.has_dropped_rules and walk.inherited:  # rg takes all the rules above, or none
+            return None
+        return cls(program, folder, only, walk)
 
     def files_command(self) -> list[str]:
         return [self.program, *_ALWAYS, *self._scope(), "--files"]
@@ -203,14 +230,17 @@ class Ripgrep:
             "--ignore-case" if query.ignore_case else "--case-sensitive",
             f"--before-context={query.before}",
             f"--after-context={query.after}",
-            *("--regexp", query.pattern.replace("\0", r"\x00")),
+            *(("--multiline", "--multiline-dotall") if query.multiline else ()),
+            *("--regexp", _for_rg(query)),
             *(named if files else self._scope()),
         ]
 
     def _scope(self) -> Iterator[str]:
         # Inside a repository this flag would let in the ignore files above its root.
-        if not repository_of(self.folder):
+        if not self.walk.repository:
             yield "--no-require-git"
+        if self.walk.has_dropped_rules:
+            yield "--no-ignore-parent"
         # Types and exclusions only narrow, where a plain `--glob` would bring ignored files back.
         if self.only.base_names:
             yield from (f"--type-add=wanted:{glob}" for glob in self.only.base_names)
@@ -221,6 +251,14 @@ class Ripgrep:
             others = [name for name in folders if name != wanted and PLAIN_NAME.fullmatch(name)]
             yield from (f"--glob=!/{inside}{name}/" for name in others[:_MAX_FOLDERS_EXCLUDED])
             inside += f"{wanted}/"
+
+
+def _for_rg(query: Query) -> str:
+    """The pattern as an argument, in which a line end stands for CRLF too."""
+    pattern = query.pattern.replace("\0", r"\x00")
+    if not query.multiline:
+        return pattern
+    return _PATTERN_PART.sub(lambda m: r"(?:\r?\n)" if m[0] in ("\n", r"\n") else m[0], pattern)
 
 
 def _is_misread(ignore_file: Path) -> bool:

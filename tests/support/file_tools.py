@@ -1,10 +1,13 @@
 """Calling the file tools directly, and the conditions that they must survive."""
 
+import base64
 import contextlib
+import io
 import resource
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from buddy.core.errors import ToolError
 from buddy.tools.files.edit import Edit
@@ -17,6 +20,12 @@ def put(name, content=b""):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
+
+
+def png(width, height):
+    """A black image, in base64."""
+    Image.new("RGB", (width, height)).save(file := io.BytesIO(), "png")
+    return base64.b64encode(file.getvalue()).decode()
 
 
 async def read(ctx, path, **options):

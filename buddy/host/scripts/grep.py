@@ -15,6 +15,9 @@ import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
+
+Marked = tuple[str, int | None]  # a line, and where a match starts in it
 
 _BINARY_PROBE = 64 * 1024
 _POSIX_CLASSES = {
@@ -31,11 +34,12 @@ _POSIX_CLASSES = {
 }
 
 
-def _compile(pattern: str, ignore_case: bool) -> re.Pattern[str]:
+def _compile(pattern: str, ignore_case: bool, multiline: bool) -> re.Pattern[str]:
     for name, members in _POSIX_CLASSES.items():
         pattern = pattern.replace(f"[:{name}:]", members)
     warnings.simplefilter("error", FutureWarning)  # about a set that rg would read otherwise
-    return re.compile(pattern, re.IGNORECASE if ignore_case else 0)
+    flags = re.MULTILINE | re.DOTALL if multiline else 0
+    return re.compile(pattern, flags | (re.IGNORECASE if ignore_case else 0))
 
 
 def _lines(name: str, skip_binary: bool) -> Iterator[str]:
@@ -52,16 +56,36 @@ def _lines(name: str, skip_binary: bool) -> Iterator[str]:
             yield line.removesuffix("\n").removesuffix("\r")
 
 
-def _with_context(
-    regex: re.Pattern[str], lines: Iterable[str], before: int, after: int
-) -> Iterator[str]:
+def _match_each_line(regex: re.Pattern[str], lines: Iterable[str]) -> Iterator[Marked]:
+    for line in lines:
+        match = regex.search(line)
+        yield line, match.start() if match else None
+
+
+def _match_across_lines(regex: re.Pattern[str], lines: Iterable[str]) -> Iterator[Marked]:
+    lines = list(lines)
+    spans = (match.span() for match in regex.finditer(_joined(lines)))
+    span, start = next(spans, None), 0
+    for line in lines:
+        while span and span[0] < start and span[1] <= start:
+            span = next(spans, None)
+        end = start + len(line) + 1
+        yield line, max(span[0] - start, 0) if span and span[0] < end else None
+        start = end
+
+
+def _joined(lines: Iterable[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _with_context(marked: Iterable[Marked], before: int, after: int) -> Iterator[str]:
     waiting: deque[str] = deque(maxlen=before)
     shown_until = 0
-    for number, line in enumerate(lines, 1):
-        if match := regex.search(line):
+    for number, (line, match_at) in enumerate(marked, 1):
+        if match_at is not None:
             yield from waiting
             waiting.clear()
-            column = len(line[: match.start()].encode(errors="surrogateescape")) + 1
+            column = len(line[:match_at].encode(errors="surrogateescape")) + 1
             yield f"{number}:{column}:{line}\n"
             shown_until = number + after
         elif number <= shown_until:
@@ -70,25 +94,33 @@ def _with_context(
             waiting.append(f"{number}-{line}\n")
 
 
+def _records(regex: re.Pattern[str], lines: Iterable[str], job: dict[str, Any]) -> Iterable[str]:
+    """What to print after one file's name."""
+    if job["output"] == "lines":
+        mark = _match_across_lines if job["multiline"] else _match_each_line
+        return _with_context(mark(regex, lines), job["before"], job["after"])
+    # As with rg, a count is of lines, or of matches where these may span lines.
+    found = (
+        regex.finditer(_joined(lines))
+        if job["multiline"]
+        else filter(None, map(regex.search, lines))
+    )
+    if job["output"] == "files":
+        return [""] if any(found) else []
+    count = sum(1 for _ in found)
+    return [f"{count}\n"] if count else []
+
+
 def main() -> None:
     job = json.load(sys.stdin)
     if sys.platform != "win32":
         signal.alarm(job["seconds"])  # in case Buddy is killed and cannot stop it
     try:
-        regex = _compile(job["pattern"], job["ignore_case"])
+        regex = _compile(job["pattern"], job["ignore_case"], job["multiline"])
     except (re.error, Warning, OverflowError, RecursionError) as error:
         sys.exit(str(error))
     for name in job["files"]:
-        lines = _lines(name, job["skip_binary"])
-        records: Iterable[str]
-        if job["output"] == "lines":
-            records = _with_context(regex, lines, job["before"], job["after"])
-        elif job["output"] == "counts":
-            count = sum(1 for line in lines if regex.search(line))
-            records = [f"{count}\n"] if count else []
-        else:
-            records = [""] if any(map(regex.search, lines)) else []
-        for record in records:
+        for record in _records(regex, _lines(name, job["skip_binary"]), job):
             sys.stdout.buffer.write(os.fsencode(f"{name}\0{record}"))
 
 

@@ -19,6 +19,7 @@ from buddy.host.shell import CommandResult, Language
 from buddy.host.terminal import MODELS_TERMINAL
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
 from buddy.tools.context import ToolContext
+from buddy.tools.files.glimpses import record_printed_lines
 
 
 class Default(int):
@@ -78,6 +79,7 @@ class Bash(ToolBase):
             return
         kills = not isinstance(timeout, Default)
         timeout = min(timeout if kills else _default_timeout(ctx), MAX_TIMEOUT_MS)
+        folder = shell.folder(sandboxed)
         progress: asyncio.Queue[str | None] = asyncio.Queue()
         running = asyncio.create_task(
             shell.run(
@@ -99,6 +101,8 @@ class Bash(ToolBase):
             if running.cancel():
                 await asyncio.wait([running])
         result = running.result()
+        if not tty:  # a screen wraps and scrolls
+            await record_printed_lines(ctx, command, folder, result.output)
         remarks = [_ending(result, timeout, ctx), *result.notes]
         if result.exit_status == 0 and self._ends_by_setting_variables(command):
             remarks.append(

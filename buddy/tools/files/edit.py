@@ -10,8 +10,9 @@ from buddy.core.errors import ToolError
 from buddy.core.text import MASK, counted, cut_end, sendable
 from buddy.tools.base import Arguments, ToolChunk
 from buddy.tools.context import ToolContext
+from buddy.tools.files.notebook import Cell, cells_of, dump_source, render
 from buddy.tools.files.paths import locate
-from buddy.tools.files.read_record import seen_after_edit
+from buddy.tools.files.read_record import covers, seen_after_edit
 from buddy.tools.files.text import (
     ENCODING_ADVICE,
     LINE_END,
@@ -22,11 +23,16 @@ from buddy.tools.files.text import (
 )
 from buddy.tools.files.write import OriginalFile, PlannedEdit, WritingTool
 
+Span = tuple[int, int]
+Replacement = tuple[Span, str]
+
 _MAX_LINES_SHOWN = 20
 _MAX_LINES_COMPARED = 20_000  # by likeness, which is slow
 _WIDTH = 200
 MAX_REPLACEMENTS = 100_000
 _MAX_LINES_NAMED = 20
+_SINGLE_OUT = "Add text around it to single one out, or set replace_all."
+_LINE_ENDS = ("\n", "\r")
 _ANY_LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"  # never half of a CRLF
 
 
@@ -41,7 +47,7 @@ class Edit(WritingTool):
         new_string: str,
         replace_all: bool = False,
     ) -> ToolChunk:
-        """Replace text in a file that you have Read.
+        """Replace text in a file that you have Read, or in lines that Grep or cat showed.
 
         Args:
             old_string: Exact text, without line numbers. Must be unique unless replace_all.
@@ -59,37 +65,100 @@ class Edit(WritingTool):
         if not old:
             raise ToolError("old_string is empty. Give the text to replace; Write creates a file.")
         original = OriginalFile.load(ctx, locate(ctx, args["file_path"]))
+        cells = cells_of(original.path, original.text)
+        # Of a notebook's JSON, Read shows nothing; Grep and commands do.
+        if cells and (not original.seen or any(_pattern(old).search(c.source) for c in cells)):
+            return _edit_cells(original, cells, old, new, args["replace_all"])
         text = original.text
-        spans = _find(original, old, args["replace_all"])
+        spans = _find(original.name, text, old, args["replace_all"])
         original.check_new_text(new)
-
-        usual = usual_line_end(text)
-        replacement = functools.cache(lambda matched: with_line_ends_of(matched, new, usual))
-        pieces, done = [], 0
-        for start, end in spans:
-            pieces += [text[done:start], replacement(text[start:end])]
-            done = end
-        edited = "".join([*pieces, text[done:]])
-        if edited == text:
-            raise ToolError(
-                "This would change nothing: old_string and new_string are the same,"
-                " line ends aside. Line ends always follow the file's."
-            )
-
-        numbers = _line_numbers(text, spans)
-        old_lines, new_lines = count_line_ends(old) + 1, count_line_ends(new) + 1
-        splices = [(number, old_lines, new_lines) for number in numbers]
-        seen = seen_after_edit(original.seen, count_line_ends(text) + 1, splices)
-        report = f"Edited {original.name}: {counted(len(spans), 'replacement')}, {_at(numbers)}."
-        return PlannedEdit(original, edited, seen, report)
+        report = f"{counted(len(spans), 'replacement')}, {_at(_line_numbers(text, spans))}"
+        seen_only = original.is_glimpse or bool(cells)
+        return _planned(original, _replacements(text, spans, new), report, seen_only)
 
 
-def _find(original: OriginalFile, old: str, replace_all: bool) -> list[tuple[int, int]]:
+def _edit_cells(
+    original: OriginalFile, cells: list[Cell], old: str, new: str, replace_all: bool
+) -> PlannedEdit:
+    """Replace text in sources. The rest of the notebook's JSON stays byte for byte."""
+    holders = [cell for cell in cells if _pattern(old).search(cell.source)]
+    if not holders:
+        sources = "".join(text for text, _ in render(cells))
+        raise ToolError(
+            f"old_string is in no cell's source in {original.name}. It must lie within one, without"
+            f" the headings; add or remove cells with a command. {_explain_miss(sources, old)}"
+        )
+    where = _at([cell.number for cell in holders], "cell")
+    if len(holders) > 1 and not replace_all:
+        raise ToolError(f"old_string matches in {original.name} {where}. {_SINGLE_OUT}")
+    original.check_new_text(new)
+    replacements, total = [], 0
+    for cell in holders:
+        spans = _find(f"cell {cell.number}", cell.source, old, replace_all)
+        source = _replaced(cell.source, _replacements(cell.source, spans, new))
+        replacements.append((cell.span, dump_source(source, original.text, cell.span)))
+        total += len(spans)
+    report = f"{counted(total, 'replacement')}, {where}"
+    return _planned(original, replacements, report, original.is_glimpse)
+
+
+def _planned(
+    original: OriginalFile, replacements: list[Replacement], report: str, seen_only: bool
+) -> PlannedEdit:
+    """With `seen_only`, refuse to touch a line that the model was not shown."""
     text = original.text
-    regex = re.compile(_ANY_LINE_END.join(map(re.escape, LINE_END.split(old))))
+    numbers = _line_numbers(text, [span for span, _ in replacements])
+    splices, unseen = [], []
+    for number, ((start, end), new) in zip(numbers, replacements, strict=True):
+        old = text[start:end]
+        old_ends, new_ends = count_line_ends(old), count_line_ends(new)
+        # A match that ends with its line leaves the next one alone, unless that gets joined on.
+        ends_line = old.endswith(_LINE_ENDS)
+        starts_line = start == 0 or text[start - 1] in _LINE_ENDS
+        is_closed = ends_line and (new.endswith(_LINE_ENDS) if new else starts_line)
+        rest = 0 if is_closed else 1
+        splices.append((number, old_ends + rest, new_ends + rest))
+        if seen_only and not covers(original.seen, number, number + old_ends - ends_line):
+            unseen.append(number)
+    if unseen:
+        raise ToolError(
+            f"You have seen only some lines of {original.name}, and not all of the match"
+            f" {_at(unseen)}. Read the file first."
+        )
+    seen = seen_after_edit(original.seen, count_line_ends(text) + 1, splices)
+    edited = _replaced(text, replacements)
+    return PlannedEdit(original, edited, seen, f"Edited {original.name}: {report}.")
+
+
+def _replacements(text: str, spans: list[Span], new: str) -> list[Replacement]:
+    usual = usual_line_end(text)
+    fitted = functools.cache(lambda matched: with_line_ends_of(matched, new, usual))
+    return [((start, end), fitted(text[start:end])) for start, end in spans]
+
+
+def _replaced(text: str, replacements: list[Replacement]) -> str:
+    pieces, done = [], 0
+    for (start, end), new in replacements:
+        pieces += [text[done:start], new]
+        done = end
+    edited = "".join([*pieces, text[done:]])
+    if edited == text:
+        raise ToolError(
+            "This would change nothing: old_string and new_string are the same,"
+            " line ends aside. Line ends always follow the file's."
+        )
+    return edited
+
+
+def _pattern(old: str) -> re.Pattern[str]:
+    return re.compile(_ANY_LINE_END.join(map(re.escape, LINE_END.split(old))))
+
+
+def _find(name: str, text: str, old: str, replace_all: bool) -> list[Span]:
+    regex = _pattern(old)
     spans = [match.span() for match in islice(regex.finditer(text), MAX_REPLACEMENTS + 1)]
     if not spans:
-        raise ToolError(f"old_string is not in {original.name}. {_explain_miss(text, old)}")
+        raise ToolError(f"old_string is not in {name}. {_explain_miss(text, old)}")
     if len(spans) > MAX_REPLACEMENTS:
         raise ToolError(
             f"old_string matches over {MAX_REPLACEMENTS:,} times. Give more of the text around it."
@@ -99,15 +168,14 @@ def _find(original: OriginalFile, old: str, replace_all: bool) -> list[tuple[int
     if len(spans) == 1 and (overlapping := regex.search(text, spans[0][0] + 1)):
         spans.append(overlapping.span())
     if len(spans) > 1:
+        where = _at(_line_numbers(text, spans))
         raise ToolError(
-            f"old_string matches {len(spans):,} times in {original.name},"
-            f" {_at(_line_numbers(text, spans))}."
-            " Add text around it to single one out, or set replace_all."
+            f"old_string matches {len(spans):,} times in {name}, {where}. {_SINGLE_OUT}"
         )
     return spans
 
 
-def _line_numbers(text: str, spans: list[tuple[int, int]]) -> list[int]:
+def _line_numbers(text: str, spans: list[Span]) -> list[int]:
     numbers, number, done = [], 1, 0
     for start, _ in spans:
         number += count_line_ends(text[done:start])
@@ -116,11 +184,11 @@ def _line_numbers(text: str, spans: list[tuple[int, int]]) -> list[int]:
     return numbers
 
 
-def _at(numbers: list[int]) -> str:
+def _at(numbers: list[int], noun: str = "line") -> str:
     distinct = list(dict.fromkeys(numbers))
     named = ", ".join(map(str, distinct[:_MAX_LINES_NAMED]))
     more = ", …" if len(distinct) > _MAX_LINES_NAMED else ""
-    return f"at {'line' if len(distinct) == 1 else 'lines'} {named}{more}"
+    return f"at {noun if len(distinct) == 1 else noun + 's'} {named}{more}"
 
 
 def _explain_miss(text: str, old: str) -> str:

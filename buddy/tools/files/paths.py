@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import functools
 import os
 import re
 import stat
@@ -10,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from buddy.core.errors import ToolError
+from buddy.host.walk import PLAIN_NAME, fold_name
 from buddy.tools.context import ToolContext
 
 _MAX_NEIGHBOURS = 5_000
@@ -17,12 +19,34 @@ _SPELLED_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
 
 
 def locate(ctx: ToolContext, name: str) -> Path:
-    r"""The path that the model means, also by a name that it was shown with `\xNN` in it."""
+    r"""The path that the model means: as given, else an existing one that it could not tell apart.
+
+    That is one with a byte which it was shown as `\xNN`, or with a name that looks the same.
+    """
     if re.search("[\0\ud800-\udc7f\udd00-\udfff]", name):
         raise ToolError(f"{name!r} holds a character that no path can.")
     path = ctx.locate(name)
     unspelled = ctx.locate(_SPELLED_BYTE.sub(lambda byte: chr(0xDC00 + int(byte[1], 16)), name))
-    return path if os.path.lexists(path) or not os.path.lexists(unspelled) else unspelled
+    for candidate in (path, unspelled):
+        if os.path.lexists(candidate):
+            return candidate
+    return functools.reduce(_look_alike, path.parts[1:], Path(path.anchor))
+
+
+def _look_alike(folder: Path, name: str) -> Path:
+    if PLAIN_NAME.fullmatch(name) or os.path.lexists(folder / name):
+        return folder / name
+    folded = fold_name(name)
+    try:
+        with os.scandir(folder) as entries:
+            alike = sorted(entry.name for entry in entries if fold_name(entry.name) == folded)
+    except OSError:
+        alike = []
+    if len(alike) > 1:
+        raise ToolError(
+            f"Several names look like {name}: {', '.join(map(ascii, alike))}. Give one exactly."
+        )
+    return folder / (alike[0] if alike else name)
 
 
 def require_regular(ctx: ToolContext, path: Path) -> os.stat_result:

@@ -1,10 +1,10 @@
-"""Read: a page of a text file, in fixed memory however large the file, or a PDF or an image."""
+"""Read: a page of a text file, in fixed memory however large the file, or another kind of file."""
 
 import io
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import IO, Annotated
 
@@ -14,23 +14,34 @@ from buddy.core.access import ReadPath
 from buddy.core.conversation import FileRead
 from buddy.core.errors import ToolError
 from buddy.core.events import Summary
+from buddy.core.messages import TextBlock
 from buddy.core.text import counted, sendable
 from buddy.host.threads import in_thread
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
 from buddy.tools.context import ToolContext
-from buddy.tools.files.media import read_media
+from buddy.tools.files.media import fit_base64_image, read_media
+from buddy.tools.files.notebook import cells_of, is_notebook, render
 from buddy.tools.files.paths import explain_os_errors, locate, require_regular
 from buddy.tools.files.read_record import (
     END,
     MAX_EDITABLE_BYTES,
+    digest_of,
     digest_of_file,
     merge_ranges,
     record_read,
 )
-from buddy.tools.files.text import BOM, ENCODING_ADVICE, MAX_PAGE_CHARS, UNDECODABLE, exact_encoding
+from buddy.tools.files.text import (
+    BOM,
+    ENCODING_ADVICE,
+    MAX_PAGE_CHARS,
+    UNDECODABLE,
+    count_line_ends,
+    exact_encoding,
+)
 
 MAX_LINE_CHARS = 2_000
 HEAD_BYTES = 8 * 1024  # this much of a file tells its kind
+MAX_NOTEBOOK_IMAGES = 4  # on one page
 _PIECE_CHARS = 64 * 1024
 
 
@@ -47,7 +58,7 @@ class Read(ToolBase):
         encoding: str = "utf-8",
         pages: Annotated[str, Field(coerce_numbers_to_str=True)] = "",
     ) -> ToolChunk:
-        """Read a text file as numbered lines, a PDF or an image.
+        """Read a text file as numbered lines, a notebook, a PDF or an image.
 
         Args:
             offset: First line.
@@ -65,6 +76,8 @@ class Read(ToolBase):
                     head = file.read(HEAD_BYTES)
                 if media := read_media(path, head, pages):
                     return media, None
+                if notebook := _read_notebook(path, size, offset, limit):
+                    return notebook
                 codec = exact_encoding(encoding or "utf-8", head)
                 try:
                     return _read_text(path, size, codec, offset, limit)
@@ -74,6 +87,9 @@ class Read(ToolBase):
         result, record = await in_thread(read)
         if record:
             record_read(ctx, record)
+        if sendable(str(path)) != str(ctx.locate(file_path)):  # found by a name that looks the same
+            note = f"[In a command, its name must be exact: {ctx.short(path)!a}]"
+            return replace(result, content=(*result.blocks, TextBlock(note)))
         return result
 
     def accesses(self, args: Arguments, ctx: ToolContext) -> list[ReadPath]:
@@ -132,6 +148,35 @@ def _read_text(
     return page.result(), FileRead(
         os.path.realpath(path), digest, merge_ranges(page.seen), encoding
     )
+
+
+def _read_notebook(
+    path: Path, size: int, offset: int, limit: int
+) -> tuple[ToolChunk, FileRead] | None:
+    """Show cells, and the images of their outputs. No line of the JSON itself counts as seen."""
+    if not is_notebook(path) or size > MAX_EDITABLE_BYTES:
+        return None
+    data = path.read_bytes()
+    sections = list(render(cells_of(path, data.decode("utf-8-sig", "surrogateescape"))))
+    if not sections:
+        return None
+    page = _paginate_text("".join(text for text, _ in sections), offset, limit)
+    starts = accumulate((count_line_ends(text) for text, _ in sections), initial=1)
+    images = [
+        (start, image)
+        for start, (_, image) in zip(starts, sections, strict=False)
+        if image and offset <= start <= page.last
+    ]
+    if images[MAX_NOTEBOOK_IMAGES:]:
+        page.notes.append(
+            f"For the later images, Read from offset={images[MAX_NOTEBOOK_IMAGES][0]}."
+        )
+    blocks = [
+        block for _, image in images[:MAX_NOTEBOOK_IMAGES] for block in fit_base64_image(image)
+    ]
+    result = page.result()
+    record = FileRead(os.path.realpath(path), digest_of(data), seen=())
+    return replace(result, content=(*result.blocks, *blocks)), record
 
 
 def _read_buffer(buffer: str, offset: int, limit: int) -> ToolChunk:

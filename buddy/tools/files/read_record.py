@@ -1,5 +1,6 @@
 """What the model has seen of each file, which decides what it may change."""
 
+import bisect
 import contextlib
 import hashlib
 import os
@@ -35,7 +36,10 @@ def record_read(ctx: ToolContext, read: FileRead) -> None:
     """Record what was shown of a file. Pages of the same content add up."""
     earlier = ctx.conversation.reads.get(read.path)
     if earlier and (earlier.digest, earlier.encoding) == (read.digest, read.encoding):
-        read = replace(read, seen=merge_ranges((*earlier.seen, *read.seen)))
+        seen = merge_ranges((*earlier.seen, *read.seen))
+        read = replace(read, seen=seen, is_glimpse=read.is_glimpse and earlier.is_glimpse)
+    elif earlier and earlier.digest == read.digest and read.is_glimpse:
+        return  # Read was told the file's encoding, which a glimpse does not know
     if read != earlier and ctx.just_read is not None:
         ctx.just_read.add(read.path)
     ctx.conversation.add(read)
@@ -62,6 +66,11 @@ def merge_ranges(ranges: Iterable[tuple[int, int]]) -> Ranges:
         else:
             joined.append((first, last))
     return tuple(joined)
+
+
+def covers(seen: Ranges, first: int, last: int) -> bool:
+    nearest = bisect.bisect_right(seen, (first, END)) - 1
+    return nearest >= 0 and last <= seen[nearest][1]
 
 
 def first_unseen(seen: Ranges) -> int:

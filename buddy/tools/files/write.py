@@ -7,12 +7,14 @@ from pathlib import Path
 from buddy.core.access import WritePath
 from buddy.core.conversation import FileRead
 from buddy.core.errors import ToolError
-from buddy.core.events import Diff
+from buddy.core.events import Diff, Notice
 from buddy.core.text import MASK, counted, sendable
 from buddy.host.files import is_read_only, write_whole
+from buddy.host.language_servers import SavedChange
 from buddy.host.threads import in_thread
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
 from buddy.tools.context import ToolContext
+from buddy.tools.files.notebook import cells_of
 from buddy.tools.files.paths import explain_os_errors, locate, require_regular
 from buddy.tools.files.read_record import (
     MAX_EDITABLE_BYTES,
@@ -24,6 +26,7 @@ from buddy.tools.files.read_record import (
     is_just_read,
     read_of,
 )
+from buddy.tools.files.syntax import new_syntax_error
 from buddy.tools.files.text import (
     BOM,
     ENCODING_ADVICE,
@@ -48,6 +51,7 @@ class OriginalFile:
     encoding: str = "utf-8"
     digest: str | None = None
     seen: Ranges = WHOLE
+    is_glimpse: bool = False
 
     @classmethod
     def load(cls, ctx: ToolContext, path: Path) -> "OriginalFile":
@@ -76,7 +80,8 @@ class OriginalFile:
                 " change. Read it with another `encoding`; latin-1 keeps every byte."
             )
         bom = BOM if text.startswith(BOM) else ""
-        return cls(path, name, text[len(bom) :], bom, record.encoding, record.digest, record.seen)
+        known = record.encoding, record.digest, record.seen, record.is_glimpse
+        return cls(path, name, text[len(bom) :], bom, *known)
 
     def check_new_text(self, new: str) -> None:
         """Refuse what the file cannot hold, and stand-ins for what the model could not be shown."""
@@ -138,10 +143,11 @@ class WritingTool(ToolBase):
     async def apply(self, ctx: ToolContext, **args: object) -> ToolChunk:
         await _refuse_if_unsaved(args, ctx)  # the user may have typed since
         change = await in_thread(self.plan, args, ctx)
-        # Nothing is awaited from here on. An interrupt abandons a thread, and one that was
+        # Saved on the loop, not in a thread. An interrupt abandons a thread, and one that was
         # writing could land its change after the model had been told that there was none.
         ctx.conversation.add(_save(change))
-        return ToolChunk(change.report + _encoding_warning(change), display=change.diff)
+        report = [change.report + _encoding_warning(change), *await _what_it_broke(change, ctx)]
+        return ToolChunk("\n".join(filter(None, report)), display=change.diff)
 
 
 async def _refuse_if_unsaved(args: Arguments, ctx: ToolContext) -> None:
@@ -166,7 +172,21 @@ def _save(change: PlannedEdit) -> FileRead:
         write_whole(target, data)
     except OSError as error:
         raise ToolError(f"{before.name} was not written: {error.strerror or error}.") from None
-    return FileRead(str(target), digest_of(data), change.seen, before.encoding)
+    return FileRead(str(target), digest_of(data), change.seen, before.encoding, before.is_glimpse)
+
+
+async def _what_it_broke(change: PlannedEdit, ctx: ToolContext) -> list[str]:
+    path = Path(os.path.realpath(change.original.path))
+    before = change.original.text if change.original.digest else None
+    found = [await in_thread(new_syntax_error, path, before, change.text)]
+    if ctx.language_servers:
+        found += await ctx.language_servers.check(
+            SavedChange(path, before and sendable(before), sendable(change.text)),
+            sandboxed=ctx.policy.confines_commands,
+            known_files=[*ctx.conversation.reads, *ctx.conversation.changed_files],
+            warn=lambda text: ctx.emit(Notice(text, "warning")),
+        )
+    return found
 
 
 def _encoding_warning(change: PlannedEdit) -> str:
@@ -199,6 +219,11 @@ class Write(WritingTool):
                 original = OriginalFile(path, ctx.short(path))
             else:
                 original = OriginalFile.load(ctx, path)
+        if original.seen != WHOLE and cells_of(path, original.text):
+            raise ToolError(
+                f"Read shows only the cells of {original.name}, so replacing it could lose"
+                " something. Edit changes a cell; add or remove cells with a command."
+            )
         if original.seen != WHOLE:
             raise ToolError(
                 f"You have not seen all of {original.name}, so replacing it could lose something."
@@ -208,7 +233,7 @@ class Write(WritingTool):
         if original.text and is_just_read(ctx, path):
             raise ToolError(
                 f"You wrote this before you saw {original.name}, so replacing it could lose"
-                " something. Look at what Read has just returned, then Write again."
+                " something. Look at what has just been returned, then Write again."
             )
         content = args["content"].removeprefix(original.bom)
         original.check_new_text(content)

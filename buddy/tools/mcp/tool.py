@@ -1,7 +1,6 @@
 """One tool of an MCP server, and its results in Buddy's terms."""
 
 import asyncio
-import base64
 import json
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
@@ -12,10 +11,11 @@ from typing import Any
 from mcp import types
 
 from buddy.core.errors import ToolError
-from buddy.core.messages import Block, ImageBlock, TextBlock, text_of
+from buddy.core.messages import Block, TextBlock, text_of
 from buddy.core.text import cut_end
+from buddy.host.threads import in_thread
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
-from buddy.tools.files.media import MAX_IMAGE_BYTES, image_type
+from buddy.tools.files.media import fit_base64_image, is_base64_image
 from buddy.tools.schema import Declaration
 
 MAX_DESCRIPTION_CHARS = 4_000
@@ -56,7 +56,7 @@ class McpTool(ToolBase):
         try:
             while line := await progress.get():
                 yield ToolChunk(line + "\n", state="running", is_last=False)
-            yield _chunk(request.result())
+            yield await in_thread(_chunk, request.result())  # scaling an image takes time
         finally:
             request.cancel()  # the SDK tells the server
             await asyncio.gather(request, return_exceptions=True)
@@ -78,7 +78,7 @@ def repair_entry(entry: Any) -> dict[str, Any] | None:
 
 
 def _chunk(result: types.CallToolResult) -> ToolChunk:
-    blocks = [_block(content) for content in result.content]
+    blocks = [block for content in result.content for block in _blocks(content)]
     data = result.structured_content
     if data is not None and not (blocks and _repeats(data, text_of(blocks))):
         blocks.append(TextBlock(json.dumps(data, ensure_ascii=False)))
@@ -94,27 +94,28 @@ def _repeats(data: Any, text: str) -> bool:
     return False
 
 
-def _block(content: types.ContentBlock) -> Block:
+def _blocks(content: types.ContentBlock) -> tuple[Block, ...]:
     match content:
         case types.TextContent():
-            return TextBlock(content.text)
+            text = content.text
         case types.ResourceLink():
             about = f": {content.description}" if content.description else ""
-            return TextBlock(f"[{content.name}]({content.uri}){about}")
+            text = f"[{content.name}]({content.uri}){about}"
         case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
-            return TextBlock(f"{resource.uri}:\n{resource.text}")
+            text = f"{resource.uri}:\n{resource.text}"
         case types.EmbeddedResource(resource=types.BlobResourceContents() as resource):
             return _binary(resource.blob, resource.mime_type or "binary")
         case types.ImageContent() | types.AudioContent():
             return _binary(content.data, content.mime_type)
-    return TextBlock(f"[{content.type} content, which cannot be shown]")
+        case _:
+            text = f"[{content.type} content, which cannot be shown]"
+    return (TextBlock(text),)
 
 
-def _binary(data: str, media_type: str) -> Block:
+def _binary(data: str, media_type: str) -> tuple[Block, ...]:
     """An image that providers accept, or else a note: a refused one would fail later requests."""
-    with suppress(ValueError):
-        raw = base64.b64decode(data)
-        real_type = image_type(raw)
-        if real_type and len(raw) <= MAX_IMAGE_BYTES:
-            return ImageBlock(base64.b64encode(raw).decode(), real_type)
-    return TextBlock(f"[{len(data) * 3 // 4:,} bytes of {media_type} data, which cannot be shown]")
+    if is_base64_image(data):
+        return fit_base64_image(data)
+    return (
+        TextBlock(f"[{len(data) * 3 // 4:,} bytes of {media_type} data, which cannot be shown]"),
+    )

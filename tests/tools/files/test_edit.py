@@ -14,10 +14,7 @@ from buddy.tools.files.edit import Edit
 from buddy.tools.files.read_record import refresh
 from support.file_tools import disk_full_after, edit, put, read, refusal, write
 
-
-@pytest.fixture(autouse=True)
-def no_waiting_for_the_disk(monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+pytestmark = pytest.mark.usefixtures("no_waiting_for_the_disk")
 
 
 async def opened(ctx, content, **options):

@@ -12,7 +12,6 @@ from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from buddy.core.messages import ImageBlock
 from buddy.core.text import MAX_RESULT_CHARS, sendable
-from buddy.tools.files.media import MAX_IMAGE_BYTES
 from buddy.tools.files.read import Read
 from support.file_tools import edit, put, read, refusal
 
@@ -142,11 +141,6 @@ async def test_an_image_is_known_by_its_content(ctx):
     chunk = await Read().call(ctx, str(put("misnamed.jpg", PNG)))
     assert chunk.blocks[-1] == ImageBlock(base64.b64encode(PNG).decode(), "image/png")
     assert await read(ctx, put("pointer.png", "GIF89a is a format")) == "1→GIF89a is a format"
-
-
-async def test_too_large_an_image_is_refused(ctx):
-    path = put("big.png", PNG + bytes(MAX_IMAGE_BYTES))
-    assert "smaller copy" in await refusal(read(ctx, path))
 
 
 def pdf(texts, password=None):

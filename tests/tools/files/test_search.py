@@ -6,6 +6,7 @@ import random
 import shutil
 import subprocess
 import tracemalloc
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,9 @@ import pytest
 from buddy.core.access import ReadPath
 from buddy.core.permission import Mode, PermissionBehavior, Rule
 from buddy.host.search import list_files
+from buddy.tools.context import ToolContext
 from buddy.tools.files.search import MAX_FILES, Glob, Grep
-from support.file_tools import put, refusal
+from support.file_tools import edit, put, refusal
 from support.running import git, is_running, needs
 
 
@@ -192,7 +194,7 @@ async def test_results_are_capped_and_say_so(ctx):
     plant(*(f"{n:03}" for n in range(150)))
     assert await grep(ctx, head_limit=2) == [
         *("000", "001"),
-        "[Cut after 2 lines; 150 files matched. Narrow the search or raise head_limit.]",
+        "[Cut after 2 lines; 150 files matched. Narrow the search, or go on with offset=2.]",
     ]
     assert await content(ctx, head_limit=0) == [f"{n:03}:1:needle" for n in range(150)]
     put("big", ("needle" + "x" * 400 + "\n") * 5_000)
@@ -234,7 +236,7 @@ async def test_a_search_that_cannot_work_says_why(ctx):
     assert "Did you mean src?" in await refusal(grep(ctx, path="srcs"))
     assert "Not a directory" in await refusal(glob(ctx, "*", path="src/a"))
     assert "alternatives" in await refusal(glob(ctx, "{1..999999999}"))
-    assert await grep(ctx, r"needle\nmore") == ["No matches. A match cannot span lines."]
+    assert "only with multiline: true" in (await grep(ctx, r"needle\nmore"))[0]
     assert await glob(ctx, "a") == ["No files match. **/a would look in subfolders too."]
 
 
@@ -322,3 +324,126 @@ async def test_a_glob_that_leaves_the_folder_declares_where_it_looks(ctx, projec
     assert isinstance(access, ReadPath) and access.path.resolve() == project.parent / "outside"
     [found] = await glob(ctx, pattern)
     assert Path(found).samefile("../outside/a.py")
+
+
+async def test_context_alone_means_content(ctx):
+    put("a", "1\nneedle\n3\n")
+    assert await grep(ctx, after=1) == ["a:2:needle", "a-3-3"]
+    assert await grep(ctx, context=1, output_mode="files_with_matches") == ["a"]
+
+
+async def test_offset_goes_on_where_a_result_was_cut(ctx):
+    plant("a", "b", "c")
+    *rows, note = await content(ctx, offset=1, head_limit=1)
+    assert rows == ["b:1:needle"] and "offset=2" in note
+    assert await grep(ctx, offset=2) == ["c"]
+    assert await grep(ctx, offset=3) == ["offset=3 is past the end: there are 3 in all."]
+
+
+async def test_a_type_is_a_language_or_an_extension(ctx):
+    plant("a.py", "src/b.pyi", "src/c.rs", "src/d.zig", "Makefile")
+    assert await grep(ctx, type="Python") == ["a.py", "src/b.pyi"]
+    assert await grep(ctx, type="py", glob="!a*") == ["src/b.pyi"]
+    assert await grep(ctx, type="rust", glob="src/*") == ["src/c.rs"]
+    assert await grep(ctx, type=".zig") == ["src/d.zig"]
+    assert await grep(ctx, type="make") == ["Makefile"]
+    assert await grep(ctx, type="cobol") == ["No matches in *.cobol."]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+async def test_a_multiline_match_shows_all_its_lines(ctx, end):
+    put("a", "x\nf(\n  1,\n)\ny\nf(2)\n".replace("\n", end))
+    whole = ["a:2:f(", "a:3:  1,", "a:4:)"]
+    assert await content(ctx, r"f\(.*?\)", multiline=True) == [*whole, "a:6:f(2)"]
+    assert await grep(ctx, r"f\(.*?\)", multiline=True, output_mode="count") == ["a:2"]
+    assert await grep(ctx, r"^f\(\n[^\n]*\n\)\n", multiline=True, after=1) == [*whole, "a-5-y"]
+    assert await grep(ctx, "x\nf", multiline=True) == ["a"]
+
+
+@pytest.mark.parametrize(
+    "pattern", ["pages/[id]/*.vue", "**/[id]/[a-c].vue", "pages/*/[[...all]].vue", r"**/\[id\]/*"]
+)
+async def test_brackets_in_a_glob_may_be_part_of_a_name(ctx, pattern):
+    name = "pages/[id]/" + ("[[...all]].vue" if "all" in pattern else "a.vue")
+    plant(name, "pages/other/z.vue")
+    assert await glob(ctx, pattern) == await grep(ctx, glob=pattern) == [name]
+
+
+async def test_a_glob_finds_a_name_that_looks_the_same(ctx):
+    names = [unicodedata.normalize("NFD", "été/résumé.md"), "Shot 1\u202fPM.txt"]
+    plant(*names)
+    assert await glob(ctx, "été/rés*") == await grep(ctx, glob="r?sumé.*") == names[:1]
+    assert await glob(ctx, "* PM.txt") == names[1:]
+
+
+async def test_a_folder_that_leads_a_glob_may_be_a_link_or_ignored(ctx, project):
+    put(".gitignore", "build/\n")
+    plant("real/a.js", "build/b.js", "../outside/c.js")
+    Path("lib").symlink_to("real")
+    Path("out").symlink_to("../outside")
+    for name in ("lib/a.js", "build/b.js"):
+        pattern = f"{Path(name).parent}/*.js"
+        assert await glob(ctx, pattern) == await grep(ctx, glob=pattern) == [name]
+    arguments = {"pattern": "out/*.js", "glob": "out/*.js", "path": "."}
+    for tool in (Glob(), Grep()):
+        assert tool.accesses(arguments, ctx) == [ReadPath(project / "out")]
+
+
+async def test_an_empty_result_names_what_was_not_searched(ctx):
+    put(".gitignore", "*.log\n.cache/\nvendor/\n")
+    plant("a.log", ".cache/b.py", "src/vendor/c.py", "../outside/d.py")
+    Path("e.py").symlink_to("../outside/d.py")
+    assert (await grep(ctx, type="py"))[1] == (
+        "[Not searched: src/vendor/, .cache/ (hidden by ignore rules); e.py (links)."
+        " To search one, give it as path.]"
+    )
+    assert "Not searched: a.log (hidden" in (await glob(ctx, "*.log"))[1]
+    assert len(await glob(ctx, "*.rs")) == 1
+    assert await grep(ctx, "vendor") == [".gitignore"]
+
+
+@needs("git")
+async def test_repositories_that_an_outer_one_ignores_are_named(ctx):
+    put(".gitignore", "/*/\n")
+    for folder in (".", "api", "web"):
+        git("init", "--quiet", folder)
+    plant("api/a.py", "web/b.py")
+    for result in (await glob(ctx, "**/*.py"), await grep(ctx)):
+        assert "api/, web/ (hidden by ignore rules)" in result[-1]
+    plant("notes")
+    found, note = await grep(ctx)
+    assert found == "notes" and "api/, web/" in note
+    assert await grep(ctx, path="api") == ["api/a.py"]
+
+
+@needs("git")
+@pytest.mark.parametrize("file", [".gitignore", ".git/info/exclude"])
+@pytest.mark.parametrize("rules", ["*\n", "/*\n!.bashrc\n", "*\n!*/\n"])
+async def test_a_repository_of_dotfiles_hides_no_project_below_it(file, rules):
+    git("init", "--quiet", str(Path.home()))
+    put(Path.home() / file, rules)
+    folder = Path.home() / "code/app"
+    put(folder / ".gitignore", "*.log\n")
+    plant(folder / "src/a.py", folder / "src/b.log")
+    ctx = ToolContext.at(folder)
+    assert await grep(ctx) == await grep(ctx, path="src") == ["src/a.py"]
+    assert await glob(ctx, "**/*.py") == await glob(ctx, "src/*") == ["src/a.py"]
+
+
+async def test_a_rename_across_files_needs_no_read(ctx):
+    plant("a", "src/b", content="needle\r\nother\r\n")
+    await grep(ctx)
+    assert "Read it first" in await refusal(edit(ctx, "a", "needle", "pin"))
+    await content(ctx, line_numbers=False)
+    for name in ("a", "src/b"):
+        await edit(ctx, name, "needle\n", "pin\n")
+        await edit(ctx, name, "pin", "nail")
+        assert "at line 2. Read the file" in await refusal(edit(ctx, name, "other", "x"))
+        assert Path(name).read_bytes() == b"nail\r\nother\r\n"
+
+
+async def test_a_row_that_was_cut_or_left_out_unlocks_nothing(ctx):
+    put("a", f"needle 1\nneedle 2\nneedle 3{'x' * 600}\nneedle 4\n")
+    await content(ctx, offset=1, head_limit=2)
+    assert "at lines 1, 3, 4." in await refusal(edit(ctx, "a", "needle", "pin", replace_all=True))
+    await edit(ctx, "a", "needle 2", "pin")

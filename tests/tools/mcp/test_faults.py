@@ -1,7 +1,6 @@
 """MCP groups, against a tiny server with every fault."""
 
 import asyncio
-import base64
 import json
 import re
 
@@ -15,12 +14,13 @@ from buddy.core.messages import ImageBlock
 from buddy.host import process_tree
 from buddy.tools.mcp import transport as mcp_transport
 from buddy.tools.mcp.names import dedupe_server_names, server_name, tool_names
+from support.file_tools import png
 from support.mcp_calls import tiny, use
 from support.mcp_server import NAMES
 from support.running import is_running
 from support.scripted import fail
 
-PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(20)).decode()
+PNG = png(1, 1)
 
 
 @pytest.fixture
@@ -137,6 +137,12 @@ async def test_results_become_text(group, result, expected):
 async def test_an_image_gets_the_type_of_its_content(group):
     image = {"type": "image", "data": PNG, "mimeType": "image/jpeg"}
     assert (await use(group, "reply", content=[image])).blocks == (ImageBlock(PNG, "image/png"),)
+
+
+async def test_a_large_image_is_scaled_down(group):
+    image = {"type": "image", "data": png(9_000, 9), "mimeType": "image/png"}
+    note, scaled = (await use(group, "reply", content=[image])).blocks
+    assert "to 2000x2" in note.text and scaled == ImageBlock(png(2_000, 2))
 
 
 async def test_errors_reach_the_model_and_the_server_goes_on(group):
