@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from buddy.config.presets import Provider
-from buddy.models.network import is_loopback
+from buddy.models.network import http_client, is_loopback
 
 # Ollama, LM Studio, vLLM and llama.cpp. Each is the window in use, not the largest possible.
 WINDOW_FIELDS = ("context_length", "loaded_context_length", "max_model_len", "n_ctx")
@@ -25,7 +25,7 @@ async def running_servers(providers: Iterable[Provider]) -> set[str]:
         return isinstance(page, dict) and "data" in page
 
     local = [each for each in providers if not each.is_hosted and is_loopback(each.base_url)]
-    async with httpx2.AsyncClient(trust_env=False, timeout=None) as client:
+    async with http_client(timeout=None) as client:
         answers = await asyncio.gather(*(lists_models(each.base_url) for each in local))
     return {each.name for each, is_up in zip(local, answers, strict=True) if is_up}
 

@@ -15,6 +15,7 @@ from buddy.core.errors import ToolError
 from buddy.core.events import Summary
 from buddy.core.text import counted, cut_end
 from buddy.host.threads import in_thread
+from buddy.models.network import http_client
 from buddy.tools.base import Arguments, ToolBase, ToolChunk
 from buddy.tools.context import ToolContext
 
@@ -46,7 +47,7 @@ class WebFetch(ToolBase):
         try:
             async with (
                 asyncio.timeout(MAX_SECONDS),
-                httpx2.AsyncClient(headers=_HEADERS, timeout=None) as client,
+                http_client(headers=_HEADERS, timeout=None) as client,
             ):
                 return await _fetch(client, _parse(url), offset)
         except TimeoutError:

@@ -130,9 +130,3 @@ async def test_a_file_of_another_kind_is_named(project, home):
     (project / "page.gguf").write_text("<html>")
     with pytest.raises(UsageError, match="not a GGUF file"):
         await find_weights("page.gguf", home, ignore)
-
-
-async def test_a_proxy_that_cannot_be_used_is_named(home, hub, monkeypatch):
-    monkeypatch.setenv("ALL_PROXY", f"gopher://127.0.0.1:{hub.server_port}")
-    with pytest.raises(BuddyError, match="Check the proxy variables"):
-        await find_weights(NAME, home, ignore)

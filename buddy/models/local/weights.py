@@ -16,6 +16,7 @@ from filelock import AsyncFileLock
 from buddy.config.storage import buddy_home, full_path, is_file, make_private_folder, sha256_of
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Emit, Notice
+from buddy.models.network import http_client
 
 HUB = "https://huggingface.co"
 ATTEMPTS = 4
@@ -68,9 +69,7 @@ async def _fetch(url: str, path: Path, emit: Emit) -> None:
         make_private_folder(path.parent)
         async with (
             AsyncFileLock(f"{path}.lock", mode=0o600),
-            httpx2.AsyncClient(
-                headers=headers, timeout=SILENCE_SECONDS, follow_redirects=True
-            ) as client,
+            http_client(headers=headers, timeout=SILENCE_SECONDS, follow_redirects=True) as client,
         ):
             if not is_file(path):  # another Buddy may have held the lock to fetch it
                 await _download(client, url, path, emit)
@@ -78,8 +77,6 @@ async def _fetch(url: str, path: Path, emit: Emit) -> None:
         status = error.response.status_code
         advice = _REFUSALS.get(status, "Try again later; the download will resume.")
         raise BuddyError(f"Cannot download {url}: HTTP {status}. {advice}") from None
-    except (ImportError, ValueError) as error:  # such as a SOCKS proxy
-        raise BuddyError(f"Cannot download {url}: {error}. Check the proxy variables.") from None
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise BuddyError(
             f"Cannot download {url}: {str(error) or type(error).__name__}. Run Buddy again to"

@@ -22,7 +22,7 @@ from buddy.config import checks
 from buddy.config.settings import McpServer
 from buddy.core.errors import UsageError
 from buddy.host.process import Process, Program, child_environment, spawn_here
-from buddy.models.network import is_loopback
+from buddy.models.network import http_client
 
 if TYPE_CHECKING:
     from mcp.client._transport import TransportStreams
@@ -45,18 +45,16 @@ class HttpTransport:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator["TransportStreams"]:
-        url = checks.url(self._server.url, "its url")
-        is_plain_loopback = url.startswith("http:") and is_loopback(url)
+        checks.url(self._server.url, "its url")
         headers = {
             name: checks.header_value(value, f"its header {name}")
             for name, value in self._server.headers.items()
             if value.strip()
         }
         async with (
-            httpx2.AsyncClient(
+            http_client(
                 headers=headers,
                 timeout=httpx2.Timeout(CONNECT_SECONDS, read=None),
-                trust_env=not is_plain_loopback,  # a proxy's loopback is not ours
                 event_hooks={"response": [self._note_status]},
             ) as http,
             streamable_http_client(
