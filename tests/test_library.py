@@ -111,7 +111,7 @@ async def test_with_a_home_a_conversation_is_resumed_and_undone_but_no_file_is_l
         await agent.redo()
         await agent.reply("and?")
     assert (project / "a").read_text() == "x"
-    assert fake.requests[-1].messages[0].text == "write a"
+    assert fake.requests[-1].messages[1].text == "write a"
     assert "Use tabs." not in str(fake.requests)
 
 

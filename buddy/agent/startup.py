@@ -2,6 +2,7 @@
 
 import asyncio
 
+from buddy.agent.environment import pin_environment
 from buddy.agent.limits import Budget
 from buddy.agent.runtime import Run
 from buddy.core.conversation import GroupsSet, Pinned
@@ -15,6 +16,7 @@ async def start(run: Run) -> None:
     await require_price(runtime.model, runtime.budget)
     warming = asyncio.create_task(runtime.model.warm_up())  # the rest mostly waits for children
     try:
+        await pin_environment(run)
         await runtime.model.start(run.emit)
         await run.prepare_sandbox()
         await _open_groups(run)

@@ -44,7 +44,7 @@ async def test_five_hundred_calls_finish_in_a_16k_window_with_the_first_instruct
     assert 0 < len(summary_requests(model)) < 40
     for request in model.requests:
         assert_calls_are_paired(request["messages"])
-        assert "tools" not in request or GOAL in request["messages"][1]["content"]
+        assert "tools" not in request or GOAL in [m["content"] for m in request["messages"][1:3]]
     [journal] = home.rglob(f"{agent.session_id}.jsonl")
     assert all(f"page {n} word" in journal.read_text() for n in (0, 250, 499))
 
@@ -170,4 +170,4 @@ async def test_a_summary_that_saves_nothing_is_not_used(model):
         await agent.reply("hi")
         await agent.compact()
         await agent.reply("hi")
-    assert [m["content"] for m in model.requests[-1]["messages"][1:]] == ["hi", "hello", "hi"]
+    assert [m["content"] for m in model.requests[-1]["messages"][2:]] == ["hi", "hello", "hi"]

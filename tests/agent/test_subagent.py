@@ -13,7 +13,7 @@ async def test_subagents_run_together_in_fresh_contexts_and_return_their_reports
     both_asking = threading.Barrier(2, timeout=30)
 
     def subagent(request):
-        task, *rest = request["messages"][1:]
+        task, *rest = request["messages"][2:]
         if rest:
             return f"report on {task['content']}"
         both_asking.wait()
