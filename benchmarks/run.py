@@ -1,6 +1,6 @@
 """Measure Buddy against its baselines, both sides in the same run.
 
-python benchmarks/run.py [launch] [rounds] [memory] [drawing] [search] [edits] [history]
+python benchmarks/run.py [launch] [rounds] [memory] [drawing] [search] [edits] [history] [local]
 """
 
 import compileall
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import buddy
 
-PARTS = ("launch", "rounds", "memory", "drawing", "search", "edits", "history")
+PARTS = ("launch", "rounds", "memory", "drawing", "search", "edits", "history", "local")
 
 
 def main(parts: list[str]) -> int:

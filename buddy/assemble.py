@@ -4,6 +4,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 
 from buddy.agent.agent import Agent
 from buddy.agent.hooks import Hooks
@@ -70,7 +71,8 @@ def assemble(
     if settings.loads_files and home:
         instructions = Instructions(cwd, settings.root, home, policy.can_read)
     root_instructions = instructions.at_start(notices.append) if instructions else ""
-    model = model or connect(settings.endpoint, home, persist=settings.persist)
+    connect_to = partial(connect, home=home, persist=settings.persist)
+    model = model or connect_to(settings.endpoint)
 
     # Last, because it takes a lock that a failure above would leave held.
     session_id, journal, conversation, checkpoints = str(uuid.uuid4()), None, Conversation(), None
@@ -115,7 +117,7 @@ def assemble(
         verify=settings.verify,
         notices=notices,
     )
-    return Agent(runtime, session_id, resources, lambda name: _connect_to(name, settings))
+    return Agent(runtime, session_id, resources, connect_to)
 
 
 async def _close_shell(shell: Shell, notices: list[str]) -> None:
@@ -149,10 +151,3 @@ def toolkit_of(
         return Toolkit(given.tools, groups, given.middleware) if servers else given
     tools, groups = load_tool_files(settings.tool_files)
     return Toolkit([*builtin_tools(settings.builtin_tools, skills), *tools], [*groups, *servers])
-
-
-def _connect_to(name: str, settings: Settings) -> ModelClient:
-    endpoint = settings.endpoint
-    if name != endpoint.model:
-        endpoint = endpoint.with_model(name)
-    return connect(endpoint, settings.home, persist=settings.persist)

@@ -1,7 +1,7 @@
 """The agent as front ends and programs see it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 
 from buddy.agent.commands import run_check, run_user_command
 from buddy.agent.compaction import compact_on_request
+from buddy.agent.environment import is_new_day, pin_environment
 from buddy.agent.limits import Budget
 from buddy.agent.loop import run_loop
 from buddy.agent.prompt import remind_of_standing_context
@@ -22,8 +23,9 @@ from buddy.agent.user_input import (
     load_image,
     run_prompt_hooks,
 )
+from buddy.config.settings import Endpoint
 from buddy.config.trust import remove_rule
-from buddy.core.conversation import News, RequestStarted, Rewound
+from buddy.core.conversation import News, RequestStarted, Rewound, StateSet
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Diff, Emit, Event, Finished, Notice, Reply, ignore
 from buddy.core.messages import Mention, Usage, UserInput, UserMessage, text_of
@@ -52,7 +54,7 @@ class Agent:
         runtime: Runtime,
         session_id: str,
         resources: AsyncExitStack,
-        connect_to: Callable[[str], ModelClient],
+        connect_to: Callable[[Endpoint], ModelClient],
     ) -> None:
         self.runtime = runtime
         self.session_id = session_id
@@ -193,16 +195,27 @@ class Agent:
     def set_verify(self, command: str | None) -> None:
         self.runtime.verify = command
 
-    async def switch_model(self, name: str) -> None:
-        """Go on with another model of the same endpoint. If it cannot start, the old one stays."""
-        model = self._connect_to(name)
+    async def switch_model(
+        self, endpoint: Endpoint, choices: Mapping[str, str], on_event: Emit = ignore
+    ) -> None:
+        """Go on at another endpoint, and keep the `choices` that led there for resuming.
+
+        If the new model cannot start, the old one stays.
+        """
+        runtime, run = self.runtime, self._run(on_event)
+        model = self._connect_to(endpoint)
         try:
             await require_price(model, self.budget)
-            await model.start(ignore)
-        except BuddyError:
+            await model.start(run.emit)
+            await run.pay_late_costs()
+        except BaseException:
             await model.aclose()
             raise
-        self.runtime.model, previous = model, self.runtime.model
+        runtime.model, previous = model, runtime.model
+        runtime.settings = replace(runtime.settings, endpoint=endpoint)
+        for key, value in choices.items():
+            if runtime.conversation.state.get(key) != value:
+                runtime.conversation.add(StateSet(key, value))
         await previous.aclose()
 
     async def explain(self, command: str) -> str:
@@ -230,6 +243,8 @@ class Agent:
             self._resources.push_async_callback(self.runtime.model.aclose)
             for task in filter(None, [self._work, *self._streams]):
                 await _stop(task)
+            if self.runtime.settings.persist:
+                await self._run(self._keep_notice).pay_late_costs()
             if self._has_started:
                 await self._run(self._keep_notice).hook("SessionEnd", reason="other")
 
@@ -267,7 +282,11 @@ class Agent:
             run.warn(f"Not sent, as its request had ended: {cut_end(text, 60)}")
         self._unsent = []
         try:
-            await self._answer(user_input, run)
+            try:
+                await self._answer(user_input, run)
+            finally:
+                if self.runtime.settings.shows_cost:
+                    await run.pay_late_costs()
         finally:
             self._unsent = self.take_queued()
             self.last_reply = run.reply
@@ -281,6 +300,8 @@ class Agent:
         if not self._has_started:
             await start(run)
             self._has_started = True
+        elif is_new_day(run):
+            await pin_environment(run)
         await run.prepare_sandbox()
         context = await run_prompt_hooks(message, run)
         said = sendable(message.text or text_of(message.content))

@@ -42,7 +42,8 @@ async def _ask_model(run: Run) -> AssistantMessage:
 async def _complete(run: Run, overflows: int = 0) -> ModelReplied:
     runtime, conversation = run.runtime, run.runtime.conversation
     tools = await runtime.toolkit.get_tool_schemas(conversation.open_groups)
-    request = ModelRequest(runtime.system_prompt, tuple(conversation.messages), tools)
+    has_schema = runtime.settings.json_schema is not None and not run.parent
+    request = ModelRequest(runtime.system_prompt, tuple(conversation.messages), tools, has_schema)
     try:
         return await run.complete(request, run.emit)
     except ModelError as error:

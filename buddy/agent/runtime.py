@@ -156,13 +156,17 @@ class Run:
         self._spend(replied.usage)
         return replied
 
-    def _spend(self, usage: Usage) -> None:
-        if usage == Usage():
-            return
-        root, model = self.parent or self, self.runtime.model.name
+    async def pay_late_costs(self) -> None:
+        """Pay for what was interrupted, or answered before its price was known."""
+        for spent in await self.runtime.model.late_costs():
+            self._spend(spent.usage, spent.model)
+
+    def _spend(self, usage: Usage, model: str | None = None) -> None:
+        root, model = self.parent or self, model or self.runtime.model.name
         root.usage_by_model[model] = root.usage_by_model.get(model, Usage()) + usage
-        root.runtime.budget.spent_usd += usage.cost_usd or 0
-        root.runtime.conversation.add(Spent(model, usage))
+        if usage != Usage():
+            root.runtime.budget.spent_usd += usage.cost_usd or 0
+            root.runtime.conversation.add(Spent(model, usage))
 
     async def prepare_sandbox(self) -> None:
         """Find out whether the sandbox works, the first time that `auto` needs it."""

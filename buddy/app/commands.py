@@ -1,14 +1,15 @@
 """The built-in slash commands. Each yields what to show. To add one, add a row to `BUILT_IN`."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from buddy.agent.tokens import breakdown
 from buddy.app.controller import Controller, SlashCommand
 from buddy.app.frontend import Activity, Output, Refill, Report, Table
+from buddy.app.models import EFFORTS, Listing
 from buddy.app.questions import pick
 from buddy.app.status import money
-from buddy.core.errors import BuddyError, UsageError
+from buddy.core.errors import UsageError
 from buddy.core.events import Notice
 from buddy.core.messages import Usage
 from buddy.core.permission import Mode, Origin, Rule
@@ -60,21 +61,38 @@ async def resume(app: Controller, wanted: str) -> Outputs:
     await app.reopen(wanted)
 
 
-async def model(app: Controller, name: str) -> Outputs:
-    current = app.agent.runtime.model
+async def model(app: Controller, arguments: str) -> Outputs:
+    first, _, rest = arguments.partition(" ")
+    provider, name = (first, rest.strip()) if rest else (None, first)
     if not name:
         yield Activity("Listing models")
-        try:
-            names = sorted({*await current.list_models(), current.name})
-        except BuddyError as error:
-            raise UsageError(
-                f"The model is {current.name}, and /model NAME switches. "
-                f"The others could not be listed: {error}"
-            ) from error
-        labels = [f"{each} (in use)" if each == current.name else each for each in names]
-        name = names[await pick(app.ask, "Which model?", labels, names.index(current.name))]
-    await app.switch_model(name)
-    yield Notice(f"The model is now {name}.")
+        listings = await app.models.list()
+        for each in listings:
+            if each.problem:
+                yield Notice(
+                    f"{each.provider} could not list its models. {each.problem}", "warning"
+                )
+        provider, name = await _pick_model(app, listings)
+    await app.models.switch(name, provider)
+    yield Notice(f"The model is now {app.status.model}.")
+
+
+async def _pick_model(app: Controller, listings: Sequence[Listing]) -> tuple[str, str]:
+    pairs = [(each.provider, name) for each in listings for name in each.models]
+    if not pairs:
+        raise UsageError("No model is listed. /model NAME switches all the same.")
+    labels = [" ".join(pair) if len(listings) > 1 else pair[1] for pair in pairs]
+    in_use = pairs.index(app.models.in_use) if app.models.in_use in pairs else None
+    if in_use is not None:
+        labels[in_use] += " (in use)"
+    return pairs[await pick(app.ask, "Which model?", labels, in_use or 0)]
+
+
+async def effort(app: Controller, level: str) -> Outputs:
+    if level:
+        await app.models.set_effort(level)
+    others = "" if level else f" /effort LEVEL sets it, to one of: {', '.join(EFFORTS)}."
+    yield Notice(f"The effort is {app.models.effort}.{others}")
 
 
 async def compact(app: Controller, focus: str) -> Outputs:
@@ -255,7 +273,8 @@ def _gist(description: str) -> str:
 BUILT_IN = (
     SlashCommand("help", "", "List the commands", show_help, is_instant=True),
     SlashCommand("mode", "[NAME]", "Show or set the permission mode", mode, is_instant=True),
-    SlashCommand("model", "[NAME]", "List the models, or switch", model),
+    SlashCommand("model", "[PROVIDER] [NAME]", "List the models, or switch", model),
+    SlashCommand("effort", "[LEVEL]", "Show or set the reasoning effort", effort),
     SlashCommand("diff", "[all]", "Show what the last request changed, or all did", diff),
     SlashCommand("undo", "[--force]", "Take back the last request's changes", undo),
     SlashCommand("redo", "[--force]", "Bring back what was undone", redo),

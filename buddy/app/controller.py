@@ -11,6 +11,7 @@ from buddy.agent.agent import Agent
 from buddy.app.dialog import Choice, Dialog, DismissedError
 from buddy.app.frontend import Activity, Echo, Failure, FrontEnd, Opened, Output, Refill
 from buddy.app.input import Input, find_mentions, split_command
+from buddy.app.models import ModelChooser
 from buddy.app.questions import DialogUser, is_trusted, mode_for_plan
 from buddy.app.status import Status, history_of, status_of
 from buddy.assemble import assemble
@@ -63,12 +64,14 @@ class Controller:
         self.stored: Mapping[str, Command] = {}  # the project's and the user's own commands
         self.inbox: list[Input] = []
         self.terminal: Callable[[], Terminal | None] = lambda: None  # the user's, for `!command`
+        self.models = ModelChooser(
+            flags, cwd, lambda: self.agent, lambda event: self.front.show(event)
+        )
         self._agent: Agent | None = None
         self._work: asyncio.Task[None] | None = None
         self._instant: set[asyncio.Task[None]] = set()
         self._has_mail = asyncio.Event()
         self._is_replying = False
-        self._chosen_model: str | None = None
         self._chosen_check: str | None = None  # "" for none
         self._declined: Offer | None = None
         self._removed_rules: set[Rule] = set()
@@ -109,6 +112,7 @@ class Controller:
         if previous:
             self.agent.set_mode(previous.runtime.policy.mode)
             await asyncio.shield(self._close(previous))
+        await self.models.restore(warnings.append)
         history = list(history_of(self.agent)) if self.flags.interactive else []
         self.front.show(Opened(len(self.agent.runtime.conversation.requests), history))
         for text in (*warnings, *(notice.text for notice in self.agent.take_notices())):
@@ -117,8 +121,6 @@ class Controller:
                 self.warn(text)
         if self._chosen_check is not None:
             self.agent.set_verify(self._chosen_check or None)
-        if self._chosen_model:
-            await self.agent.switch_model(self._chosen_model)
 
     async def reopen(self, session_id: str | None) -> None:
         """Open an earlier conversation, or a new one. The mode, model, check and budget stay."""
@@ -190,10 +192,6 @@ class Controller:
     def set_verify(self, command: str | None) -> None:
         self.agent.set_verify(command)
         self._chosen_check = command or ""
-
-    async def switch_model(self, name: str) -> None:
-        await self.agent.switch_model(name)
-        self._chosen_model = name
 
     def remove_rule(self, rule: Rule) -> None:
         self.agent.remove_rule(rule)

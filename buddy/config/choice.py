@@ -4,10 +4,9 @@ from collections.abc import Iterable, MutableMapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from buddy.config.config_file import ConfigFile, editing_user_config, read_config
-from buddy.config.presets import Provider, known_providers, provider_at
+from buddy.config.presets import Provider, host_of, known_providers, provider_at
 from buddy.config.resolve import resolve_endpoint
 from buddy.config.settings import Endpoint, Flags
 from buddy.config.storage import CONFIG_NAME
@@ -39,7 +38,7 @@ class Choice:
 def name_for(url: str, providers: Iterable[Provider]) -> str:
     """The provider at that URL, else a new name: its host and port."""
     known = provider_at(url, providers)
-    return known.name if known else urlsplit(url).netloc.rpartition("@")[2].lower()
+    return known.name if known else host_of(url)
 
 
 def save_choice(choice: Choice, home: Path) -> None:

@@ -79,7 +79,12 @@ _CONNECTION = {
     "api_key": checks.header_value,
     "api": one_of(get_args(Api)),
 }
-_PROVIDER = _CONNECTION | {"api_key_env": checks.text, "headers": _headers, "body": _body}
+_PROVIDER = _CONNECTION | {
+    "api_key_env": checks.text,
+    "api_key_command": checks.text,
+    "headers": _headers,
+    "body": _body,
+}
 _PRICE = dict.fromkeys(("input", "output", "cached", "cache_write"), checks.amount)
 _MODEL = {"context_window": checks.count, "price": table(_PRICE, required=("input", "output"))}
 _HOOK = {
@@ -98,6 +103,8 @@ FORMAT = {
     "provider": checks.text,
     **_CONNECTION,
     "local_model": checks.text,
+    "fallback_model": checks.text,
+    "fallback_provider": checks.text,
     "effort": lambda value, name: checks.text(value, name).lower(),  # providers add new levels
     "stream": checks.boolean,
     "timeout": checks.seconds,

@@ -10,7 +10,7 @@ from buddy.config.config_file import ConfigFile, read_config
 from buddy.config.foreign import claude_rules, mcp_json_servers
 from buddy.config.presets import known_providers
 from buddy.config.project import Project, read_project, tool_files_in
-from buddy.config.resolve import key_variables, resolve_endpoint
+from buddy.config.resolve import Endpoints, key_variables, resolve_endpoint
 from buddy.config.settings import (
     DEFAULT_MAX_TURNS,
     Endpoint,
@@ -74,11 +74,21 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
         json_schema=flags.json_schema,
         persist=flags.persist,
         resume=flags.resume,
+        shows_cost=flags.shows_cost,
         hidden_env=tuple(name for name in key_variables(endpoint) if name not in flags.pass_env),
         secrets=_secrets(endpoint, configs),
         notices=tuple(notices),
         sources=_sources(flags, configs),
     )
+
+
+def load_endpoints(flags: Flags, cwd: Path) -> Endpoints:
+    """The endpoints that a conversation in `cwd` can switch to, as the settings are now."""
+    user = read_config(buddy_home() / CONFIG_NAME)
+    project = _project_in_effect(cwd.resolve(), user, flags.trust, warn=lambda notice: None)
+    configs = (user, project.config)
+    first = resolve_endpoint(flags, configs, project.env_file, warn=lambda notice: None)
+    return Endpoints(first, configs, project.env_file)
 
 
 def _project_in_effect(cwd: Path, user: ConfigFile, trust: bool, warn: Warn) -> Project:
@@ -171,6 +181,7 @@ def _tool_files(flags: Flags, cwd: Path, home: Path, project: Project) -> tuple[
 def _secrets(endpoint: Endpoint, configs: Sequence[ConfigFile]) -> tuple[str, ...]:
     """The key in use, and the saved ones, which a command could print with config.toml."""
     keys = [endpoint.api_key, *(config.values.get("api_key") for config in configs)]
+    keys.append(endpoint.fallback.api_key if endpoint.fallback else None)
     for provider in known_providers(configs).values():
         keys.append(provider.api_key)
         keys += [

@@ -6,6 +6,7 @@ first layer that has one and was meant for that endpoint, so that no key reaches
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any, Literal, get_args
@@ -19,6 +20,7 @@ from buddy.config.presets import (
     EMBEDDED,
     Provider,
     address,
+    host_of,
     known_providers,
     provider_at,
 )
@@ -67,7 +69,7 @@ class Setting:
     @property
     def value(self) -> Any:
         """The value, checked only now: a variable that is passed over may be another program's."""
-        return FORMAT[self.key](self.raw, self.source)
+        return FORMAT[self.key](self.raw, self.source) if self.key in FORMAT else self.raw
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,17 @@ class Target:
 class Sources:
     """Every layer, the strongest first. A later file of `configs` outranks an earlier one."""
 
-    def __init__(self, first: Layer, configs: Sequence[ConfigFile], env_file: EnvFile | None):
+    def __init__(
+        self,
+        first: Layer,
+        configs: Sequence[ConfigFile],
+        env_file: EnvFile | None,
+        *,
+        is_second: bool = False,
+    ):
+        """With `is_second`, a key or model that names no provider is taken to be another's."""
+        self.configs = configs
+        self._is_second = is_second
         self.providers = known_providers(configs)
         for config in configs:  # unlike a variable, this cannot be meant for another program
             if name := config.values.get("provider"):
@@ -172,6 +184,8 @@ class Sources:
             meant.append(
                 Setting("api_key", provider.api_key, provider.source_of("api_key"), "config")
             )
+        if command := provider.key_command:
+            meant.append(Setting("key_command", command, command.source, "config"))
         carried = (
             each.settings.get("api_key") for each in self.layers if self._carries_over(each, target)
         )
@@ -180,7 +194,9 @@ class Sources:
     def _applies_to(self, layer: Layer, target: Target) -> bool:
         """Whether a layer names this endpoint, or names none and so goes with any."""
         if not layer.choice:
-            return layer.family != "OPENAI" or target.provider.name == "openai"
+            if layer.family == "OPENAI":
+                return target.provider.name == "openai"
+            return not self._is_second
         own = self._target_if_valid(layer)
         return own is not None and (
             address(own.url) == address(target.url)
@@ -246,7 +262,54 @@ def resolve_endpoint(
     flags: Flags, configs: Sequence[ConfigFile], env_file: EnvFile | None, warn: Warn
 ) -> Endpoint:
     """The command line's endpoint. A later file of `configs` outranks an earlier one."""
-    return _resolve(_flag_layer(flags), configs, env_file, warn)
+    endpoint = _resolve(Sources(_flag_layer(flags), configs, env_file), warn)
+    return replace(endpoint, fallback=_fallback(endpoint, flags, configs, env_file, warn))
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    """The endpoints that a conversation can switch to, by provider."""
+
+    first: Endpoint  # the one that the settings chose
+    configs: Sequence[ConfigFile] = ()
+    env_file: EnvFile | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([provider_name(self.first), *known_providers(self.configs)]))
+
+    def get(self, provider: str, model: str | None = None) -> Endpoint:
+        """A provider's endpoint, with `model` or its default. No other's key goes with it."""
+        first, name = self.first, one_of(self.names)(provider, "The provider")
+        if name == provider_name(first):
+            if model in (None, first.model):
+                return first
+            if name != EMBEDDED:
+                return first.with_model(model or "")
+        given = {"provider": name, "local_model" if name == EMBEDDED else "model": model}
+        layer = _layer("flags", {k: v for k, v in given.items() if v}, lambda key: "its name")
+        sources = Sources(layer, self.configs, self.env_file, is_second=True)
+        endpoint = _resolve(sources, warn=lambda notice: None)
+        return replace(
+            endpoint,
+            effort=first.effort,
+            stream=first.stream,
+            timeout=first.timeout,
+            fallback=first.fallback,
+        )
+
+    def ready(self) -> list[Endpoint]:
+        """The first endpoint, and that of every provider that has a key or a table."""
+        found = {provider_name(self.first): self.first}
+        for name, provider in known_providers(self.configs).items():
+            if name not in found and (provider.is_hosted or provider.changed_in):
+                with suppress(UsageError):  # it has no key, or no URL
+                    found[name] = self.get(name)
+        return list(found.values())
+
+
+def provider_name(endpoint: Endpoint) -> str:
+    return endpoint.provider or host_of(endpoint.base_url)
 
 
 def library_endpoint(
@@ -258,7 +321,7 @@ def library_endpoint(
     """The library's endpoint: the arguments, then the environment. No file is read."""
     arguments = {"model": model, "base_url": base_url, "api_key": api_key, "provider": provider}
     given = {key: value for key, value in arguments.items() if value}
-    return _resolve(_layer("flags", given, str), (), None, warn=lambda notice: None)
+    return _resolve(Sources(_layer("flags", given, str), (), None), warn=lambda notice: None)
 
 
 def variable_names(providers: Iterable[Provider]) -> set[str]:
@@ -270,9 +333,10 @@ def variable_names(providers: Iterable[Provider]) -> set[str]:
 
 
 def key_variables(endpoint: Endpoint) -> tuple[str, ...]:
-    """The environment's variables that hold Buddy's key."""
+    """The environment's variables that hold Buddy's key, or its fallback's."""
     key = endpoint.api_key or ""
     named = {"BUDDY_API_KEY", endpoint.sources.get("api_key")}
+    named.update(key_variables(endpoint.fallback) if endpoint.fallback else ())
     return tuple(
         name
         for name, value in os.environ.items()
@@ -303,10 +367,30 @@ def _layer(origin: Origin, given: Mapping[str, Any], source_of: Callable[[str], 
     return Layer(origin, {key: Setting(key, given[key], source_of(key), origin) for key in given})
 
 
-def _resolve(
-    first: Layer, configs: Sequence[ConfigFile], env_file: EnvFile | None, warn: Warn
-) -> Endpoint:
-    sources = Sources(first, configs, env_file)
+def _fallback(
+    first: Endpoint,
+    flags: Flags,
+    configs: Sequence[ConfigFile],
+    env_file: EnvFile | None,
+    warn: Warn,
+) -> Endpoint | None:
+    """The fallback that the flags name, else the strongest file. Only the flags' must work."""
+    keys = ("fallback_provider", "fallback_model")
+    flagged = (flags.fallback_provider, flags.fallback_model)
+    saved = (tuple(map(config.values.get, keys)) for config in reversed(configs))
+    provider, model = next(filter(any, (flagged, *saved)), (None, None))
+    if not (provider or model):
+        return None
+    try:
+        return Endpoints(first, configs, env_file).get(provider or provider_name(first), model)
+    except UsageError as error:
+        if any(flagged):
+            raise UsageError(f"The fallback model cannot be used. {error}") from None
+        warn(f"The fallback model in config.toml cannot be used. {error}")
+        return None
+
+
+def _resolve(sources: Sources, warn: Warn) -> Endpoint:
     target = sources.choose()
     if not target:
         raise NoEndpointError(NO_MODEL_HELP)
@@ -316,7 +400,7 @@ def _resolve(
     if target.provider.name == EMBEDDED:
         endpoint = _embedded_endpoint(sources)
     else:
-        endpoint = _remote_endpoint(target, found.get("model"), configs)
+        endpoint = _remote_endpoint(target, found.get("model"), sources.configs)
         chosen += filter(None, [_choose_key(sources, target, warn)])
     origins = {"base_url": target.source, **endpoint.sources, **{s.key: s.source for s in chosen}}
     return replace(endpoint, **{setting.key: setting.value for setting in chosen}, sources=origins)
@@ -388,7 +472,10 @@ def _may_send(key: Setting, target: Target) -> bool:
     if target.layer.origin != ".env" or key.origin == ".env":
         return True
     provider = target.provider
-    is_its_key = key.source in provider.key_variables or key.raw == provider.api_key
+    is_its_key = key.source in provider.key_variables or key.raw in (
+        provider.api_key,
+        provider.key_command,
+    )
     return is_its_key and target.is_providers_own
 
 

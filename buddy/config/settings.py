@@ -31,6 +31,12 @@ class Quirks:
     output_limit_field: str = "max_tokens"
     # Extra body fields by a glob on the model's name.
     body_by_model: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # What turns thinking on, and what turns it off, where the effort alone does not.
+    thinking_switch: tuple[Mapping[str, Any], Mapping[str, Any]] | None = None
+    states_cost: bool = False  # every reply does, so a budget needs no price
+    # By model, for when the catalogue has no entry.
+    windows: Mapping[str, int] = field(default_factory=dict)
+    prices: Mapping[str, "Price"] = field(default_factory=dict)
     # The page on which the server states the window in use, and what to do if that is small.
     window_page: str | None = None
     small_window_advice: str | None = None
@@ -49,11 +55,21 @@ class Price:
 
 
 @dataclass(frozen=True)
+class KeyCommand:
+    """A shell command that prints the API key."""
+
+    text: str
+    folder: Path  # where it runs
+    source: str
+
+
+@dataclass(frozen=True)
 class Endpoint:
     base_url: str
     model: str  # "" leaves the choice to a server that has only one
     api_key: str | None = field(default=None, repr=False)
     provider: str | None = None  # the preset's name
+    key_command: KeyCommand | None = None  # in place of `api_key`
     api: Api = "chat"
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     body: Mapping[str, Any] = field(default_factory=dict)
@@ -68,6 +84,7 @@ class Endpoint:
     sources: Mapping[str, str] = field(default_factory=dict)  # where each field came from
     # The `context_window` and `price` that the user stated, by model.
     stated: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    fallback: "Endpoint | None" = None
 
     def with_model(self, name: str) -> "Endpoint":
         """This endpoint with another model. The window and the price do not carry over."""
@@ -91,6 +108,8 @@ class Flags:
     max_output_tokens: int | None = None
     local: bool = False
     local_model: str | None = None
+    fallback_model: str | None = None
+    fallback_provider: str | None = None
     permission_mode: str | None = None
     add_dirs: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
@@ -110,6 +129,7 @@ class Flags:
     pass_env: tuple[str, ...] = ()
     trust: bool = False
     interactive: bool = False
+    shows_cost: bool = True
 
 
 @dataclass(frozen=True)
@@ -178,6 +198,7 @@ class Settings:
     output_type: "type[BaseModel] | None" = None  # the class that `json_schema` describes
     persist: bool = False
     resume: str | None = None  # a conversation's id
+    shows_cost: bool = True  # so a request ends only once its price has been looked up
     hidden_env: tuple[str, ...] = ()  # variables kept from child processes
     secrets: tuple[str, ...] = field(default=(), repr=False)  # masked in all output
     notices: tuple[str, ...] = ()  # what loading found that the user should hear

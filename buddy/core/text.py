@@ -12,6 +12,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 # Control characters but tab and newline, and the marks that reorder text on screen.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
+_late_secrets: list[str] = []
+
 
 def _escape(match: re.Match[str]) -> str:
     code = ord(match[0])
@@ -30,8 +32,17 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(_escape, text.replace("\r\n", "\n"))
 
 
+def register_secret(secret: str) -> None:
+    """Have `mask` hide a key that was not yet known when the settings were loaded."""
+    _late_secrets.append(secret)
+
+
+def all_secrets(secrets: Iterable[str]) -> tuple[str, ...]:
+    return (*secrets, *_late_secrets)
+
+
 def mask(text: str, secrets: Iterable[str]) -> str:
-    for secret in secrets:
+    for secret in all_secrets(secrets):
         if len(secret) >= SHORTEST_MASKED_KEY:
             text = text.replace(secret, MASK)
     return text

@@ -2,12 +2,11 @@
 
 import asyncio
 import os
-import re
 import sys
 from pathlib import Path
 from typing import Any
 
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+from buddy.core.sensitive import is_secret_variable
 
 
 async def start_child(
@@ -17,7 +16,7 @@ async def start_child(
     env = {
         name: value
         for name, value in os.environ.items()
-        if not _SECRET_NAME.search(name) and value.strip() != key
+        if not is_secret_variable(name, value) and value.strip() != key
     }
     return await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", str(program), *arguments),

@@ -30,7 +30,7 @@ COMBINERS = ("anyOf", "oneOf", "allOf")
 TYPE_NAMES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 IMPLIED_TYPES = {"properties": "object", "items": "array", "prefixItems": "array"}
 
-NO_IMAGE = TextBlock("[An image was left out: this model does not take it.]")
+NO_IMAGE = TextBlock("[An image was left out: the model's provider refused it.]")
 NO_RESULT = "This call was interrupted; its effect is unknown."
 PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
@@ -40,7 +40,7 @@ class EncodingStyle:
     """How one endpoint wants its history."""
 
     origin: str | None  # replies with this mark get their replay data back
-    takes_images: bool = True
+    images_left_out: frozenset[int] = frozenset()  # by hash
     alternates: bool = False  # a user message may only follow an assistant's
     blank_reasoning: str | None = None
     foreign_signature: str | None = None
@@ -118,7 +118,7 @@ class MessageEncoder:
         kept: list[Block] = []
         for block in blocks:
             if isinstance(block, ImageBlock):
-                kept.append(block if self._style.takes_images else NO_IMAGE)
+                kept.append(NO_IMAGE if hash(block) in self._style.images_left_out else block)
             elif block.text.strip():
                 kept.append(TextBlock(sendable(block.text)))
         return tuple(kept)

@@ -7,7 +7,7 @@ import math
 import random
 import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
@@ -26,6 +26,7 @@ FIRST_RETRY_SECONDS = 0.5
 MAX_RETRY_SECONDS = 120
 MAX_DETAIL_CHARS = 4000
 
+_ADMITS_FEW_CLIENTS = r"only available (for|to).{0,20}(agents|clients)|unsupported client"
 # The first row that matches "STATUS code=CODE BODY" decides. Providers reuse each other's words
 # and statuses for other things, so the order matters: a throttle can sound like an empty
 # account, an empty account like a rate limit, and a rate limit like an overflow.
@@ -36,22 +37,17 @@ _RULES: tuple[tuple[Fault, str], ...] = (
     ("quota", r"arrearage|exceeded.(your.)?current.quota|credit balance|billing cycle|usage limit"),
     ("quota", r"^403 .*balance"),
     ("bad_key", r"^401 |invalid.api.key|api.key.(is.)?(not.valid|invalid)|authentication_error"),
-    ("retry", r"^429 |rate.limit|too many requests"),
-    ("overflow", r"^413 |^\d+ code=1261 |context.length.exceeded|request_too_large"),
-    ("overflow", r"maximum context length|exceeds? (the )?(available )?context|exceed_context"),
-    (
-        "overflow",
-        r"prompt (is )?(too long|exceeds max|超长)|input token count.{0,80}exceeds the max",
-    ),
-    ("overflow", r"range of input length|exceeded model token limit|input token length too long"),
-    (
-        "overflow",
-        r"(greater|longer) than the context length|context.(size has been|window).exceeded",
-    ),
+    ("retry", r"^429 |rate.limit|too many requests|throttl|tokens per min"),
+    ("overflow", r"^413 |^\d+ code=1261 "),
+)
+# These yield to an overflow, which can come with any status.
+_LAST_RULES: tuple[tuple[Fault, str], ...] = (
     ("retry", r"^(408|409|5\d\d) "),
     ("unknown_model", r"model_not_found|DeploymentNotFound|(unknown|invalid|no such) model\b"),
     ("unknown_model", r"\bmodel\b( \S+)? (is |was |does )?not (found|exist)|not a valid model"),
     ("unknown_model", r"^404 .*\bmodel(: |s/)|^\d+ code=1211 |model is required"),
+    ("unknown_model", r"^410 |\bmodel\b.{0,80}(decommissioned|retired|deprecated|no longer)"),
+    ("other", rf"^403 .*({_ADMITS_FEW_CLIENTS})"),
     ("bad_key", r"^403 "),
     ("other", r"^200 .*invalid_request"),
     ("retry", r"^200 "),  # the request was accepted, and failed on the way
@@ -65,13 +61,40 @@ _ADVICE: dict[Fault, str] = {
     "other": "`buddy doctor` checks the settings and the endpoint.",
 }
 _SPECIFIC_ADVICE = (
-    (r"only.{0,30}(v1/responses|responses api)|reasoning_effort", "Use --api responses."),
-    (r"support tool|tool.choice|--jinja", "Use a model and server that can call tools."),
-    (r"^40[45] ", "Check --base-url (it usually ends in /v1), --api and --model."),
+    (
+        "The key is not at fault: this plan admits only the clients that it lists, and Buddy does"
+        " not pose as one. Use the provider's pay-as-you-go endpoint, or another provider.",
+        _ADMITS_FEW_CLIENTS,
+    ),
+    ("Use --api responses.", r"only.{0,30}(v1/responses|responses api)|reasoning_effort"),
+    ("Use a model and server that can call tools.", r"support tool|tool.choice|--jinja"),
+    ("Check --base-url (it usually ends in /v1), --api and --model.", r"^40[45] "),
 )
+# An overflow says that a size is too great. Unless it speaks of the context, it also names no
+# other thing that has a limit; and if it names the output limit, it names the input too.
+_SIZE = (
+    r"\btokens\b|token (count|limit|length|number)|context(?! (deadline|cancel))|上下文|token ?数"
+    r"|\b(prompt|inputs?|messages?|conversation|request|seq\w*|model)\b.{0,40}"
+    r"(\blen(gth)?\b|too (long|large|big))|length of.{0,20}\b(prompt|input|messages)"
+    r"|(prompt|输入|消息|请求|token).{0,20}(长|超)"
+)
+_EXCESS = (
+    r"exceed|overflow|too (long|large|big|many)|(longer|larger|greater|more|less) than|\bmax"
+    r"|limit|reduce|at most|should be|<=|(not|n't) fit|\d tokens.{0,40}context|超|[过太]长"
+)
+_OTHER_LIMIT = (
+    r"image|图片|\b(file|tools?|functions?|schema|name|id|description|stop|url|headers?|key)\b"
+    r"|unavailable|overloaded"
+)
+_ALLOWANCE = r"daily|monthly|per (day|hour)|quota|credit"
+_CONTEXT = r"context|(total|input|prompt|message) tokens"
+_OUTPUT_LIMIT = r"(max( new)?|output|completion|budget) tokens"
+_INPUT = r"prompt|inputs?\b(?! (should|validation))|messages|total|requested"
 _STATED_WINDOW = re.compile(
-    r"(?:maximum context length is|\bn_ctx\W+|available context size \(|context length of only"
-    r"|tokens >|\+ \d+ >|tokens allowed \(?|model token limit:|length should be \[1,)\s*(\d{3,})",
+    r"(?:(?:maximum|model's|available|configured) (?:context|prompt|allowed input) (?:length|size)"
+    r"(?: is| of| \()|\bn_ctx\W+|context length of only|tokens >|\+ \d+ >|tokens allowed \(?"
+    r"|model token limit:|length should be \[1,|exceeds the limit of|for model with)"
+    r"\s*(\d{1,3}(?:,\d{3})+|\d{3,})",
     re.IGNORECASE,
 )
 _FAILED_FINISH = re.compile(r"error|abort|insufficient_system|malformed|failed|cancel")
@@ -88,7 +111,7 @@ class EndpointError(ModelError):
         summary: str,
         fault: Fault = "other",
         *,
-        advice: str = "",
+        advice: str | None = None,
         detail: str = "",
         body: str = "",
         status: int | None = None,
@@ -104,6 +127,11 @@ class EndpointError(ModelError):
         self.window = window
         self.body = body
 
+    @property
+    def is_objection(self) -> bool:
+        """Whether another request might pass. llama.cpp answers 500 to what its model refuses."""
+        return self.fault == "other" or self.status == 500
+
 
 def classify(status: int, body: str, headers: Mapping[str, str]) -> EndpointError:
     """Tell what an error response means. `status` is 200 for one that came inside a reply."""
@@ -117,24 +145,40 @@ def classify(status: int, body: str, headers: Mapping[str, str]) -> EndpointErro
         f"{status} code={code} {detail[:MAX_DETAIL_CHARS]} {json.dumps(details)[:MAX_DETAIL_CHARS]}"
     )
     wait = _retry_after(headers, evidence)
-    faults = (fault for fault, pattern in _RULES if re.search(pattern, evidence, re.I))
-    fault: Fault = next(faults, "other")
+    fault = _first_match(_RULES, evidence)
+    if not fault and _tells_of_overflow(f"{detail[:MAX_DETAIL_CHARS]} {code} {error.get('type')}"):
+        fault = "overflow"
+    fault = fault or _first_match(_LAST_RULES, evidence) or "other"
     if (status == 402 and wait is not None) or headers.get("x-should-retry") == "true":
         fault = "retry"
-    specific = (text for pattern, text in _SPECIFIC_ADVICE if re.search(pattern, evidence, re.I))
     window = _STATED_WINDOW.search(evidence) if fault == "overflow" else None
     lead = "The endpoint reported an error" if status == 200 else f"The endpoint answered {status}"
     return EndpointError(
         f"{lead}: {cut_end(sendable(detail), 600).rstrip('.') or 'no reason given'}.",
         fault,
-        advice=next(specific, "") if fault == "other" else "",
+        advice=_first_match(_SPECIFIC_ADVICE, evidence) if fault == "other" else None,
         detail=f"{error.get('param') or ''} {detail}"[:MAX_DETAIL_CHARS],
         body=body.strip()[:MAX_DETAIL_CHARS],
         status=None if status == 200 else status,
         retry_after=wait,
         max_retries=0 if headers.get("x-should-retry") == "false" else _retries(status, wait),
-        window=int(window[1]) if window else None,
+        window=int(window[1].replace(",", "")) if window else None,
     )
+
+
+def _first_match(rules: Iterable[tuple[T, str]], evidence: str) -> T | None:
+    return next((found for found, pattern in rules if re.search(pattern, evidence, re.I)), None)
+
+
+def _tells_of_overflow(words: str) -> bool:
+    plain = re.sub(r"(?<=[a-z])(?=[A-Z])|[_`]", " ", words).lower().replace("invalid request", "")
+
+    def says(pattern: str) -> bool:
+        return bool(re.search(pattern, plain))
+
+    if says(_ALLOWANCE) or (says(_OUTPUT_LIMIT) and not says(_INPUT)):
+        return False
+    return says(_SIZE) and says(_EXCESS) and (says(_CONTEXT) or not says(_OTHER_LIMIT))
 
 
 def check_error(event: Mapping[str, Any]) -> None:

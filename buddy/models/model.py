@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from buddy.core.conversation import Spent
 from buddy.core.errors import UsageError
 from buddy.core.events import Emit, ModelReplied
 from buddy.core.messages import Message
@@ -14,6 +15,7 @@ class ModelRequest:
     system: str
     messages: Sequence[Message]
     tools: Sequence[Mapping[str, Any]] = ()  # in the shape of Chat Completions
+    has_output_schema: bool = False  # so JSON in the reply is the answer, and never a call
 
 
 class Model(Protocol):
@@ -41,6 +43,9 @@ class ModelClient(Model, Protocol):
 
     async def has_price(self) -> bool: ...
 
+    async def late_costs(self) -> list[Spent]:
+        """What was billed but is not yet reported. This may wait for a price lookup."""
+
     async def list_models(self) -> list[str]: ...
 
     async def aclose(self) -> None: ...
@@ -67,6 +72,9 @@ class OwnModel:
 
     async def has_price(self) -> bool:
         return True  # each reply states its cost
+
+    async def late_costs(self) -> list[Spent]:
+        return []
 
     async def list_models(self) -> list[str]:
         return [self.name]

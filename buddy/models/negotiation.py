@@ -1,13 +1,19 @@
-"""Giving up, a step at a time, the optional parts of a request that an endpoint refuses."""
+"""Giving up, a step at a time, the parts of a request that an endpoint refuses."""
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from buddy.core.messages import AssistantMessage, ImageBlock, Message
 from buddy.models.cache import digest
+from buddy.models.faults import EndpointError
 
 T = TypeVar("T")
+
+MAX_IMAGES_TRIED_SINGLY = 8
+MENTIONS_IMAGES = re.compile(r"image|vision\b|multi.?modal", re.IGNORECASE)
+TOO_MANY_IMAGES = re.compile(r"too many|(at most|more than|up to) \d+ image", re.IGNORECASE)
 
 
 class Negotiation:
@@ -18,7 +24,7 @@ class Negotiation:
         self._proven = proven  # how far down its choices each part had to go in earlier requests
         self._steps = dict(self._proven)
         self._lasting: set[str] = set()
-        self._complaints: dict[str, str] = {}  # the complaint that each part gives way to
+        self._complaints: dict[str, str] = {}  # what each part that has a next choice gives way to
         self._warnings: dict[str, str] = {}
 
     def fields(self, *choices: dict[str, Any], warn: bool = False) -> dict[str, Any]:
@@ -33,12 +39,15 @@ class Negotiation:
             self._warnings[key] = f"The model refuses {wanted}, so Buddy {instead}."
         return chosen
 
-    def either(self, best: T, second: T, *, complaint: str, warning: str = "") -> T:
-        """Choose for this run only, as the cause may be one image, signature or tool."""
-        chosen = self._pick(complaint, complaint, (best, second))
-        if warning and chosen != best:
-            self._warnings[complaint] = warning
-        return chosen
+    def either(self, best: T, second: T, *, complaint: str) -> T:
+        """Choose for this run only, as the cause may be one message or tool."""
+        return self._pick(complaint, complaint, (best, second))
+
+    def count(self, *, complaint: str, warning: str) -> int:
+        """How often this run has had to give way to a complaint that can come again."""
+        self._complaints[complaint] = complaint
+        self._warnings[complaint] = warning
+        return self._steps.get(complaint, 0)
 
     def _pick(self, key: str, complaint: str, choices: tuple[T, ...]) -> T:
         step = min(self._steps.get(key, 0), len(choices) - 1)
@@ -65,3 +74,61 @@ class Negotiation:
         if lasting := {key: step for key, step in news.items() if key in self._lasting}:
             self._remember(lasting)
         return [text for key, text in self._warnings.items() if self._steps.get(key)]
+
+
+class ImageFilter:
+    """Finds the images that an endpoint refuses, by leaving some out. It knows them by hash.
+
+    When only leaving out several helps, those become suspects, and each later request brings one
+    of them back, until every image is either accepted or refused.
+    """
+
+    def __init__(self) -> None:
+        self._accepted: set[int] = set()
+        self._refused: set[int] = set()
+        self._suspects: list[int] = []
+
+    @property
+    def left_out(self) -> frozenset[int]:
+        """What a request leaves out at its first try."""
+        return frozenset((*self._refused, *self._suspects[:-1]))
+
+    def guesses(
+        self, messages: Sequence[Message], error: EndpointError
+    ) -> Iterator[frozenset[int]]:
+        """What to leave out after `error`: the smallest loss first, and every image last."""
+        is_unexplained = error.fault == "other" and (
+            error.status in (400, 415, 422) or (error.body and not error.status)
+        )
+        is_named = error.is_objection and MENTIONS_IMAGES.search(error.detail)
+        if not (is_unexplained or is_named or error.status == 413):
+            return iter(())
+        known = self.left_out
+        sent = [image for image in _images_in(messages) if image not in known]
+        new = [image for image in sent if image not in self._accepted]
+        groups = [*([image] for image in reversed(new[-MAX_IMAGES_TRIED_SINGLY:])), new, sent]
+        if TOO_MANY_IMAGES.search(error.detail):
+            groups.insert(0, sent[: len(new)])  # the oldest make room
+        return iter(dict.fromkeys(known.union(group) for group in groups if group))
+
+    def commit(self, messages: Sequence[Message], left_out: frozenset[int]) -> int:
+        """Learn from a request that was accepted. Returns how many images it newly left out."""
+        images = _images_in(messages)
+        known, suspects = self.left_out, set(self._suspects)
+        dropped = [image for image in images if image in left_out and image not in known]
+        self._accepted = self._accepted.union(images) - left_out
+        if images:
+            self._suspects = [image for image in self._suspects[:-1] if image not in self._accepted]
+        if len(dropped) == 1:
+            self._refused.update(dropped)
+        else:
+            self._suspects += dropped
+        return len(set(dropped) - suspects)
+
+
+def _images_in(messages: Sequence[Message]) -> list[int]:
+    contents = (each.content for each in messages if not isinstance(each, AssistantMessage))
+    found = (
+        hash(block) for blocks in contents for block in blocks if isinstance(block, ImageBlock)
+    )
+    return list(dict.fromkeys(found))

@@ -1,4 +1,4 @@
-"""What a model costs and how large its window is, from the settings or an offline catalogue."""
+"""What a model costs and how large its window is: from the settings, a catalogue or a preset."""
 
 import asyncio
 import json
@@ -16,13 +16,14 @@ from buddy.models.network import is_loopback
 
 LOOKUP = Path(__file__).with_name("price_lookup.py")
 LOOKUP_SECONDS = 30
+LEAST_PRICE_STEP = 128_000  # below this, a smaller window would cost more than the higher rate
 
 # Spares a program that stores nothing a lookup for each agent.
 _looked_up: dict[tuple[Cache, str], dict[str, Any]] = {}
 
 
 class Catalogue:
-    """One model's entry. It is looked up beside the first request, and then read from the cache."""
+    """One model's entry. It is looked up beside the first request, and no reply waits for it."""
 
     def __init__(self, endpoint: Endpoint, cache: Cache) -> None:
         self._endpoint = endpoint
@@ -30,10 +31,22 @@ class Catalogue:
         self._name = f"price-{digest(endpoint.base_url, endpoint.model)}"
         self._facts: dict[str, Any] | None = None if _is_worth_looking_up(endpoint) else {}
         self._lookup: asyncio.Task[None] | None = None
+        self._unpriced: list[Usage] = []
 
     @property
     def window(self) -> int | None:
-        return (self._known() or {}).get("window")
+        preset = self._endpoint.quirks.windows.get(self._endpoint.model)
+        return (self._known() or {}).get("window") or preset
+
+    @property
+    def price_step(self) -> int | None:
+        """The size of request above which every token costs more, if there is one."""
+        return next((start for start, *_ in self._tiers() if start >= LEAST_PRICE_STEP), None)
+
+    def _tiers(self) -> list[list[Any]]:
+        """Rows of: the input size above which the row applies, then the rates at this hour."""
+        by_hour = (self._known() or {}).get("by_hour")
+        return by_hour[datetime.now(UTC).hour] if by_hour else []
 
     def _known(self) -> dict[str, Any] | None:
         if self._facts is None and self._lookup is None:
@@ -44,21 +57,40 @@ class Catalogue:
         if self._known() is None and self._lookup is None:
             self._lookup = asyncio.create_task(self._look_up())
 
-    async def price(self, input_tokens: int = 0) -> Price | None:
-        """The rates for a request of this size at this time of day."""
+    async def price(self) -> Price | None:
+        """The rates for a small request, once the lookup has ended."""
         self.begin_lookup()
         if self._lookup:
             await asyncio.shield(self._lookup)
+        return self._price_at(0)
+
+    def _price_at(self, input_tokens: int) -> Price | None:
         if self._endpoint.price:
             return self._endpoint.price
-        by_hour = (self._facts or {}).get("by_hour")
-        tiers = by_hour[datetime.now(UTC).hour] if by_hour else []
-        reached = [rates for start, *rates in tiers if not start or input_tokens > start]
-        return Price(*reached[-1]) if reached else None
+        reached = [rates for start, *rates in self._tiers() if not start or input_tokens > start]
+        preset = self._endpoint.quirks.prices.get(self._endpoint.model)
+        return Price(*reached[-1]) if reached else preset
 
-    async def priced(self, usage: Usage) -> Usage:
-        price = await self.price(usage.input_tokens)
+    def priced(self, usage: Usage) -> Usage:
+        """Fill in the cost. The user's price outranks a stated cost, and that the catalogue.
+
+        While the lookup still runs the cost is 0, and the real one comes from `late_costs`.
+        """
+        if not self._endpoint.price:
+            if usage.cost_usd is not None:
+                return usage
+            if self._lookup and not self._lookup.done():
+                self._unpriced.append(usage)
+                return replace(usage, cost_usd=0.0)
+        price = self._price_at(usage.input_tokens)
         return replace(usage, cost_usd=_cost(usage, price) if price else None)
+
+    async def late_costs(self) -> list[Usage]:
+        """The costs that `priced` could not yet give, without their tokens."""
+        if self._unpriced:
+            await self.price()
+        unpriced, self._unpriced = self._unpriced, []
+        return [Usage(cost_usd=self.priced(usage).cost_usd) for usage in unpriced]
 
     async def _look_up(self) -> None:
         """Run the lookup. If it fails the price is unknown, and the next run tries again."""

@@ -6,34 +6,41 @@ import json
 import logging
 import re
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from buddy.config.settings import Endpoint
+from buddy.core.conversation import Spent
 from buddy.core.errors import UsageError
 from buddy.core.events import Emit, ModelReplied, Notice, ignore
 from buddy.core.messages import AssistantMessage, Usage, text_of
-from buddy.core.text import mask
+from buddy.core.text import counted, mask
 from buddy.models.apis.base import Adapter, Json, RequestBuilder
 from buddy.models.cache import Cache, digest
 from buddy.models.discovery import model_names, stated_window
 from buddy.models.encoding import wire_name
+from buddy.models.fallback import FallbackModel
 from buddy.models.faults import EndpointError, with_retries
 from buddy.models.model import ModelClient, ModelRequest
-from buddy.models.negotiation import Negotiation
+from buddy.models.negotiation import ImageFilter, Negotiation
 from buddy.models.prices import Catalogue
 from buddy.models.stream import Assembler
 
 if TYPE_CHECKING:
+    from buddy.models.local.prefix_cache import PrefixCache
     from buddy.models.transport import Transport
 
+T = TypeVar("T")
 
 CHARS_PER_TOKEN = 4
 TIGHT_WINDOW = 32_000
 LEAST_OUTPUT_LIMIT = 1024
+LEAST_SILENT_OVERFLOW = 8000  # tokens from which a 400 that says nothing is taken for an overflow
 COUNTS_OUTPUT = re.compile(r"requested|max_\w*tokens|completion")
 
 log = logging.getLogger(__name__)
@@ -54,7 +61,10 @@ def connect(endpoint: Endpoint, home: Path | None, *, persist: bool = True) -> M
     for what, text in sent.items():
         if not (text.isascii() and text.strip().isprintable()):
             raise UsageError(f"{what} holds a character that HTTP cannot carry. Copy it again.")
-    return RemoteModel(endpoint, Cache(home, is_read_only=not persist))
+    model = RemoteModel(endpoint, Cache(home, is_read_only=not persist))
+    if endpoint.fallback:
+        return FallbackModel(model, connect(endpoint.fallback, home, persist=persist))
+    return model
 
 
 class _Connection(NamedTuple):
@@ -72,6 +82,9 @@ class RemoteModel:
         self._catalogue = Catalogue(endpoint, cache)
         self._refusals_name = f"refused-{self._origin}"
         self._refusals: dict[str, int] = {}
+        self._images = ImageFilter()
+        self._interrupted: list[Usage] = []  # billed, with no reply or error to report it
+        self._prefix_cache: PrefixCache | None = None  # until the first request has used it
         self._stated_window: int | None = None
         self._warned: set[str] = set()
         self._starting = asyncio.Lock()
@@ -85,7 +98,8 @@ class RemoteModel:
 
     @property
     def context_window(self) -> int | None:
-        sizes = filter(None, (self._endpoint.context_window, self._stated_window))
+        chosen = self._endpoint.context_window or self._catalogue.price_step
+        sizes = filter(None, (chosen, self._stated_window))
         return min(sizes, default=None) or self._catalogue.window
 
     @property
@@ -99,8 +113,9 @@ class RemoteModel:
             if self._endpoint.local_model:
                 from buddy.models.local.server import serve
 
-                serving = serve(self._endpoint, self._cache.home, emit)
-                self._endpoint = await self._resources.enter_async_context(serving)
+                serving = serve(self._endpoint, self._cache, emit)
+                engine = await self._resources.enter_async_context(serving)
+                self._endpoint, self._prefix_cache = engine
             self._refusals = self._cache.read(self._refusals_name) or {}
             self._is_started = True
             self._warn(self._endpoint.quirks.warning_by_api.get(self._endpoint.api), emit)
@@ -112,58 +127,93 @@ class RemoteModel:
     async def complete(self, request: ModelRequest, emit: Emit) -> ModelReplied:
         await self.start(emit)
         negotiation = Negotiation(self._refusals, self._remember)
-        names = {wire_name(t["function"]["name"]): t["function"]["name"] for t in request.tools}
-
-        async def attempt() -> ModelReplied:
-            started, reply = time.monotonic(), Assembler(emit)
-            try:
-                await self._send(request, reply, negotiation, emit)
-                message = reply.message(names, self._origin)
-            except EndpointError as error:
-                if reply.usage or reply.finish or reply.text or reply.reasoning or reply.calls:
-                    error.usage = await self._billed(request, reply)
-                raise
-            usage = await self._billed(request, reply)
-            log.debug("%s: replied in %.2f s, %s", self.name, time.monotonic() - started, usage)
-            return ModelReplied(message, usage)
-
-        replied = await with_retries(attempt, emit, self._secrets)
+        attempt = partial(self._attempt, request, negotiation, emit)
+        replied = await with_retries(partial(self._with_key, attempt), emit, self._secrets)
         await self._ask_for_window(emit)  # Ollama tells only once the model is loaded
         return replied
 
-    async def _billed(self, request: ModelRequest, reply: Assembler) -> Usage:
-        stated = reply.usage or Usage()
-        usage = stated if stated.input_tokens else _estimate_usage(request, reply)
-        return await self._catalogue.priced(usage)
+    async def _with_key(self, send: Callable[[], Awaitable[T]]) -> T:
+        """Call `send` with the key that a command gives, and with a new one after a 401."""
+        command = self._endpoint.key_command
+        if not command:
+            return await send()
+        from buddy.models.credentials import key_from
+
+        transport, _ = await self._open()
+        async with self._starting:
+            key = transport.key = await key_from(command)
+        try:
+            return await send()
+        except EndpointError as error:
+            if error.status != 401:
+                raise
+        async with self._starting:
+            transport.key = await key_from(command, refused=key)
+        return await send()
+
+    async def _attempt(
+        self, request: ModelRequest, negotiation: Negotiation, emit: Emit
+    ) -> ModelReplied:
+        """Send a request, and again at once while an error points at a part that can go."""
+        _, builder = await self._open()
+        limit, left_out, guesses = self._endpoint.max_output_tokens, self._images.left_out, None
+        while True:
+            build = partial(builder.build, request, limit, negotiation, left_out)
+            body = build()
+            try:
+                replied = await self._send(request, body, builder.origin(negotiation), emit)
+                break
+            except EndpointError as error:
+                self._stated_window = error.window or self._stated_window
+                if error.usage != Usage():  # it was accepted, and failed on the way
+                    raise
+                lower = _lower_output_limit(error, body)
+                if lower and lower != limit:  # the user's own `body` can hold a limit in place
+                    limit = lower
+                elif not (error.is_objection and negotiation.downgrade(error.detail, build)):
+                    guesses = guesses or self._images.guesses(request.messages, error)
+                    left_out = next(guesses, frozenset())
+                    if not left_out:
+                        raise _as_overflow_if_silent(error, request) from None
+        for warning in negotiation.commit():
+            self._warn(warning, emit)
+        if number := self._images.commit(request.messages, left_out):
+            what = "an image" if number == 1 else f"a request with {counted(number, 'new image')}"
+            emit(Notice(f"The model refused {what}, and gets a note in its place.", "warning"))
+        return replied
 
     async def _send(
-        self, request: ModelRequest, reply: Assembler, negotiation: Negotiation, emit: Emit
-    ) -> None:
-        """Send a request, and again at once while an error points at a part that can go."""
-        transport, builder = await self._open()
+        self, request: ModelRequest, body: Json, origin: str, emit: Emit
+    ) -> ModelReplied:
+        """One exchange. However it ends, what it was billed is reported."""
+        transport, _ = await self._open()
+        if self._prefix_cache:
+            prefix_cache, self._prefix_cache = self._prefix_cache, None
+            await prefix_cache.load(body, transport.fetch, emit)
         self._catalogue.begin_lookup()
-        limit = wanted_limit = self._endpoint.max_output_tokens
-        while True:
-            build = partial(builder.build, request, limit, negotiation)
-            body, started = build(), time.monotonic()
-            try:
-                await transport.send(body, reply)
-            except EndpointError as error:
-                said = mask(f"{error.summary} {error.body}", self._secrets)
-                log.debug("%s: failed in %.2f s: %s", self.name, time.monotonic() - started, said)
-                self._stated_window = error.window or self._stated_window
-                if reply.text or reply.reasoning or reply.calls:
-                    raise
-                # llama.cpp answers 500 to what its chat template or its model cannot take.
-                is_objection = error.fault == "other" or error.status == 500
-                if limit == wanted_limit and (less := _lower_output_limit(error, body)):
-                    limit = less
-                elif not (is_objection and negotiation.downgrade(error.detail, build)):
-                    raise
-            else:
-                for warning in negotiation.commit():
-                    self._warn(warning, emit)
-                return
+        names = {wire_name(t["function"]["name"]): t["function"]["name"] for t in request.tools}
+        reply = Assembler(emit, names, takes_json_call=not request.has_output_schema)
+        started = time.monotonic()
+        log.debug("%s: sending %d messages, %d tools", self.name, len(request.messages), len(names))
+        try:
+            await transport.send(body, reply)
+            message = reply.message(origin)
+        except EndpointError as error:
+            said = mask(f"{error.summary} {error.body}", self._secrets)
+            log.debug("%s: failed after %.2f s: %s", self.name, time.monotonic() - started, said)
+            if reply.is_billed:
+                error.usage = self._catalogue.priced(_billed_usage(request, reply))
+            raise
+        except asyncio.CancelledError:
+            if reply.is_billed:
+                self._interrupted.append(self._catalogue.priced(_billed_usage(request, reply)))
+            raise
+        usage = self._catalogue.priced(_billed_usage(request, reply))
+        first, last = (reply.began_at or started) - started, time.monotonic() - started
+        log.debug(
+            "%s: first content after %.2f s, end after %.2f s, %s", self.name, first, last, usage
+        )
+        return ModelReplied(message, usage)
 
     def _remember(self, refusals: dict[str, int]) -> None:
         known = self._cache.read(self._refusals_name) or {}  # another run may have added to it
@@ -171,9 +221,7 @@ class RemoteModel:
 
     async def _open(self) -> _Connection:
         if self._connection is None:
-            connection = await asyncio.to_thread(
-                self._new_connection
-            )  # slow enough to freeze the screen
+            connection = await asyncio.to_thread(self._new_connection)  # it would freeze the screen
             self._resources.push_async_callback(connection.transport.aclose)
             self._connection = self._connection or connection
         return self._connection
@@ -188,12 +236,16 @@ class RemoteModel:
         builder = RequestBuilder(self._endpoint, adapter, self._origin)
         return _Connection(Transport(self._endpoint, adapter), builder)
 
+    async def _page(self, path: str, seconds: float) -> object:
+        transport, _ = await self._open()
+        return await self._with_key(partial(transport.fetch, path, seconds=seconds))
+
     async def _ask_for_window(self, emit: Emit) -> None:
         quirks = self._endpoint.quirks
         if not quirks.window_page or self._stated_window:
             return
         with suppress(EndpointError):
-            page = await (await self._open()).transport.get(quirks.window_page, seconds=2)
+            page = await self._page(quirks.window_page, seconds=2)
             self._stated_window = window = stated_window(self._endpoint.model, page)
             if window and window < TIGHT_WINDOW and quirks.small_window_advice:
                 self._warn(f"The window is {window:,} tokens. {quirks.small_window_advice}", emit)
@@ -204,17 +256,20 @@ class RemoteModel:
             emit(Notice(text, "warning"))
 
     async def has_price(self) -> bool:
-        return bool(self._endpoint.price or await self._catalogue.price())
+        endpoint = self._endpoint
+        return bool(endpoint.price or await self._catalogue.price() or endpoint.quirks.states_cost)
+
+    async def late_costs(self) -> list[Spent]:
+        late = [*await self._catalogue.late_costs(), *self._interrupted]
+        self._interrupted = []
+        return [Spent(self.name, usage) for usage in late]
 
     async def list_models(self) -> list[str]:
         if self._endpoint.local_model:
             return [self.name]
         path = "/v1/models" if self._endpoint.api == "anthropic" else "models"
-
-        async def attempt() -> list[str]:
-            return model_names(await (await self._open()).transport.get(path, seconds=15))
-
-        return await with_retries(attempt, ignore, self._secrets, most=1)
+        fetch = partial(self._page, path, seconds=15)
+        return model_names(await with_retries(fetch, ignore, self._secrets, most=1))
 
     async def aclose(self) -> None:
         self._connection, self._is_started = None, False
@@ -230,12 +285,28 @@ def _lower_output_limit(error: EndpointError, body: Json) -> int | None:
     return limit // 4 if limit // 4 >= LEAST_OUTPUT_LIMIT else None
 
 
-def _estimate_usage(request: ModelRequest, reply: Assembler) -> Usage:
-    sent = len(request.system) + len(json.dumps(list(request.tools)))
+def _as_overflow_if_silent(error: EndpointError, request: ModelRequest) -> EndpointError:
+    """Cerebras answers a request that is too long with an empty 400."""
+    if error.status == 400 and not error.body and _estimate_input(request) > LEAST_SILENT_OVERFLOW:
+        return EndpointError(error.summary, "overflow", status=400)
+    return error
+
+
+def _billed_usage(request: ModelRequest, reply: Assembler) -> Usage:
+    """The usage that the provider stated, with estimates for what it did not get to state."""
+    usage, output = reply.usage or Usage(cost_usd=None), reply.size // CHARS_PER_TOKEN + 1
+    if not usage.input_tokens:
+        return Usage(_estimate_input(request), output, cost_usd=usage.cost_usd)
+    if reply.finish or reply.is_done:
+        return usage
+    return replace(usage, output_tokens=max(usage.output_tokens, output))
+
+
+def _estimate_input(request: ModelRequest) -> int:
+    size = len(request.system) + len(json.dumps(list(request.tools)))
     for message in request.messages:
         if isinstance(message, AssistantMessage):
-            sent += len(message.text) + sum(len(call.arguments) for call in message.calls)
+            size += len(message.text) + sum(len(call.arguments) for call in message.calls)
         else:
-            sent += len(text_of(message.content))
-    received = sum(map(len, reply.text + reply.reasoning)) + sum(c.size for c in reply.calls)
-    return Usage(sent // CHARS_PER_TOKEN + 1, received // CHARS_PER_TOKEN + 1)
+            size += len(text_of(message.content))
+    return size // CHARS_PER_TOKEN + 1

@@ -6,11 +6,12 @@ Providers cut and label the fragments in many ways. The rules here are general, 
 import json
 import re
 import secrets
+import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from buddy.core.events import CallStreaming, Emit, ReasoningDelta, TextDelta
+from buddy.core.events import CallStreaming, Emit, Event, ReasoningDelta, TextDelta
 from buddy.core.messages import AssistantMessage, ToolCall, Usage
 from buddy.core.text import cut_end
 from buddy.models.faults import EndpointError, check_finish, classify
@@ -26,6 +27,12 @@ _LEAKED_CALL = re.compile(
     """,
     re.VERBOSE,
 )
+
+# How a call written as JSON begins, with its white space removed.
+_JSON_CALL_STARTS = tuple(
+    f'{fence}{{"{key}"' for fence in ("", "```", "```json") for key in ("name", "type")
+)
+_FENCED = re.compile(r"```[a-zA-Z_]*(.*)```", re.DOTALL)
 
 THINK_OPEN = "<think>"
 THINK_CLOSE = "</think>"
@@ -143,9 +150,17 @@ class PartialCall:
 class Assembler:
     """Collects the fragments of one reply, and emits them as they come."""
 
-    def __init__(self, emit: Emit) -> None:
+    def __init__(
+        self, emit: Emit, tool_names: Mapping[str, str], *, takes_json_call: bool = True
+    ) -> None:
+        """`tool_names` maps the names on the wire to the real ones."""
         self._emit = emit
-        self._filter = ThinkingFilter(emit)
+        self._tool_names = tool_names
+        self._takes_json_call = takes_json_call and bool(tool_names)
+        self._filter = ThinkingFilter(self._show)
+        self._held: str | None = "" if self._takes_json_call else None  # what may be a JSON call
+        self._fragments = 0
+        self.began_at: float | None = None  # when the first content came, on the monotonic clock
         self.text: list[str] = []
         self.reasoning: list[str] = []
         self.calls: list[PartialCall] = []
@@ -157,13 +172,47 @@ class Assembler:
         )
         self.is_done = False  # nothing can follow
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.text + self.reasoning)) + sum(call.size for call in self.calls)
+
+    @property
+    def is_billed(self) -> bool:
+        return bool(self.usage or self._fragments or self.finish)
+
+    @property
+    def progress(self) -> object:
+        """A value that changes with content and with the end, not with pings or empty deltas."""
+        return self._fragments, self.is_content_done, self.is_done
+
+    def note_progress(self) -> None:
+        self._fragments += 1
+        self.began_at = self.began_at or time.monotonic()
+
+    def _show(self, event: Event) -> None:
+        """Emit an event, but hold back the answer for as long as it may turn out to be a call."""
+        if self._held is None or not isinstance(event, TextDelta):
+            self._emit(event)
+            return
+        self._held += event.text
+        start = "".join(self._held[:200].split())
+        if not any(each.startswith(start[: len(each)]) for each in _JSON_CALL_STARTS):
+            self._release_held()
+
+    def _release_held(self) -> None:
+        held, self._held = self._held, None
+        if held:
+            self._emit(TextDelta(held))
+
     def add_text(self, text: str | None) -> None:
         if text:
+            self.note_progress()
             self.text.append(text)
             self._filter.feed(text)
 
     def add_reasoning(self, text: str | None) -> None:
         if text:
+            self.note_progress()
             self.reasoning.append(text)
             self._emit(ReasoningDelta(text))
 
@@ -178,6 +227,8 @@ class Assembler:
         if call is None:
             call = PartialCall(index)
             self.calls.append(call)
+        if arguments or name not in ("", call.name):
+            self.note_progress()
         call.id = call.id or call_id
         if name != call.name:
             call.name += name
@@ -209,8 +260,8 @@ class Assembler:
             return None if last.size else last
         return None if arguments.startswith("{") and last.is_whole else last
 
-    def message(self, tool_names: Mapping[str, str], origin: str) -> AssistantMessage:
-        """Return the finished reply. `tool_names` maps the names on the wire to the real ones."""
+    def message(self, origin: str) -> AssistantMessage:
+        """Return the finished reply, marked as coming from `origin`."""
         if not (self.is_done or self.finish):
             raise EndpointError("The reply broke off before its end.", "retry")
         self._filter.flush()
@@ -226,33 +277,64 @@ class Assembler:
             replay["call_fields"] = [call.extra for call in self.calls]
         message = AssistantMessage(
             content[start:],
-            self._whole_calls(tool_names, is_cut_off),
+            self._whole_calls(is_cut_off),
             _join_surrogates("".join(self.reasoning)) or thought,
             is_cut_off,
             json.loads(_join_surrogates(json.dumps(replay, ensure_ascii=False))),
         )
+        may_be_call = self._takes_json_call and not message.calls
+        if may_be_call and (call := _json_call(message.text, self._tool_names)):
+            # These two would bring the text back.
+            kept = {k: v for k, v in message.replay.items() if k not in ("blocks", "items")}
+            return replace(message, text="", calls=(call,), replay=kept)
+        self._release_held()
         if message.text.strip() or message.calls or leaks_call(message):
             return message
+        raise self._empty_reply_error(is_cut_off)
+
+    def _empty_reply_error(self, is_cut_off: bool) -> EndpointError:
+        if is_cut_off and not self.size and self.usage and not self.usage.output_tokens:
+            return EndpointError("The model had no room left for a reply.", "overflow")
         if is_cut_off:
-            raise EndpointError(
+            return EndpointError(
                 "The model reached its output limit before it answered.",
                 advice="Raise --max-output-tokens, lower --effort, or make room with /compact.",
             )
         advice = "Some servers do that when the context is full: try /compact, or another model."
-        raise EndpointError("The model's reply was empty.", "retry", advice=advice, max_retries=2)
+        return EndpointError("The model's reply was empty.", "retry", advice=advice, max_retries=2)
 
-    def _whole_calls(self, tool_names: Mapping[str, str], is_cut_off: bool) -> tuple[ToolCall, ...]:
+    def _whole_calls(self, is_cut_off: bool) -> tuple[ToolCall, ...]:
         calls: dict[str, ToolCall] = {}
         for call in self.calls:
-            call_id = (
-                call.id if call.id and call.id not in calls else f"call_{secrets.token_hex(8)}"
-            )
+            call_id = call.id if call.id and call.id not in calls else _new_call_id()
             # Some servers close the JSON of a cut call, and some give no sign but the open JSON.
             is_cut = call is self.calls[-1] and (is_cut_off or call.is_unfinished)
             arguments = call.arguments if call.arguments.strip() else "{}"
-            name = tool_names.get(call.name, _join_surrogates(call.name))
+            name = self._tool_names.get(call.name, _join_surrogates(call.name))
             calls[call_id] = ToolCall(call_id, name, arguments, is_cut)
         return tuple(calls.values())
+
+
+def _new_call_id() -> str:
+    return f"call_{secrets.token_hex(8)}"
+
+
+def _json_call(text: str, tool_names: Mapping[str, str]) -> ToolCall | None:
+    """The call that `text` is, if it is nothing but one JSON call to a tool that was offered."""
+    fenced = _FENCED.fullmatch(text.strip())
+    try:
+        found = json.loads(fenced[1] if fenced else text, strict=False)
+    except (ValueError, RecursionError):
+        return None
+    keys = found.keys() - {"type", "id"} if isinstance(found, dict) else None
+    if keys not in ({"name", "arguments"}, {"name", "parameters"}):
+        return None
+    name, arguments = str(found["name"]), found.get("arguments", found.get("parameters"))
+    if name not in tool_names:
+        return None
+    if not isinstance(arguments, str):
+        arguments = json.dumps({} if arguments is None else arguments, ensure_ascii=False)
+    return ToolCall(_new_call_id(), tool_names[name], _join_surrogates(arguments))
 
 
 def _join_surrogates(text: str) -> str:

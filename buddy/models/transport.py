@@ -13,13 +13,13 @@ from buddy import __version__
 from buddy.config.settings import Endpoint
 from buddy.models.apis.base import Adapter, ClientOptions, Json
 from buddy.models.faults import EndpointError, check_error, classify
-from buddy.models.network import is_loopback, is_self_hosted
+from buddy.models.network import http_client, is_self_hosted
 from buddy.models.stream import DONE, Assembler, EventParser
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 300
 SLOW_SILENCE_SECONDS = 900  # a local model reading a long prompt, or a reply that is not streamed
-KEEP_ALIVE_FACTOR = 3  # comments hold a stream open for this many times the silence allowed
+KEEP_ALIVE_FACTOR = 3  # a stream with no content stays open this many times the silence allowed
 USAGE_SECONDS = 15  # from the end of a reply to its usage
 DRAIN_SECONDS = 0.1
 HANG_UPS = (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError)
@@ -28,6 +28,7 @@ HANG_UPS = (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError)
 class Transport:
     def __init__(self, endpoint: Endpoint, adapter: Adapter) -> None:
         self._adapter = adapter
+        self.key = endpoint.api_key
         self._has_kept_connection = False
         is_slow = is_self_hosted(endpoint.base_url) or not endpoint.stream
         self._silence = endpoint.timeout or (SLOW_SILENCE_SECONDS if is_slow else SILENCE_SECONDS)
@@ -36,20 +37,24 @@ class Transport:
             "content-type": "application/json",
             "user-agent": f"buddy/{__version__}",
         }
-        if endpoint.api_key:
-            headers["authorization"] = f"Bearer {endpoint.api_key.strip()}"
         headers |= {name.lower(): value.strip() for name, value in endpoint.headers.items()}
         try:
             url = httpx2.URL(endpoint.base_url)
-            self._http = _client(url, self._silence)
-        except (httpx2.InvalidURL, ImportError, OSError, ValueError) as error:
-            advice = "Check the URL, the proxy variables, SSL_CERT_FILE and SSL_CERT_DIR."
+            timeout = httpx2.Timeout(self._silence, connect=CONNECT_SECONDS)
+            self._http = http_client(needs_tls=url.scheme != "http", timeout=timeout)
+        except (httpx2.InvalidURL, OSError, ValueError) as error:
+            advice = "Check the URL, SSL_CERT_FILE and SSL_CERT_DIR."
             raise EndpointError(f"Cannot prepare a connection: {error}.", advice=advice) from error
         self._query = dict(parse_qsl(url.query.decode()))
         self._url = str(url.copy_with(query=None)).rstrip("/")
         self._shown_url = url.copy_with(query=None, username=None, password=None)
-        self._sdk = adapter.open_sdk(ClientOptions(self._url, self._query, headers, self._http))
-        self._headers = {**self._sdk.headers, **headers}
+        self._sdk = adapter.open_sdk(ClientOptions(self._url, self._query, self._http))
+        self._fixed_headers = {**self._sdk.headers, **headers}
+
+    @property
+    def _headers(self) -> dict[str, str]:
+        key = {"authorization": f"Bearer {self.key.strip()}"} if self.key else {}
+        return key | self._fixed_headers
 
     async def send(self, body: Json, reply: Assembler) -> None:
         is_reusing, self._has_kept_connection = self._has_kept_connection, False
@@ -57,7 +62,7 @@ class Transport:
         try:
             async with (
                 asyncio.timeout(self._silence * KEEP_ALIVE_FACTOR) as deadline,
-                self._sdk.post(body) as response,
+                self._sdk.post(body, self._headers) as response,
                 aclosing(response.iter_bytes()) as chunks,
             ):
                 await self._receive(chunks, reply, deadline)
@@ -73,8 +78,11 @@ class Transport:
     ) -> None:
         parser, now = EventParser(), asyncio.get_running_loop().time
         async for chunk in chunks:
-            # Reading on to the end, if it comes at once, lets the next request use this connection.
-            if not reply.is_done and self._read(parser.feed(chunk), reply):
+            if reply.is_done:
+                continue  # reading on to the end lets the next request use this connection
+            before = reply.progress
+            self._read(parser.feed(chunk), reply)
+            if reply.progress != before:
                 patience = (
                     USAGE_SECONDS if reply.is_content_done else self._silence * KEEP_ALIVE_FACTOR
                 )
@@ -82,9 +90,7 @@ class Transport:
         if not reply.is_done:
             self._read(parser.end(), reply)
 
-    def _read(self, events: Iterable[Json], reply: Assembler) -> bool:
-        """Pass events to the adapter. Returns whether there was any."""
-        event = None
+    def _read(self, events: Iterable[Json], reply: Assembler) -> None:
         for event in events:
             check_error(event)
             try:
@@ -95,14 +101,18 @@ class Transport:
             if event is DONE or reply.is_done:
                 reply.is_done = True
                 break
-        return event is not None
 
-    async def get(self, path: str, seconds: float) -> Any:
-        """Fetch a JSON page. A `path` with a leading slash starts above the base URL's `/v1`."""
+    async def fetch(self, path: str, body: Json | None = None, seconds: float | None = None) -> Any:
+        """Get a JSON page, or post `body` to it. A leading slash starts above the URL's `/v1`."""
         url = self._url.removesuffix("/v1") + path if path[0] == "/" else f"{self._url}/{path}"
         try:
-            response = await self._http.get(
-                url, params=self._query or None, headers=self._headers, timeout=seconds
+            response = await self._http.request(
+                "GET" if body is None else "POST",
+                url,
+                json=body,
+                params=self._query or None,
+                headers=self._headers,
+                timeout=seconds or self._silence,
             )
             return response.raise_for_status().json()
         except (httpx2.HTTPError, ssl.SSLError) as error:
@@ -134,15 +144,3 @@ class Transport:
 
     async def aclose(self) -> None:
         await self._http.aclose()
-
-
-def _client(url: httpx2.URL, silence: float) -> httpx2.AsyncClient:
-    # Loading the system's certificates is slow, and plain HTTP has no use for them.
-    is_plain = url.scheme == "http"
-    return httpx2.AsyncClient(
-        verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else httpx2.create_ssl_context(),
-        trust_env=not is_loopback(str(url)),  # a proxy's loopback is not ours
-        timeout=httpx2.Timeout(silence, connect=CONNECT_SECONDS),
-        limits=httpx2.Limits(keepalive_expiry=60),
-        follow_redirects=False,
-    )

@@ -126,6 +126,8 @@ def add_model_flags(parser: ArgumentParser) -> None:
     add("--api", choices=apis, metavar="API", help=", ".join(apis))
     add("--local", action="store_true", help="run a small model on this machine")
     add("--local-model", metavar="GGUF", help="a file, or OWNER/REPO/FILE on Hugging Face")
+    add("--fallback-model", metavar="NAME", help="takes over if the model cannot serve")
+    add("--fallback-provider", metavar="NAME", help="the fallback's provider, if it differs")
     add("--effort", metavar="LEVEL", help="reasoning effort, such as low or high")
     add("--no-stream", action="store_true", help="ask for whole replies")
     add("--context-window", type=_count, metavar="N", help="the window's size in tokens")

@@ -22,6 +22,7 @@ def flags_from(args: Namespace, *, interactive: bool = False) -> Flags:
         given["json_schema"] = _schema(given["json_schema"])
     if "verify" in given and not given["verify"].strip():
         raise UsageError("--verify needs a command.")  # an unset variable must not pass as a check
+    given["shows_cost"] = interactive or given.get("output_format", "text") != "text"
     known = {field.name: given[field.name] for field in fields(Flags) if field.name in given}
     frozen: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in known.items()}
     return Flags(**frozen, interactive=interactive)

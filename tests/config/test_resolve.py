@@ -130,7 +130,7 @@ def test_a_hosted_provider_without_its_own_key_is_refused(given, env, provider, 
 @pytest.mark.parametrize(
     ("sources", "model"),
     [
-        ({"env": "DEEPSEEK_API_KEY=d OPENAI_MODEL=o"}, "deepseek-v4-flash"),
+        ({"env": "DEEPSEEK_API_KEY=d OPENAI_MODEL=o"}, "deepseek-flash"),
         ({"env": "DEEPSEEK_API_KEY=d BUDDY_MODEL=b"}, "b"),
         ({"env": "DEEPSEEK_API_KEY=d BUDDY_MODEL=b", "model": "flag"}, "flag"),
         ({"env": "OPENAI_API_KEY=k OPENAI_MODEL=o"}, "o"),

@@ -46,7 +46,7 @@ async def test_responses_gets_its_items_back_and_stores_nothing(model, dial, str
     await line.ask(*answered(await line.ask()))
     request = model.requests[1]
     output = {"type": "function_call_output", "call_id": "c1", "output": "result"}
-    assert request["input"][1:] == [THOUGHT, SAID, CALLED, output]
+    assert request["input"][2:] == [THOUGHT, SAID, CALLED, output]
     assert request["reasoning"] == {"effort": "high", "summary": "auto"}
     assert (request["store"], request["max_output_tokens"]) == (False, 99)
     assert (request["tools"][0]["name"], request["tools"][0]["strict"]) == ("read", False)

@@ -193,9 +193,9 @@ def test_however_a_reply_is_cut_the_same_calls_come_out(wanted, index_style, lat
         }[later_style]
         first, *rest = cut(data.draw, arguments)
         wire += f(index, call_id, name, first) + b"".join(f(index, *later, part) for part in rest)
-    parser, reply = EventParser(), Assembler(ignore)
+    parser, reply = EventParser(), Assembler(ignore, {})
     for chunk in cut(data.draw, wire + ending()):
         for event in parser.feed(chunk):
             chat.read(event, reply)
-    calls = reply.message({}, "origin").calls
+    calls = reply.message("origin").calls
     assert [(call.id, call.name, call.arguments) for call in calls] == expected

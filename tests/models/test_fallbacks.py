@@ -89,8 +89,8 @@ async def test_the_output_limit_goes_by_its_other_name_if_refused(model, dial):
             {"effort": "low"},
         ),
         ("responses", "Unknown parameter: 'include'", "include", None),
-        ("anthropic", "max_tokens: 32000 > 8192, the maximum allowed", "max_tokens", 8192),
-        ("anthropic", "adaptive thinking is not supported on this model", "thinking", None),
+        ("anthropic", "max_tokens: 128000 > 64000, the maximum allowed", "max_tokens", 64000),
+        ("anthropic", "This model does not support `output_config`", "output_config", None),
         ("anthropic", "cache_control: Extra inputs are not permitted", "cache_control", None),
     ],
 )

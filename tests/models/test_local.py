@@ -10,7 +10,9 @@ import pytest
 from buddy.config.settings import Endpoint
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import ignore
+from buddy.models.cache import Cache
 from buddy.models.local import server
+from buddy.models.local.prefix_cache import FOLDER
 from support.running import BUDDY, is_running, wait_for
 
 GGUF = os.environ.get("BUDDY_TEST_GGUF")
@@ -19,7 +21,9 @@ needs_weights = pytest.mark.skipif(not GGUF, reason="BUDDY_TEST_GGUF is not set"
 
 
 def serving(path):
-    return server.serve(Endpoint("", "", local_model=str(path), context_window=512), None, ignore)
+    return server.serve(
+        Endpoint("", "", local_model=str(path), context_window=512), Cache(None), ignore
+    )
 
 
 def engines_of(parent):
@@ -45,7 +49,7 @@ async def test_weights_that_do_not_load_are_explained_and_no_project_code_runs(p
 @needs_engine
 @needs_weights
 async def test_the_engine_answers_only_to_its_key_and_ends_with_the_block():
-    async with serving(GGUF) as endpoint, httpx2.AsyncClient(timeout=100) as client:
+    async with serving(GGUF) as (endpoint, _), httpx2.AsyncClient(timeout=100) as client:
         url = f"{endpoint.base_url}/chat/completions"
         body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
         key = {"authorization": f"Bearer {endpoint.api_key}"}
@@ -79,3 +83,21 @@ def test_a_fresh_home_answers_from_a_file_and_leaves_no_process(project):
         (engine,) = wait_for(lambda: engines_of(buddy.pid))
         assert b"PELICAN-42" in buddy.stdout.read()
     assert buddy.returncode == 0 and not is_running(engine)
+
+
+@needs_engine
+@needs_weights
+@pytest.mark.timeout(600)
+async def test_a_later_run_restores_the_prefix_unless_it_is_damaged(dial, home):
+    async def run():
+        line = dial(base_url="", local_model=GGUF, home=home, max_output_tokens=4)
+        usage = (await line.reply()).usage
+        await line.model.aclose()
+        return "Reading the system prompt" in line.notices, usage.cached_tokens / usage.input_tokens
+
+    assert (await run())[0]
+    has_read, cached_share = await run()
+    assert not has_read and cached_share > 0.8
+    [file] = (home / FOLDER).iterdir()
+    os.truncate(file, file.stat().st_size // 2)
+    assert (await run())[0]

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from dataclasses import astuple
 
 import genai_prices
@@ -10,8 +11,10 @@ from buddy.core.events import Retrying
 from buddy.core.messages import Usage
 from buddy.models import price_lookup, prices
 from buddy.models.child import start_child
-from support.scripted import Response, as_json, delta, fail, say, sse
-from support.wire import stream
+from buddy.models.model import ModelRequest
+from support.agents import agent_with
+from support.scripted import Response, as_json, call, delta, fail, say, sse
+from support.wire import HELLO, stream
 
 HI, DONE = delta(content="Hi"), sse("[DONE]")
 USED = {"prompt_tokens": 100, "completion_tokens": 10}
@@ -70,6 +73,24 @@ async def test_the_attempt_that_ends_a_request_reports_its_usage_with_the_error(
     assert caught.value.usage == Usage(100, 10, cost_usd=pytest.approx(100 / 1e6))
 
 
+@pytest.mark.parametrize(
+    ("stated", "price", "cost"),
+    [
+        ({"cost": 0.25}, None, 0.25),
+        ({"cost": 0}, None, 0),
+        ({"cost": {"total_cost": 0.25}}, None, 0.25),
+        ({"cost": 1, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}}, None, 3),
+        ({"cost": 1, "cost_details": {"upstream_inference_cost": 2}}, None, 1),
+        ({"cost": "free"}, None, None),
+        ({"cost": -1}, None, None),
+        ({"cost": 0.25}, Price(0, 0), 0),
+    ],
+)
+async def test_a_stated_cost_yields_only_to_the_users_price(model, dial, stated, price, cost):
+    model.script(say("Hi", USED | stated))
+    assert (await dial(price=price).reply()).usage.cost_usd == cost
+
+
 @pytest.fixture
 def lookups(monkeypatch):
     """The child processes that get started."""
@@ -94,10 +115,15 @@ async def test_the_catalogue_is_asked_once_and_agrees_with_its_own_sums(model, d
             input_tokens=size, output_tokens=10, cache_read_tokens=60, cache_write_tokens=30
         )
         expected = genai_prices.calc_price(used, KNOWN)
-        assert (await first.reply()).usage.cost_usd == pytest.approx(float(expected.total_price))
+        usage = (await first.reply()).usage
+        if size == 1000:  # the first reply did not wait
+            assert usage.cost_usd == 0 and all(child.returncode is None for child in lookups)
+        usage = sum((late.usage for late in await first.model.late_costs()), usage)
+        assert usage.input_tokens == size
+        assert usage.cost_usd == pytest.approx(float(expected.total_price))
     prices._looked_up.clear()
     later = dial(model=KNOWN, home=home, persist=False).model
-    assert later.context_window == expected.model.context_window
+    assert later.context_window == 200_000  # where the rates rise
     assert await later.has_price()
     assert dial(model=KNOWN, home=home, context_window=5000).model.context_window == 5000
     assert len(lookups) == 1
@@ -120,7 +146,9 @@ async def test_a_run_that_stores_nothing_looks_up_once_and_writes_no_cache(
     model, dial, home, lookups
 ):
     model.script(fail(400, "stream_options is not supported"), "Hi")
-    await dial(model=KNOWN, home=home, persist=False).ask()
+    line = dial(model=KNOWN, home=home, persist=False)
+    await line.ask()
+    await line.model.late_costs()
     assert await dial(model=KNOWN, home=home, persist=False).model.has_price()
     assert len(lookups) == 1
     assert not list(home.iterdir())
@@ -192,3 +220,43 @@ async def test_ollamas_small_window_is_learnt_once_loaded_and_warned_of(model, d
     await line.ask()
     assert line.model.context_window == 4096
     assert "OLLAMA_CONTEXT_LENGTH=64000" in line.notices
+
+
+@pytest.mark.parametrize("shows_cost", [True, False])
+async def test_no_reply_waits_for_the_price_and_the_total_is_right(
+    model, project, monkeypatch, lookups, shows_cost
+):
+    facts = {"by_hour": [[[0, 1, 0, None, None]]] * 24}
+    wait = f"while not os.path.exists({str(project / 'go')!r}): time.sleep(0.01)"
+    (project / "slow.py").write_text(f"import json, os, time\n{wait}\nprint(json.dumps({facts}))")
+    monkeypatch.setattr(prices, "LOOKUP", project / "slow.py")
+
+    def last_step(request):
+        if shows_cost:
+            (project / "go").touch()
+        return "Done."
+
+    model.script(call("TaskList"), last_step)
+    async with agent_with(model="m-1", shows_cost=shows_cost) as agent:
+        reply = await agent.reply("go")
+        (project / "go").touch()
+    cost = pytest.approx(200 / 1e6)
+    assert reply.usage.cost_usd == (cost if shows_cost else 0)
+    assert agent.runtime.conversation.usage.cost_usd == cost
+
+
+async def test_an_interrupted_reply_is_paid_for(model, dial):
+    released, line = threading.Event(), dial(price=Price(1, 1))
+
+    def held():
+        yield HI
+        released.wait(30)
+
+    model.script(Response(held()))
+    task = asyncio.create_task(
+        line.model.complete(ModelRequest("", [HELLO]), lambda _: task.cancel())
+    )
+    await asyncio.wait([task])
+    released.set()
+    [spent] = await line.model.late_costs()
+    assert spent.usage.cost_usd > 0

@@ -168,7 +168,17 @@ def hold():
     released.set()
 
 
-@pytest.mark.parametrize("filler", [b"", b": keep-alive\n\n"])
+@pytest.mark.parametrize(
+    "filler",
+    [
+        b"",
+        b": keep-alive\n\n",
+        sse({"type": "ping"}),
+        delta(),
+        delta(content=""),
+        delta(tool_calls=[{"index": 0}]),
+    ],
+)
 async def test_a_stream_that_says_nothing_times_out(model, dial, hold, filler):
     model.otherwise = lambda request: hold(HI, filler=filler)
     line = dial(timeout=0.1)

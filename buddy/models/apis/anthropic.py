@@ -1,19 +1,27 @@
 """Anthropic's Messages API, with prompt caching."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import anthropic
 
 from buddy.config.settings import Endpoint
-from buddy.core.messages import Block, TextBlock, ToolResult, Usage
-from buddy.models.apis.base import ClientOptions, Json, Sdk
+from buddy.core.messages import Block, ImageBlock, TextBlock, ToolResult, Usage
+from buddy.models.apis.base import ClientOptions, Json, Prompt, Sdk, stated_cost
 from buddy.models.encoding import EncodingStyle, Exchange, Turn, interleave_calls
 from buddy.models.negotiation import Negotiation
 from buddy.models.stream import Assembler
 
-DEFAULT_LIMITS = (32_000, 8192, 4096)  # one is required, and older models allow less
+DEFAULT_LIMITS = (128_000, 64_000, 32_000, 8192, 4096)  # one is required; older models allow less
+# Without a display, newer models hide their thinking, and with it what they say between calls.
+THINKING = {"type": "adaptive", "display": "summarized"}
+# A thinking block is bound to all that came before it, which new tools or a compaction change.
+DROP_STALE_BLOCKS = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
+
+log = logging.getLogger(__name__)
 
 
 class AnthropicSdk:
@@ -33,17 +41,16 @@ class AnthropicSdk:
         self.headers: Mapping[str, str] = {"anthropic-version": version}
         # The SDK adds headers from ANTHROPIC_* variables, which are not meant for every endpoint.
         unwanted = [*map(str.lower, client.default_headers), "authorization"]
-        self._headers = {
-            **dict.fromkeys(unwanted, anthropic.omit),
-            **self.headers,
-            **options.headers,
-        }
+        self._unwanted = dict.fromkeys(unwanted, anthropic.omit)
         self._messages: Any = client.messages
 
-    def post(self, body: Json) -> Any:
+    def post(self, body: Json, headers: Mapping[str, str]) -> Any:
+        if "block_binding" in body.get("thinking", ()):
+            betas = filter(None, (headers.get("anthropic-beta"), BINDING_BETA))
+            headers = {**headers, "anthropic-beta": ",".join(betas)}
         required = dict.fromkeys(("model", "messages", "max_tokens"), anthropic.omit)
         return self._messages.with_streaming_response.create(
-            **required, extra_body=body, extra_headers=self._headers
+            **required, extra_body=body, extra_headers={**self._unwanted, **headers}
         )
 
 
@@ -56,25 +63,31 @@ def parameters(endpoint: Endpoint, limit: int | None, negotiation: Negotiation) 
     body = negotiation.fields(*({"max_tokens": n} for n in limits), warn=bool(limit))
     # At the top level, the mark follows the end of the history without any message changing.
     body = body | negotiation.fields({"cache_control": {"type": "ephemeral"}}, {})
-    if endpoint.effort == "none":
-        body |= negotiation.fields({"thinking": {"type": "disabled"}}, {}, warn=True)
-    elif endpoint.effort:
-        thinking = {"type": "adaptive", "display": "summarized"}
-        body |= negotiation.fields({"thinking": thinking}, {}, warn=True)
+    if endpoint.effort == "none":  # some models cannot stop thinking, and only think less
+        off = ({"thinking": {"type": kind}} for kind in ("disabled", "between_tools"))
+        return body | negotiation.fields(*off, {"output_config": {"effort": "low"}}, {}, warn=True)
+    body |= negotiation.fields(
+        {"thinking": THINKING | DROP_STALE_BLOCKS}, {"thinking": THINKING}, {}
+    )
+    if endpoint.effort:
         body |= negotiation.fields({"output_config": {"effort": endpoint.effort}}, {}, warn=True)
     return body
 
 
-def prompt(system: str, tools: Sequence[Json], history: list[Json], body: Json) -> Json:
+def prompt(prompt: Prompt, body: Json, negotiation: Negotiation) -> Json:
+    system, tools, history = prompt
     fields: Json = {}
     if tools:
+        # Otherwise a long call is held back until it is whole, which can take minutes.
+        eager = negotiation.fields({"eager_input_streaming": True}, {}) if body["stream"] else {}
         fields["tools"] = [
             {
-                "name": t["name"],
-                "description": t.get("description", ""),
-                "input_schema": t["parameters"],
+                "name": tool["name"],
+                "description": tool.get("description", ""),
+                "input_schema": tool["parameters"],
+                **eager,
             }
-            for t in tools
+            for tool in tools
         ]
     if system:  # a mark of its own keeps the tools and this cached when the history is rewritten
         mark = {"cache_control": body["cache_control"]} if "cache_control" in body else {}
@@ -95,7 +108,7 @@ def encode(turn: Turn, style: EncodingStyle) -> list[Json]:
     ]
     messages = [{"role": "assistant", "content": interleave_calls(blocks, calls, "tool_use")}]
     if turn.results:
-        messages.append({"role": "user", "content": list(map(_result, turn.results))})
+        messages.append({"role": "user", "content": _results(turn.results)})
     return messages
 
 
@@ -106,19 +119,31 @@ def _block(block: Block) -> Json:
     return {"type": "image", "source": source}
 
 
-def _result(result: ToolResult) -> Json:
-    return {
-        "type": "tool_result",
-        "tool_use_id": result.call_id,
-        "content": list(map(_block, result.content)),
-        "is_error": result.is_error,
-    }
+def _results(results: Sequence[ToolResult]) -> list[Json]:
+    """Encode results. A failed one may hold only text, so its images follow all of them."""
+    encoded, images = [], []
+    for result in results:
+        content = result.content
+        if result.is_error:
+            images += [block for block in content if isinstance(block, ImageBlock)]
+            content = (TextBlock(result.text),)
+        encoded.append(
+            {
+                "type": "tool_result",
+                "tool_use_id": result.call_id,
+                "content": list(map(_block, content)),
+                "is_error": result.is_error,
+            }
+        )
+    return [*encoded, *map(_block, images)]
 
 
 def read(event: Json, reply: Assembler) -> None:
     match event.get("type"):
         case "message_start":
             _read_usage(event["message"].get("usage"), reply)
+            if dropped := event["message"].get("input_transformations"):
+                log.debug("the provider dropped stale thinking: %s", dropped)
         case "content_block_start":
             _read_block(event["index"], event["content_block"], reply)
         case "content_block_delta":
@@ -143,6 +168,7 @@ def _read_block(index: int, block: Json, reply: Assembler) -> None:
     elif block["type"] == "text":
         block = {"type": "text", "text": block.get("text") or ""}
     reply.replay.setdefault("blocks", []).append(block)
+    reply.note_progress()  # hidden thinking shows in no other way
     reply.add_text(block.get("text"))
     reply.add_reasoning(block.get("thinking"))
 
@@ -169,4 +195,4 @@ def _read_usage(usage: Json | None, reply: Assembler) -> None:
         usage.get("input_tokens") or old.input_tokens - old.cached_tokens - old.cache_write_tokens
     )
     output = usage.get("output_tokens") or old.output_tokens
-    reply.usage = Usage(fresh + cached + written, output, cached, written)
+    reply.usage = Usage(fresh + cached + written, output, cached, written, stated_cost(usage))

@@ -1,5 +1,6 @@
 """What the three APIs share: the interface that each module implements, and building a body."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from fnmatch import fnmatchcase
@@ -23,11 +24,11 @@ NEEDS_REASONING = (
     r"reasoning_content.{0,80}(is missing|passed back)|missing.{0,20}reasoning_content"
 )
 NEEDS_SIGNATURE = r"missing a.{0,2}thought.?signature"
-REFUSES_REPLAY = (
-    r"reasoning_(content|details)|extra_content|messages\W.{0,60}\breasoning\b"
-    r"|signature|encrypted.content.{0,80}(verif|decrypt)|item.{0,80}(rs_|reasoning)"
+REFUSES_REPLAY = r"reasoning_(content|details)|extra_content|messages\W.{0,60}\breasoning\b"
+STALE_REPLAY = (
+    r"signature|thinking.{0,3}blocks?\b"
+    r"|encrypted.content.{0,80}(verif|decrypt)|item.{0,80}(rs_|reasoning)"
 )
-REFUSES_IMAGES = r"image|vision\b|multi.?modal"
 NEEDS_ALTERNATION = r"must alternate|successive user|role .user. after role"
 REFUSES_SCHEMA = r"schema|additionalProperties|function(\.|_declarations.{0,9})parameters"
 
@@ -35,8 +36,13 @@ REFUSES_SCHEMA = r"schema|additionalProperties|function(\.|_declarations.{0,9})p
 class ClientOptions(NamedTuple):
     url: str
     query: dict[str, str]
-    headers: dict[str, str]  # with names in lower case
     http: "httpx2.AsyncClient"
+
+
+class Prompt(NamedTuple):
+    system: str
+    tools: Sequence[Json]
+    history: list[Json]
 
 
 class Sdk(Protocol):
@@ -45,7 +51,8 @@ class Sdk(Protocol):
     error: type[Exception]
     headers: Mapping[str, str]  # what the API requires
 
-    def post(self, body: Json) -> AbstractAsyncContextManager[Any]: ...
+    def post(self, body: Json, headers: Mapping[str, str]) -> AbstractAsyncContextManager[Any]:
+        """Send a request. The names of `headers` are in lower case."""
 
 
 class Adapter(Protocol):
@@ -58,7 +65,7 @@ class Adapter(Protocol):
 
     def encode(self, turn: Turn, style: EncodingStyle) -> list[Json]: ...
 
-    def prompt(self, system: str, tools: Sequence[Json], history: list[Json], body: Json) -> Json:
+    def prompt(self, prompt: Prompt, body: Json, negotiation: Negotiation) -> Json:
         """The fields that follow `body`, with the history last."""
 
     def read(self, event: Json, reply: Assembler) -> None:
@@ -76,9 +83,15 @@ class RequestBuilder:
         self._tools_given: tuple[Sequence[Mapping[str, Any]], bool] = ([], False)
         self._tools: list[Json] = []
 
-    def build(self, request: ModelRequest, limit: int | None, negotiation: Negotiation) -> Json:
+    def build(
+        self,
+        request: ModelRequest,
+        limit: int | None,
+        negotiation: Negotiation,
+        images_left_out: frozenset[int],
+    ) -> Json:
         endpoint = self._endpoint
-        history = self._encoder.encoded(request.messages, self._style(negotiation))
+        history = self._encoder.encoded(request.messages, self._style(negotiation, images_left_out))
         tools = self._simplified_tools(request.tools, negotiation)
         body: Json = {"model": endpoint.model} if endpoint.model else {}
         body["stream"] = endpoint.stream
@@ -89,20 +102,29 @@ class RequestBuilder:
                     body |= negotiation.fields({name: value}, {})
         for name, value in endpoint.body.items():
             body |= negotiation.fields({name: value}, {}, warn=True)
-        return body | self._adapter.prompt(sendable(request.system), tools, history, body)
+        prompt = Prompt(sendable(request.system), tools, history)
+        return body | self._adapter.prompt(prompt, body, negotiation)
 
-    def _style(self, negotiation: Negotiation) -> EncodingStyle:
+    def origin(self, negotiation: Negotiation) -> str:
+        """The mark on this model's replies, by which their reasoning is sent back to it.
+
+        It changes when the provider refuses earlier reasoning, so that later reasoning is kept.
+        """
+        warning = "The provider refused the model's earlier reasoning, so it goes on without that."
+        refusals = negotiation.count(complaint=STALE_REPLAY, warning=warning)
+        return f"{self._origin}-{refusals}" if refusals else self._origin
+
+    def _style(self, negotiation: Negotiation, images_left_out: frozenset[int]) -> EncodingStyle:
         """Choose how to encode. An error that fits several complaints is taken for the first."""
         either, quirks = negotiation.either, self._endpoint.quirks
-        no_images = "The model refused an image, so it gets a note in place of each one."
         return EncodingStyle(
             blank_reasoning=either(quirks.blank_reasoning, " ", complaint=NEEDS_REASONING),
             foreign_signature=either(
                 quirks.foreign_signature, ANY_SIGNATURE, complaint=NEEDS_SIGNATURE
             ),
-            origin=either(self._origin, None, complaint=REFUSES_REPLAY),
+            origin=either(self.origin(negotiation), None, complaint=REFUSES_REPLAY),
             alternates=either(False, True, complaint=NEEDS_ALTERNATION),
-            takes_images=either(True, False, complaint=REFUSES_IMAGES, warning=no_images),
+            images_left_out=images_left_out,
         )
 
     def _simplified_tools(
@@ -113,3 +135,15 @@ class RequestBuilder:
             self._tools_given = given
             self._tools = [simplify_tool(tool, strict=strict) for tool in tools]
         return self._tools
+
+
+def stated_cost(usage: Json) -> float | None:
+    """The cost in dollars, if the provider's usage states one."""
+    cost = usage.get("cost")
+    if isinstance(cost, dict):  # Perplexity
+        cost = cost.get("total_cost")
+    if not isinstance(cost, int | float) or not 0 <= cost < math.inf:
+        return None
+    # With the user's own key behind OpenRouter, `cost` is only its fee.
+    upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost") or 0
+    return float(cost + upstream if usage.get("is_byok") else cost)

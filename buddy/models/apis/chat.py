@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from buddy.config.settings import Endpoint
 from buddy.core.messages import AssistantMessage, Block, ImageBlock, TextBlock, text_of
-from buddy.models.apis.base import ClientOptions, Json, Sdk
+from buddy.models.apis.base import ClientOptions, Json, Prompt, Sdk
 from buddy.models.apis.openai_sdk import OpenAiSdk, parse_usage
 from buddy.models.encoding import EncodingStyle, Exchange, Turn, data_url
 from buddy.models.faults import check_error
@@ -26,12 +26,18 @@ def parameters(endpoint: Endpoint, limit: int | None, negotiation: Negotiation) 
     if limit:
         names = dict.fromkeys((endpoint.quirks.output_limit_field, *LIMIT_FIELDS))
         body |= negotiation.fields(*({name: limit} for name in names), {}, warn=True)
+    if endpoint.effort and endpoint.quirks.thinking_switch:
+        on, off = map(dict, endpoint.quirks.thinking_switch)
+        if endpoint.effort == "none":
+            return body | negotiation.fields(off, {"reasoning_effort": "none"}, {}, warn=True)
+        body |= negotiation.fields(on, {})
     # Some models reason by default, and take tools here only when told not to.
     wanted = [{"reasoning_effort": endpoint.effort}] if endpoint.effort else []
     return body | negotiation.fields(*wanted, {}, {"reasoning_effort": "none"}, warn=True)
 
 
-def prompt(system: str, tools: Sequence[Json], history: list[Json], body: Json) -> Json:
+def prompt(prompt: Prompt, body: Json, negotiation: Negotiation) -> Json:
+    system, tools, history = prompt
     offered = {"tools": [{"type": "function", "function": t} for t in tools]} if tools else {}
     opening = [{"role": "system", "content": system}] if system else []
     return {**offered, "messages": opening + history}

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import openai
 
 from buddy.core.messages import Usage
-from buddy.models.apis.base import ClientOptions, Json
+from buddy.models.apis.base import ClientOptions, Json, stated_cost
 
 
 class OpenAiSdk:
@@ -24,14 +24,14 @@ class OpenAiSdk:
         )
         # The SDK adds headers from OPENAI_* variables, which are not meant for every endpoint.
         unwanted = [*map(str.lower, client.default_headers), "authorization"]
-        self._headers = dict.fromkeys(unwanted, openai.omit) | options.headers
+        self._unwanted = dict.fromkeys(unwanted, openai.omit)
         self._resource: Any = client.chat.completions if api == "chat" else client.responses
         self._required = dict.fromkeys(("model", "messages") if api == "chat" else (), openai.omit)
 
-    def post(self, body: Json) -> Any:
+    def post(self, body: Json, headers: Mapping[str, str]) -> Any:
         # As `extra_body` it keeps its order, and is spared the SDK's slow walk over every message.
         return self._resource.with_streaming_response.create(
-            **self._required, extra_body=body, extra_headers=self._headers
+            **self._required, extra_body=body, extra_headers={**self._unwanted, **headers}
         )
 
 
@@ -43,9 +43,12 @@ def parse_usage(usage: Json) -> Usage:
         or usage.get("prompt_cache_hit_tokens")
         or usage.get("cached_tokens")
     )
+    sent = int(usage.get("prompt_tokens") or usage.get("input_tokens") or 0)
+    written = int(usage.get("completion_tokens") or usage.get("output_tokens") or 0)
     return Usage(
-        int(usage.get("prompt_tokens") or usage.get("input_tokens") or 0),
-        int(usage.get("completion_tokens") or usage.get("output_tokens") or 0),
+        sent,
+        max(written, int(usage.get("total_tokens") or 0) - sent),  # Gemini's thinking is only there
         int(cached or 0),
         int(details.get("cache_write_tokens") or 0),
+        stated_cost(usage),
     )

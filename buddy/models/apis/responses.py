@@ -1,10 +1,8 @@
 """OpenAI's Responses API, with nothing stored on the server."""
 
-from collections.abc import Sequence
-
 from buddy.config.settings import Endpoint
 from buddy.core.messages import Block, ImageBlock, TextBlock, ToolResult
-from buddy.models.apis.base import ClientOptions, Json, Sdk
+from buddy.models.apis.base import ClientOptions, Json, Prompt, Sdk
 from buddy.models.apis.openai_sdk import OpenAiSdk, parse_usage
 from buddy.models.encoding import EncodingStyle, Exchange, Turn, data_url, interleave_calls
 from buddy.models.faults import check_error
@@ -27,19 +25,22 @@ def parameters(endpoint: Endpoint, limit: int | None, negotiation: Negotiation) 
     return body | negotiation.fields(*choices, {}, warn=bool(effort))
 
 
-def prompt(system: str, tools: Sequence[Json], history: list[Json], body: Json) -> Json:
-    fields: Json = {"instructions": system} if system else {}
-    if tools:  # strict, the default here, would make every optional parameter required
-        fields["tools"] = [{"type": "function", "strict": False, **tool} for tool in tools]
-    return fields | {"input": history}
+def prompt(prompt: Prompt, body: Json, negotiation: Negotiation) -> Json:
+    system, tools, history = prompt
+    # Strict, the default here, would make every optional parameter required.
+    offered = [{"type": "function", "strict": False, **tool} for tool in tools]
+    # Not `instructions`: newer models put those after the input, where they are never cached.
+    role = negotiation.either("developer", "system", complaint=r"developer|\brole\b")
+    opening = [{"role": role, "content": system}] if system else []
+    return ({"tools": offered} if offered else {}) | {"input": opening + history}
 
 
 def encode(turn: Turn, style: EncodingStyle) -> list[Json]:
     if not isinstance(turn, Exchange):
         return [{"role": "user", "content": list(map(_part, turn))}]
     reply = turn.reply
-    said = {"type": "output_text", "text": reply.text}
-    plain = [{"type": "message", "role": "assistant", "content": [said]}] if reply.text else []
+    # Parts would need an id and a status, which only the server's own items have.
+    plain = [{"type": "message", "role": "assistant", "content": reply.text}] if reply.text else []
     calls = [
         {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments}
         for c in reply.calls
@@ -75,6 +76,7 @@ def read(event: Json, reply: Assembler) -> None:
             reply.add_call(event.get("output_index"), None, None, event["delta"])
         case "output_item.done":
             reply.replay.setdefault("items", []).append(event["item"])
+            reply.note_progress()  # hidden reasoning shows in no other way
         case "completed" | "incomplete" | "failed":
             _read_response(event["response"], reply)
         case "" if "output" in event:

@@ -47,7 +47,7 @@ def _start(config: dict[str, Any]) -> Any:
     params.cache_ram_mib = PROMPT_CACHE_MIB
     params.use_jinja = True  # the model's own template, which tool calls need
     params.enable_reasoning = int(config["thinks"])
-    params.sampling.temp = 0
+    params.slot_save_path = config["slot_folder"]
     return xllamacpp.Server(params)
 
 

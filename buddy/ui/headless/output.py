@@ -15,7 +15,7 @@ from buddy.app.status import arguments_of
 from buddy.core.errors import LimitError, ModelError, StructuredOutputError
 from buddy.core.events import ModelReplied, Nested, Retrying, TextDelta, ToolFinished
 from buddy.core.messages import ToolCall, ToolResult, Usage
-from buddy.core.text import mask, printable, sendable
+from buddy.core.text import all_secrets, mask, printable, sendable
 from buddy.ui.headless.outcome import Outcome
 
 Json = dict[str, Any]
@@ -27,12 +27,12 @@ class Stdout:
         self.stdout, self.form, self.with_deltas = stdout, form, with_deltas
         self.secrets: tuple[str, ...] = ()
         self._session_id: str | None = None
-        self._model = ""
+        self._app: Controller | None = None
         self._announced: set[tuple[str | None, str]] = set()
         self._held_back = ""
 
     def begin(self, app: Controller) -> None:
-        self._session_id, self._model = app.status.session_id, app.status.model
+        self._session_id, self._app = app.status.session_id, app
         if self.form == "stream-json":
             self._write_json(init(app))
 
@@ -50,7 +50,7 @@ class Stdout:
             case ModelReplied(message):
                 self._write_delta("", is_last=True)
                 self._announced |= {(parent, call.id) for call in message.calls}
-                line = assistant(event, self._model)
+                line = assistant(event, self._app.models.answering if self._app else "")
             case ToolFinished(call) if (parent, call.id) in self._announced:  # not so `--verify`
                 line = tool_result(event.result)
         if line:
@@ -69,7 +69,7 @@ class Stdout:
     def _write_delta(self, text: str, *, is_last: bool = False) -> None:
         """An ending that may be the start of the key waits for the next delta."""
         text = mask(self._held_back + text, self.secrets)
-        starts = (key[:size] for key in self.secrets for size in range(1, len(key)))
+        starts = (key[:size] for key in all_secrets(self.secrets) for size in range(1, len(key)))
         self._held_back = "" if is_last else max(filter(text.endswith, starts), key=len, default="")
         if text := text.removesuffix(self._held_back):
             self._write_json(text_delta(text))

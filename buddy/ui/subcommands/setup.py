@@ -103,7 +103,8 @@ def _ask_for_provider(providers: Mapping[str, Provider]) -> str:
 
 def _key_source(provider: Provider) -> str | None:
     exported = (name for name in provider.key_variables if os.environ.get(name, "").strip())
-    return next(exported, "the saved key" if provider.api_key else None)
+    saved = "api_key_command" if provider.key_command else provider.api_key and "the saved key"
+    return next(exported, saved)
 
 
 def _ask_for_key(provider: Provider) -> str | None:

@@ -1,0 +1,141 @@
+"""Choosing the model and the effort in mid-conversation, from any provider."""
+
+import asyncio
+import difflib
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from buddy.agent.agent import Agent
+from buddy.config.load import load_endpoints
+from buddy.config.resolve import Endpoints, provider_name
+from buddy.config.settings import Endpoint, Flags
+from buddy.core.errors import BuddyError, UsageError
+from buddy.core.events import Emit, Notice
+from buddy.core.text import register_secret
+from buddy.host.threads import in_thread
+from buddy.models.remote import connect
+
+DEFAULT_EFFORT = "default"  # leaves it to the provider
+EFFORTS = (DEFAULT_EFFORT, "none", "minimal", "low", "medium", "high", "xhigh", "max")
+NEAR_NAMES = 3
+
+
+class Listing(NamedTuple):
+    provider: str
+    models: Sequence[str]
+    problem: str | None = None  # why the endpoint's own list is missing
+
+
+class ModelChooser:
+    """Keeps what the user chose for the process, and has the conversation keep it for resuming.
+
+    A choice is "provider" with "model", or "effort".
+    """
+
+    def __init__(self, flags: Flags, cwd: Path, agent: Callable[[], Agent], emit: Emit) -> None:
+        self._flags, self._cwd, self._agent, self._emit = flags, cwd, agent, emit
+        self._chosen: dict[str, str] = {}  # since Buddy started
+        self._in_effect: Mapping[str, str] = {}  # with what the open conversation had kept
+
+    @property
+    def in_use(self) -> tuple[str, str]:
+        """The provider and the model, as `list` names them."""
+        return provider_name(self._endpoint), _model_name(self._endpoint)
+
+    @property
+    def answering(self) -> str:
+        """The name of the model that answers now, which may be the fallback."""
+        return self._agent().runtime.model.name
+
+    @property
+    def effort(self) -> str:
+        return self._endpoint.effort or DEFAULT_EFFORT
+
+    async def list(self) -> Sequence[Listing]:
+        """Ask the provider in use for its models, and each that has a key or a table."""
+        by_name = {provider_name(self._endpoint): self._endpoint}
+        for endpoint in (await self._endpoints()).ready():
+            by_name.setdefault(provider_name(endpoint), endpoint)
+        listings = await asyncio.gather(*map(self._listing, by_name.values()))
+        return [
+            listing._replace(models=sorted({*listing.models, _model_name(endpoint)} - {""}))
+            for listing, endpoint in zip(listings, by_name.values(), strict=True)
+        ]
+
+    async def switch(self, name: str, provider: str | None = None) -> None:
+        """Go on with another model. A provider's name alone stands for its default model."""
+        endpoints = await self._endpoints()
+        if not provider and name.lower() in endpoints.names:
+            provider, name = name, ""
+        endpoint = endpoints.get(provider or provider_name(self._endpoint), name or None)
+        await self._choose({"provider": provider_name(endpoint), "model": _model_name(endpoint)})
+        await self._warn_if_unlisted()
+
+    async def set_effort(self, level: str) -> None:
+        """Set the reasoning effort. Providers keep adding levels, so any word is passed on."""
+        if not level.isalnum():
+            raise UsageError(f"The effort is one word, such as {', '.join(EFFORTS)}.")
+        await self._choose({"effort": level.lower()})
+
+    async def restore(self, warn: Callable[[str], None]) -> None:
+        """Apply the choices to a conversation that has just opened. Flags outrank those it kept."""
+        flags, state = self._flags, self._agent().runtime.conversation.state
+        keys = [] if flags.effort else ["effort"]
+        if not any((flags.model, flags.provider, flags.base_url, flags.local, flags.local_model)):
+            keys += ["provider", "model"]
+        choices = {key: state[key] for key in keys if key in state} | self._chosen
+        self._in_effect = {}
+        try:
+            if choices:
+                await self._apply(choices)
+        except BuddyError as error:
+            warn(f"Buddy cannot go on with the model you chose, and uses {self.answering}. {error}")
+
+    @property
+    def _endpoint(self) -> Endpoint:
+        return self._agent().runtime.settings.endpoint
+
+    async def _endpoints(self) -> Endpoints:
+        return await in_thread(load_endpoints, self._flags, self._cwd)
+
+    async def _choose(self, choices: Mapping[str, str]) -> None:
+        await self._apply({**self._in_effect, **choices})
+        self._chosen |= choices
+
+    async def _apply(self, choices: Mapping[str, str]) -> None:
+        endpoints = await self._endpoints()
+        endpoint = endpoints.first
+        if "provider" in choices:
+            endpoint = endpoints.get(choices["provider"], choices.get("model") or None)
+        effort = choices.get("effort", endpoint.effort)
+        endpoint = replace(endpoint, effort=None if effort == DEFAULT_EFFORT else effort)
+        register_secret(endpoint.api_key or "")
+        await self._agent().switch_model(endpoint, choices, self._emit)
+        self._in_effect = choices
+
+    async def _listing(self, endpoint: Endpoint) -> Listing:
+        provider, settings = provider_name(endpoint), self._agent().runtime.settings
+        if endpoint.local_model:
+            return Listing(provider, [])
+        try:
+            model = connect(endpoint, settings.home, persist=settings.persist)
+            async with aclosing(model):
+                return Listing(provider, await model.list_models())
+        except BuddyError as error:
+            return Listing(provider, [], str(error))
+
+    async def _warn_if_unlisted(self) -> None:
+        name = self._endpoint.model
+        provider, listed, _ = await self._listing(self._endpoint)
+        if name and listed and not {name, f"{name}:latest"} & set(listed):
+            near = difflib.get_close_matches(name, listed, NEAR_NAMES, cutoff=0)
+            warning = f"{provider} does not list {name}. The nearest: {', '.join(near)}."
+            self._emit(Notice(warning, "warning"))
+
+
+def _model_name(endpoint: Endpoint) -> str:
+    """The name by which a provider is asked for this model again."""
+    return endpoint.local_model or endpoint.model
