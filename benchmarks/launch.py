@@ -32,7 +32,7 @@ def measure() -> Iterator[Row]:
         yield request_size(
             model, "the six core tools", 5500, "--tools=Read,Write,Edit,Glob,Grep,Bash"
         )
-        yield request_size(model, "every built-in", 8500)
+        yield request_size(model, "every built-in", 7000)
         turn_everything_on()
         yield compare(
             "Launch to a prompt that takes typing",

@@ -167,4 +167,13 @@ def builtin_tools(wanted: Sequence[str] | None, skills: Sequence[Skill]) -> list
                 f"--tools: {name!r} is no built-in tool.{did_you_mean(name, ALL_NAMES)} "
                 f"They are: {', '.join(ALL_NAMES)}."
             )
-    return [t for t in tools if wanted is None or t.name.lower() in map(str.lower, wanted)]
+    return [_terse(t) for t in tools if wanted is None or t.name.lower() in map(str.lower, wanted)]
+
+
+def _terse(tool: ToolBase) -> ToolBase:
+    """Take out of its schema what any model assumes: empty defaults, and lower bounds."""
+    for field in tool.declaration.schema.get("properties", {}).values():
+        field.pop("minimum", None)
+        if not field.get("default"):
+            field.pop("default", None)
+    return tool

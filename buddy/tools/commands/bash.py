@@ -38,8 +38,8 @@ COMPLAINT_CHARS = 500
 
 _WAITS = re.compile(r"\bsleep\b", re.IGNORECASE)
 _SETS_VARIABLES = re.compile(
-    r"(export|unset|source|\.|deactivate|(conda|mamba|micromamba) activate|nvm use|pyenv shell"
-    r"|module load|eval \"?\$\(.*)(\s|$)"
+    r"(export(?= +(?!-p))|unset|source|\.|deactivate|(conda|mamba|micromamba) activate|nvm use"
+    r"|pyenv shell|module load|eval \"?\$\(.*)(\s|$)"
 )
 _USES_NO_VARIABLES = re.compile(r"(cd|echo|printf|true)(\s[^$`]*)?")
 _SETS_POWERSHELL_VARIABLE = re.compile(r"(^|[;\n])\s*\$env:\w+\s*\+?=[^;\n]*[;\s]*\Z", re.I)
@@ -63,12 +63,11 @@ class Bash(ToolBase):
         For files, prefer Read, Edit, Glob and Grep.
 
         Args:
-            description: What it does, in a few words.
             timeout: Kills it after these ms. Without, a long command becomes a job.
-            run_in_background: For servers and watchers. To outlive Buddy, use nohup.
-            outside_sandbox: If it needs what the sandbox blocks (credentials, git config, files
-                elsewhere). Asks the user.
-            tty: Give it a terminal, to type into with BashInput. Else there is no stdin.
+            run_in_background: For servers. To outlive Buddy, use nohup.
+            outside_sandbox: If it needs what the sandbox blocks (credentials, files elsewhere).
+                Asks the user.
+            tty: A terminal to type into with BashInput. Else there is no stdin.
         """
         shell, sandboxed = ctx.shell, ctx.policy.confines_commands and not outside_sandbox
         if run_in_background and not tty:
@@ -134,11 +133,8 @@ class Bash(ToolBase):
             node = statement.node
             if node and not _USES_NO_VARIABLES.fullmatch(text_of(node)):
                 is_assignment = node.type.startswith("variable_assignment")
-                # A bare `export` or `export -p` only lists them.
-                sets = _SETS_VARIABLES.match(text_of(node)) and statement.operator not in ("|", "&")
-                return is_assignment or (
-                    bool(sets) and text_of(node) not in ("export", "export -p")
-                )
+                sets = is_assignment or _SETS_VARIABLES.match(text_of(node))
+                return bool(sets) and statement.operator != "&"
         return False
 
 
@@ -155,7 +151,7 @@ class PowerShell(Bash):
         run_in_background: bool = False,
         outside_sandbox: bool = False,
     ) -> AsyncGenerator[ToolChunk, None]:
-        """Run a PowerShell 7 command, when the task needs PowerShell. Otherwise like Bash."""
+        """Like Bash, for a task that needs PowerShell 7."""
         chunks = super().call(
             ctx, command, description, timeout, run_in_background, outside_sandbox
         )
