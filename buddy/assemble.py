@@ -10,6 +10,7 @@ from buddy.agent.agent import Agent
 from buddy.agent.hooks import Hooks
 from buddy.agent.limits import Budget
 from buddy.agent.prompt import system_prompt
+from buddy.agent.request import check_options
 from buddy.agent.runtime import Runtime
 from buddy.config.settings import Settings
 from buddy.core.conversation import Conversation
@@ -29,6 +30,7 @@ from buddy.tools.mcp.group import McpGroup
 from buddy.tools.mcp.names import dedupe_server_names
 from buddy.tools.toolkit import ToolGroup, Toolkit, load_tool_files
 from buddy.undo.checkpoints import Checkpoints
+from buddy.undo.protect import KeptFolder
 
 _group_users: Counter[int] = Counter()  # open agents, by the id of a group
 
@@ -42,6 +44,7 @@ def assemble(
     model: ModelClient | None = None,
 ) -> Agent:
     """Build an agent from settings. Pass an earlier agent's `budget` to go on spending it."""
+    check_options(settings)
     cwd, home, notices = settings.cwd, settings.home, list(settings.notices)
     workspace = (cwd, *settings.add_dirs)
     resources = AsyncExitStack()
@@ -110,6 +113,7 @@ def assemble(
             transcript_path=journal,
         ),
         budget=budget or Budget(settings.max_budget_usd),
+        kept=KeptFolder(home if settings.persist else None, session_id),
         extra_tools=frozenset() if were_tools_chosen else frozenset(ALL_NAMES) - CORE_NAMES,
         instructions=instructions,
         root_instructions=root_instructions,

@@ -43,6 +43,10 @@ def create_agent(
     mcp_servers: Mapping[str, Mapping[str, Any]] | None = None,
     output_schema: OutputSchema | None = None,
     verify: str | None = None,
+    atomic: bool = False,
+    attempts: int = 1,
+    protect: Iterable[str] = (),
+    max_seconds: float | None = None,
     home: str | Path | None = None,
     resume: str | None = None,
 ) -> Agent:
@@ -56,8 +60,12 @@ def create_agent(
         raise UsageError("toolkit: give a Toolkit, such as Toolkit(tools=[my_function]).")
     if user is not None and not hasattr(user, "approve"):
         raise UsageError("user: give an object that has `async def approve(self, request)`.")
-    if max_budget_usd is not None and not max_budget_usd > 0:
-        raise UsageError("max_budget_usd: give an amount above 0.")
+    limits = {"max_budget_usd": max_budget_usd, "max_seconds": max_seconds, "attempts": attempts}
+    for name, limit in limits.items():
+        if limit is not None and not limit > 0:
+            raise UsageError(f"{name}: give a number above 0.")
+    if (atomic or attempts > 1) and home is None:
+        raise UsageError("atomic, attempts: also give `home`, to store what would be put back.")
     if verify is not None and not verify.strip():
         raise UsageError("verify: give a command.")
     if resume is not None and home is None:
@@ -85,6 +93,10 @@ def create_agent(
         max_turns=max_turns,
         max_budget_usd=max_budget_usd,
         verify=verify,
+        atomic=atomic,
+        attempts=attempts,
+        protect=tuple(_listed(protect)),
+        max_seconds=max_seconds,
         persist=home is not None,
         resume=resume,
         hidden_env=key_variables(endpoint),

@@ -2,44 +2,34 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
 from buddy.agent.commands import run_check, run_user_command
 from buddy.agent.compaction import compact_on_request
-from buddy.agent.environment import is_new_day, pin_environment
 from buddy.agent.limits import Budget
-from buddy.agent.loop import run_loop
-from buddy.agent.prompt import remind_of_standing_context
+from buddy.agent.request import Request
 from buddy.agent.runtime import Run, Runtime
-from buddy.agent.startup import require_price, start
-from buddy.agent.subagent import run_subagent
-from buddy.agent.user_input import (
-    Image,
-    append_user_input,
-    flush_reminders,
-    load_image,
-    run_prompt_hooks,
-)
+from buddy.agent.startup import require_price
+from buddy.agent.user_input import Image, load_image
 from buddy.config.settings import Endpoint
 from buddy.config.trust import remove_rule
-from buddy.core.conversation import News, RequestStarted, Rewound, StateSet
+from buddy.core.conversation import Rewound, StateSet
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Diff, Emit, Event, Finished, Notice, Reply, ignore
 from buddy.core.messages import Mention, Usage, UserInput, UserMessage, text_of
 from buddy.core.permission import Origin, Rule, parse_mode
-from buddy.core.text import cut_end, mask, sendable
+from buddy.core.text import cut_end
 from buddy.host.terminal import Terminal
-from buddy.host.threads import in_thread
+from buddy.host.threads import in_thread, uninterrupted
 from buddy.models.model import ModelClient
 from buddy.permissions.engine import explain
 from buddy.undo.checkpoints import Checkpoints, Restored
 from buddy.undo.log import NothingToUndoError
 
 T = TypeVar("T")
-TITLE_CHARS = 200
 
 
 class Agent:
@@ -61,7 +51,8 @@ class Agent:
         self.last_reply = Reply("", Usage())
         self._resources = resources
         self._connect_to = connect_to
-        self._has_started = self._is_closed = False
+        self._is_closed = False
+        self._request: Request | None = None  # the latest
         self._work: asyncio.Task[Any] | None = None
         self._unsent: list[str] = []  # steering that the last request ended without
         self._streams: set[asyncio.Task[Reply]] = set()
@@ -152,16 +143,22 @@ class Agent:
 
     # Undo
 
-    async def undo(self, force: bool = False) -> Restored:
-        """Take back the files of the latest request that changed any."""
-        return await self._restore(lambda: in_thread(self._checkpoints.undo, force))
+    async def undo(self, force: bool = False, *, commits: bool = False) -> Restored:
+        """Take back the latest request that changed anything; with `commits`, those it made too."""
+        return await self._restore(lambda: in_thread(self._checkpoints.undo, force, commits))
 
     async def redo(self, force: bool = False) -> Restored:
         """Reverse the latest undo or rewind of files."""
         return await self._restore(lambda: in_thread(self._checkpoints.redo, force))
 
     async def rewind(
-        self, number: int, *, files: bool, conversation: bool, force: bool = False
+        self,
+        number: int,
+        *,
+        files: bool,
+        conversation: bool,
+        force: bool = False,
+        commits: bool = False,
     ) -> Restored:
         """Return the files, the conversation or both to just before that request."""
 
@@ -169,7 +166,7 @@ class Agent:
             try:
                 report = Restored([])
                 if files:
-                    report = await in_thread(self._checkpoints.rewind, number, force)
+                    report = await in_thread(self._checkpoints.rewind, number, force, commits)
             except NothingToUndoError as nothing:
                 report = Restored([str(nothing)])
             if conversation:
@@ -178,6 +175,12 @@ class Agent:
             return report
 
         return await self._restore(restore)
+
+    async def roll_back(self) -> None:
+        """Roll back an atomic request that succeeded, but whose answer could not be delivered."""
+        if self._request and self.runtime.settings.atomic:
+            await uninterrupted(self._request.roll_back())
+            self.last_reply = self._request.run.reply
 
     async def diffs(self, request: int | None = None) -> list[Diff]:
         """What that request changed; by default, the one that `undo` would take back."""
@@ -245,7 +248,7 @@ class Agent:
                 await _stop(task)
             if self.runtime.settings.persist:
                 await self._run(self._keep_notice).pay_late_costs()
-            if self._has_started:
+            if self.runtime.has_started:
                 await self._run(self._keep_notice).hook("SessionEnd", reason="other")
 
     def _run(self, listener: Emit) -> Run:
@@ -281,42 +284,15 @@ class Agent:
         for text in self._unsent:
             run.warn(f"Not sent, as its request had ended: {cut_end(text, 60)}")
         self._unsent = []
+        self._request = Request(user_input, run)
         try:
-            try:
-                await self._answer(user_input, run)
-            finally:
-                if self.runtime.settings.shows_cost:
-                    await run.pay_late_costs()
+            await self._request.serve()
         finally:
             self._unsent = self.take_queued()
             self.last_reply = run.reply
             run.show_notices()
         run.emit(Finished(self.last_reply))
         return self.last_reply
-
-    async def _answer(self, user_input: UserInput, run: Run) -> None:
-        runtime, conversation, message = self.runtime, self.runtime.conversation, user_input.message
-        runtime.context = replace(runtime.context, delegate=partial(run_subagent, run))
-        if not self._has_started:
-            await start(run)
-            self._has_started = True
-        elif is_new_day(run):
-            await pin_environment(run)
-        await run.prepare_sandbox()
-        context = await run_prompt_hooks(message, run)
-        said = sendable(message.text or text_of(message.content))
-        title = cut_end(mask(said, runtime.settings.secrets), TITLE_CHARS)  # cut keys don't mask
-        conversation.add(RequestStarted(conversation.last_request + 1, title))
-        remind_of_standing_context(run)
-        if runtime.checkpoints and (news := runtime.checkpoints.news()):
-            conversation.add(News(news))
-        flush_reminders(run)
-        try:
-            await append_user_input(user_input, context, run)
-            await run_loop(run)
-        except asyncio.CancelledError:
-            run.remind("The user interrupted that request.")
-            raise
 
     @property
     def _checkpoints(self) -> Checkpoints:
@@ -332,11 +308,8 @@ class Agent:
         async def to_the_end() -> Restored:
             task = asyncio.create_task(restore())
             try:
-                return await asyncio.shield(task)
+                return await uninterrupted(task)
             except asyncio.CancelledError:
-                while not task.done():
-                    with suppress(asyncio.CancelledError):
-                        await asyncio.wait([task])
                 error = task.exception()
                 self.runtime.notices += [str(error)] if error else task.result().lines
                 raise

@@ -23,6 +23,7 @@ async def run_check(command: str, run: Run) -> str | None:
     """Run the user's check, and return what went wrong, or None."""
     runtime, cwd = run.runtime, run.runtime.settings.cwd
     await run.prepare_sandbox()
+    await run.restore_protected()
     sandboxed = runtime.policy.confines_commands
     with _ShownCall("Verify", command, run.emit) as shown:
         async with run.changing([RunCommand(command, cwd)]):

@@ -96,6 +96,7 @@ async def _check_objection(run: Run) -> str | None:
     if not command or (is_watched and is_untouched):
         return None
     failure = await run_check(command, run)
+    run.check_failure = failure or ""
     if failure and _may_object(run, "check"):
         return f"{failure}\nFix the cause, without weakening the check."
     return None

@@ -1,8 +1,9 @@
 """The parts that the loop works with: those of a conversation, and those of one request."""
 
+import uuid
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -17,7 +18,10 @@ from buddy.core.errors import ModelError
 from buddy.core.events import Denial, Emit, Event, ModelReplied, Notice, Reply, Retrying
 from buddy.core.messages import Usage, UserInput, reminder
 from buddy.core.permission import Mode
+from buddy.core.text import cut_end
+from buddy.host.jobs import Job
 from buddy.host.shell import Shell
+from buddy.host.threads import in_thread, uninterrupted
 from buddy.models.model import ModelClient, ModelRequest
 from buddy.permissions.policy import Policy
 from buddy.prompts.instructions import Instructions
@@ -25,6 +29,7 @@ from buddy.tools.commands.jobs import JOB_TOOLS
 from buddy.tools.context import ToolContext
 from buddy.tools.toolkit import Toolkit
 from buddy.undo.checkpoints import Checkpoints
+from buddy.undo.protect import KeptFolder, ProtectedFiles
 
 SMALL_WINDOW = 16_000
 
@@ -38,6 +43,7 @@ class Runtime:
     context: ToolContext
     hooks: Hooks
     budget: Budget
+    kept: KeptFolder
     extra_tools: frozenset[str] = frozenset()  # built-ins that a small window has no room for
     instructions: Instructions | None = None
     root_instructions: str = ""  # the part of the system prompt that subagents get too
@@ -46,6 +52,7 @@ class Runtime:
     notices: list[str] = field(default_factory=list)  # warnings that nobody has seen yet
     steering: deque[UserInput] = field(default_factory=deque)
     token_counter: TokenCounter = field(default_factory=TokenCounter)
+    has_started: bool = False
     has_tried_sandbox: bool = False
 
     @property
@@ -98,7 +105,9 @@ class Run:
     emit: Emit
     parent: "Run | None" = None  # set for a subagent
     text: str = ""
-    turns: int = 0
+    attempts: int = 1
+    turns: int = 0  # of this attempt
+    earlier_turns: int = 0
     subagent_turns: int = 0
     usage_by_model: dict[str, Usage] = field(default_factory=dict)
     denials: list[Denial] = field(default_factory=list)
@@ -106,6 +115,13 @@ class Run:
     changed_files_complete: bool = True
     structured_output: Any = None
     verified: bool | None = None
+    check_failure: str = ""
+    has_changed: bool = False  # whether anything that may change files has run
+    has_started_jobs: bool = False
+    rolled_back: bool = False
+    patch: str | None = None
+    protected: ProtectedFiles | None = None
+    protected_restored: dict[str, None] = field(default_factory=dict)
     stopped_by_hook: str | None = None
     pending_context: list[str] = field(default_factory=list)  # from hooks, for after the results
     objections: Counter[str] = field(default_factory=Counter)  # answers sent back, by cause
@@ -117,14 +133,30 @@ class Run:
             self.text,
             sum(self.usage_by_model.values(), Usage()),
             tuple(self.denials),
-            self.turns,
+            self.earlier_turns + self.turns,
             tuple(self.changed_files),
             self.structured_output,
             self.verified,
             self.subagent_turns,
             dict(self.usage_by_model),
             self.changed_files_complete,
+            self.rolled_back,
+            self.patch,
+            self.attempts,
+            tuple(self.protected_restored),
         )
+
+    def start_over(self) -> None:
+        """Forget an attempt that was rolled back, except for what it cost."""
+        self.attempts += 1
+        self.earlier_turns, self.turns = self.earlier_turns + self.turns, 0
+        self.text, self.structured_output, self.verified = "", None, None
+        self.rolled_back = self.has_started_jobs = False
+        self.denials, self.changed_files, self.objections = [], {}, Counter()
+        self.repetition = RepetitionWatch()
+
+    def inform(self, text: str) -> None:
+        self.emit(Notice(text))
 
     def warn(self, text: str) -> None:
         self.emit(Notice(text, "warning"))
@@ -194,14 +226,16 @@ class Run:
         """
         conversation, checkpoints = self.runtime.conversation, self.runtime.checkpoints
         changed: Sequence[str] = ()
+        self.has_changed = True
         try:
             if checkpoints:
+                await self.catch_up_with_jobs()
                 request, jobs = conversation.last_request, set(self.runtime.shell.jobs.running)
-                async with checkpoints.around(request, accesses, self.warn) as changed:
-                    yield changed
-                for job in set(self.runtime.shell.jobs.running) - jobs:
-                    if not job.screen:  # which changes things when it is typed into
-                        self.warn(f"Undo covers job {job.id} only while Buddy waits for it.")
+                async with checkpoints.around(request, accesses, self.warn, self.inform) as changed:
+                    try:
+                        yield changed
+                    finally:
+                        self._note_jobs(set(self.runtime.shell.jobs.running) - jobs)
             else:
                 if not accesses or any(isinstance(access, RunCommand) for access in accesses):
                     self.changed_files_complete = False
@@ -211,3 +245,38 @@ class Run:
             self.changed_files |= dict.fromkeys(changed)
             if new := tuple(path for path in changed if path not in conversation.changed_files):
                 conversation.add(FilesChanged(new))
+
+    def _note_jobs(self, started: Iterable[Job]) -> None:
+        for job in started:
+            self.has_started_jobs = True
+            if not self.runtime.settings.may_roll_back:
+                self.changed_files_complete = False
+                if not job.screen:  # which changes things when it is typed into
+                    self.warn(f"Undo covers job {job.id} only while Buddy waits for it.")
+
+    async def catch_up_with_jobs(self) -> None:
+        """In a run that may be rolled back, count as its own what jobs changed between calls."""
+        runtime = self.runtime
+        if runtime.checkpoints and self.has_started_jobs and runtime.settings.may_roll_back:
+            catching_up = in_thread(runtime.checkpoints.catch_up, runtime.conversation.last_request)
+            self.changed_files |= dict.fromkeys(await uninterrupted(catching_up))
+
+    async def restore_protected(self) -> None:
+        """Put back what has changed among the protected files, and tell the user and the model."""
+        runtime, protected = self.runtime, self.protected
+        if not protected or not (differences := await in_thread(protected.differences)):
+            return
+        copies = runtime.kept.new_path(f"protected-{uuid.uuid4().hex[:8]}")
+        async with self.changing() if runtime.checkpoints else nullcontext():
+            paths = await uninterrupted(in_thread(protected.restore, differences, copies))
+        for path in map(str, paths):
+            self.protected_restored[path] = None
+            self.changed_files.pop(path, None)
+        if paths:
+            names = cut_end(", ".join(map(runtime.context.short, paths)), 1000)
+            kept = f" The run's versions are in {copies}" if copies.exists() else ""
+            self.warn(f"Put back protected files: {names}.{kept}")
+            self.remind(
+                f"The user has protected these files, so your changes were put back: {names}. "
+                "Do the work without changing them."
+            )

@@ -24,6 +24,7 @@ async def start(run: Run) -> None:
         context = (await run.hook("SessionStart", source=source)).context
         if context != runtime.conversation.pinned.get("SessionStart", ""):
             runtime.conversation.add(Pinned("SessionStart", context))
+        runtime.has_started = True
     finally:
         warming.cancel()  # its thread goes on, and the first request joins it
 

@@ -138,7 +138,7 @@ class _MentionRead(Dispatch):
             why = self.denial.reason if self.denial else self.result.text
             self.run.warn(f"@{name} is not attached: {why}")
         else:
-            self.run.emit(Notice(f"attached {name}{self._extent()}"))
+            self.run.inform(f"attached {name}{self._extent()}")
 
     def _extent(self) -> str:
         record = read_of(self.run.runtime.context, self.path)

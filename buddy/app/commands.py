@@ -104,11 +104,12 @@ async def compact(app: Controller, focus: str) -> Outputs:
 
 
 async def undo(app: Controller, arguments: str) -> Outputs:
-    yield Report("\n".join((await app.agent.undo(force=_is_forced(arguments))).lines))
+    options = _options(arguments, "force", "commits")
+    yield Report("\n".join((await app.agent.undo(**options)).lines))
 
 
 async def redo(app: Controller, arguments: str) -> Outputs:
-    yield Report("\n".join((await app.agent.redo(force=_is_forced(arguments))).lines))
+    yield Report("\n".join((await app.agent.redo(**_options(arguments, "force"))).lines))
 
 
 async def diff(app: Controller, arguments: str) -> Outputs:
@@ -127,7 +128,7 @@ async def diff(app: Controller, arguments: str) -> Outputs:
 
 
 async def rewind(app: Controller, arguments: str) -> Outputs:
-    runtime, force = app.agent.runtime, _is_forced(arguments)
+    runtime, options = app.agent.runtime, _options(arguments, "force", "commits")
     requests = runtime.conversation.requests[::-1]
     if not requests:
         raise UsageError("There is no earlier request to return to.")
@@ -136,7 +137,7 @@ async def rewind(app: Controller, arguments: str) -> Outputs:
     request, files, talk = requests[position], False, True
     if runtime.checkpoints:
         files, talk = [*REWINDS.values()][await pick(app.ask, "Take back what?", [*REWINDS])]
-    report = await app.agent.rewind(request.number, files=files, conversation=talk, force=force)
+    report = await app.agent.rewind(request.number, files=files, conversation=talk, **options)
     if report.lines:
         yield Report("\n".join(report.lines))
     if talk:
@@ -156,10 +157,12 @@ async def verify(app: Controller, command: str) -> Outputs:
     yield Notice(f"The check {outcome}. It runs after each request that changes files.")
 
 
-def _is_forced(arguments: str) -> bool:
-    if arguments not in ("", "--force"):
-        raise UsageError("This command takes --force or nothing.")
-    return bool(arguments)
+def _options(arguments: str, *names: str) -> dict[str, bool]:
+    """Read switches such as `--force`."""
+    flags = [f"--{name}" for name in names]
+    if set(arguments.split()) - set(flags):
+        raise UsageError(f"This command takes {', '.join(flags)} or nothing.")
+    return {name: f"--{name}" in arguments.split() for name in names}
 
 
 # Modes and rules
@@ -276,9 +279,9 @@ BUILT_IN = (
     SlashCommand("model", "[PROVIDER] [NAME]", "List the models, or switch", model),
     SlashCommand("effort", "[LEVEL]", "Show or set the reasoning effort", effort),
     SlashCommand("diff", "[all]", "Show what the last request changed, or all did", diff),
-    SlashCommand("undo", "[--force]", "Take back the last request's changes", undo),
+    SlashCommand("undo", "[--force] [--commits]", "Take back the last request's changes", undo),
     SlashCommand("redo", "[--force]", "Bring back what was undone", redo),
-    SlashCommand("rewind", "[--force]", "Return to before an earlier request", rewind),
+    SlashCommand("rewind", "[--force] [--commits]", "Return to before an earlier request", rewind),
     SlashCommand("verify", "[COMMAND|off]", "Run a check now and after each change", verify),
     SlashCommand("permissions", "[remove|COMMAND]", "List, remove or explain rules", permissions),
     SlashCommand("compact", "[FOCUS]", "Summarise the conversation to free context", compact),

@@ -325,6 +325,9 @@ class Controller:
         finally:
             self._is_replying = False
 
+    async def roll_back(self) -> None:
+        await self.agent.roll_back()
+
     async def _converse(self, request: Request) -> None:
         """Send a request and sum it up. If it ends in a plan, offer to carry that out."""
         before = self.status

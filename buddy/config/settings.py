@@ -123,6 +123,10 @@ class Flags:
     keep_jobs: bool = False
     max_budget_usd: float | None = None
     verify: str | None = None
+    atomic: bool = False
+    attempts: int = 1
+    protect: tuple[str, ...] = ()  # globs
+    max_seconds: float | None = None
     json_schema: Mapping[str, Any] | None = None
     persist: bool = True
     resume: str | None = None
@@ -194,6 +198,10 @@ class Settings:
     keep_jobs: bool = False
     max_budget_usd: float | None = None
     verify: str | None = None
+    atomic: bool = False
+    attempts: int = 1
+    protect: tuple[str, ...] = ()  # globs
+    max_seconds: float | None = None
     json_schema: Mapping[str, Any] | None = None
     output_type: "type[BaseModel] | None" = None  # the class that `json_schema` describes
     persist: bool = False
@@ -203,3 +211,7 @@ class Settings:
     secrets: tuple[str, ...] = field(default=(), repr=False)  # masked in all output
     notices: tuple[str, ...] = ()  # what loading found that the user should hear
     sources: Mapping[str, str] = field(default_factory=dict)  # by key of config.toml
+
+    @property
+    def may_roll_back(self) -> bool:
+        return self.atomic or self.attempts > 1

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Limit = Literal["turns", "budget", "repetition", "output"]
+Limit = Literal["turns", "budget", "seconds", "repetition", "output"]
 Fault = Literal["retry", "quota", "bad_key", "unknown_model", "overflow", "other"]
 
 

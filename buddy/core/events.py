@@ -59,6 +59,10 @@ class Reply:
     subagent_turns: int = 0
     usage_by_model: Mapping[str, Usage] = field(default_factory=dict, hash=False)
     changed_files_complete: bool = True  # False if files may have changed unseen
+    rolled_back: bool = False  # the request failed, and all that it changed was put back
+    patch: str | None = None  # the file that holds the work that was rolled back
+    attempts: int = 1
+    protected_restored: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

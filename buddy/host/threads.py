@@ -3,9 +3,9 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -55,3 +55,14 @@ async def drain_in_thread(generator: Generator[T, Any, Any], take: Callable[[T],
         return await in_thread(drain)
     finally:
         is_abandoned.set()
+
+
+async def uninterrupted(work: Awaitable[T]) -> T:
+    """Await work that must not stop half-way. A cancel takes effect only once it has ended."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    finally:
+        while not task.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([task])

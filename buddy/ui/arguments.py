@@ -99,6 +99,10 @@ def _add_script_flags(parser: ArgumentParser) -> None:
     add("--output-format", choices=formats, default="text", metavar="F", help=", ".join(formats))
     add("--include-partial-messages", action="store_true", help="add text deltas to stream-json")
     add("--json-schema", metavar="SCHEMA", help="answer in JSON that fits (text or a file)")
+    add("--atomic", action="store_true", help="put everything back unless the status is 0")
+    add("--attempts", type=_count, metavar="N", help="roll back and retry until --verify passes")
+    add("--protect", action="append", metavar="GLOB", help="put these files back before each check")
+    add("--max-seconds", type=_amount, metavar="N", help="stop after N seconds")
     add("-q", "--quiet", action="store_true", help="keep calls and results off stderr")
     add("--no-stdin", action="store_true", help="do not read piped input")
     add("--verbose", action="store_true", help=SUPPRESS)  # other agents need it for stream-json

@@ -23,6 +23,9 @@ def flags_from(args: Namespace, *, interactive: bool = False) -> Flags:
     if "verify" in given and not given["verify"].strip():
         raise UsageError("--verify needs a command.")  # an unset variable must not pass as a check
     given["shows_cost"] = interactive or given.get("output_format", "text") != "text"
+    for name in ("atomic", "attempts", "protect", "max_seconds"):
+        if interactive and given.get(name):
+            raise UsageError(f"--{name.replace('_', '-')} works only with -p.")
     known = {field.name: given[field.name] for field in fields(Flags) if field.name in given}
     frozen: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in known.items()}
     return Flags(**frozen, interactive=interactive)

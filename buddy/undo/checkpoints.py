@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from buddy.core.access import Access
 from buddy.core.events import Diff
-from buddy.host.threads import in_thread
+from buddy.host.threads import in_thread, uninterrupted
 from buddy.undo.log import Options, Restored, UndoFolder, UndoState
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Checkpoints:
             self._warn_once(call.warnings, warn)
             yield call.changed
         finally:
-            await in_thread(recorder.end, call)
+            await uninterrupted(in_thread(recorder.end, call))  # a rollback may follow at once
             self._warn_once(call.warnings, warn)
 
     def catch_up(self, request: int) -> list[str]:

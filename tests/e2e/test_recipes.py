@@ -57,6 +57,20 @@ def test_a_review_step(model, repository, findings, status):
 
 
 @needs("make")
+@needs("jq")
+@pytest.mark.parametrize(("path", "passes"), [("todo.txt", True), ("Makefile", False)])
+def test_a_fix_that_passes_or_leaves_nothing(model, repository, path, passes):
+    content = "done\n" if passes else "test:\n\ttrue\n"
+    model.script(call("Read", file_path=path), call("Write", file_path=path, content=content))
+    model.script(call("Write", file_path="todo.txt" if passes else "notes", content="done\n"))
+    model.otherwise = "Fixed."
+    shown = recipe("A fix that passes or leaves nothing").stdout
+    assert git("status", "--porcelain") == ""
+    assert git("log", "-1", "--format=%s") == ("Fix the tests\n" if passes else "Start\n")
+    assert passes or shown.startswith("Rolled back: true. The work is in /")
+
+
+@needs("make")
 def test_one_job_per_worktree(model, repository):
     steps = [
         call("Read", file_path="todo.txt"),

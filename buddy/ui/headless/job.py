@@ -63,11 +63,18 @@ class Job:
             self.outcome.error = error
         except Exception as error:  # a bug, but the script still gets a valid result
             self.outcome.error = BuddyError(report_crash(error))
+        await self.roll_back_if_stopped()
         with self.writing():
             self.log.conclude(self.outcome)
         with self.writing():
             self.output.conclude(self.outcome)
+        await self.roll_back_if_stopped()
         return self.outcome.status
+
+    async def roll_back_if_stopped(self) -> None:
+        """Keep the promise of --atomic when a signal or a failed write comes after the answer."""
+        if self.outcome.stopped_with and self.outcome.app:
+            await self.outcome.app.roll_back()
 
     async def work(self, request: str) -> None:
         if self.outcome.stopped_with:

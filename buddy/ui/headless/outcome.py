@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from buddy.app.controller import Controller
 from buddy.app.frontend import Output
-from buddy.core.errors import BuddyError
+from buddy.core.errors import BuddyError, LimitError
 from buddy.core.events import ModelReplied, Reply, ToolFinished
 from buddy.core.messages import Usage
 from buddy.ui import exit_status
@@ -47,7 +47,8 @@ class Outcome:
     def status(self) -> int:
         if self.stopped_with:
             return self.stopped_with
-        if self.reply.verified is False:
+        is_out_of_time = isinstance(self.error, LimitError) and self.error.limit == "seconds"
+        if self.reply.verified is False and not is_out_of_time:
             return exit_status.FAILED
         if self.error:
             return exit_status.of_error(self.error)

@@ -168,6 +168,10 @@ def result(outcome: Outcome) -> Json:
         ],
         "changed_files": list(reply.changed_files),
         "changed_files_complete": reply.changed_files_complete,
+        "rolled_back": reply.rolled_back,
+        "patch": reply.patch,
+        "attempts": reply.attempts,
+        "protected_restored": list(reply.protected_restored),
         "verified": reply.verified,
     }
     if app:

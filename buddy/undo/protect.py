@@ -1,0 +1,178 @@
+"""Files that a run must leave as they were, and the folder that keeps what was taken from a run.
+
+Protection has copies of its own and compares contents, so it depends neither on git's ignore
+rules nor on how a file was changed.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import stat
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from buddy.config.storage import full_path, make_private_folder
+from buddy.core.errors import BuddyError
+from buddy.host.walk import NameFilter
+
+KEPT_SECONDS = 30 * 24 * 3600
+CACHES = {"__pycache__", ".pytest_cache"}  # running the tests writes these, which is no news
+_WILDCARD = re.compile(r"[*?\[{]")
+
+
+class KeptFolder:
+    """One conversation's patches and copies: in Buddy's home, or else in a temporary folder."""
+
+    def __init__(self, home: Path | None, session_id: str) -> None:
+        self._folder = home / "kept" / session_id if home else None
+
+    def new_path(self, name: str) -> Path:
+        """Return a path to write to, and delete what has been kept for long enough."""
+        if self._folder is None:
+            return Path(tempfile.mkdtemp(prefix="buddy-kept-"), name)
+        for other in self._folder.parent.glob("*"):
+            with suppress(OSError):  # another run may be deleting it too
+                if other.stat().st_mtime < time.time() - KEPT_SECONDS:
+                    shutil.rmtree(other)
+        make_private_folder(self._folder)
+        return self._folder / name
+
+
+class _State(NamedTuple):
+    mode: int  # with the file's type
+    content: str = ""  # a file's digest, or a link's target
+
+
+class _Area:
+    """What one glob covers. As in .gitignore, a glob without a slash matches at any depth."""
+
+    def __init__(self, glob: str, cwd: Path) -> None:
+        self.glob = glob
+        parts = glob.rstrip("/").split("/")
+        fixed = list(takewhile(lambda part: not _WILDCARD.search(part), parts[:-1]))
+        self._top = full_path("/".join([*fixed, "."]), cwd)
+        pattern = "/".join(parts[len(fixed) :] if len(parts) > 1 else ["**", *parts])
+        self._matches = NameFilter(pattern, f"{pattern}/**")
+        self._skipped: set[str] = set()
+
+    def paths(self, *, is_first: bool) -> Iterator[Path]:
+        """Yield what matches, following no link.
+
+        Only the first walk may skip a folder of dependencies, so that none can be made to hide in.
+        """
+        pending = [""] if os.path.realpath(self._top) == str(self._top) else []
+        while pending:
+            prefix = pending.pop()
+            with suppress(OSError), os.scandir(self._top / prefix) as found:
+                entries = {prefix + entry.name: entry for entry in found if entry.name != ".git"}
+                matching = set(self._matches(entries))
+                yield from (self._top / name for name in matching)
+                for name, entry in entries.items():
+                    if entry.is_dir(follow_symlinks=False):
+                        if is_first and name not in matching and _holds_dependencies(Path(entry)):
+                            self._skipped.add(name)
+                        if name not in self._skipped:
+                            pending.append(f"{name}/")
+
+
+class ProtectedFiles:
+    """Every method blocks."""
+
+    def __init__(self, cwd: Path, globs: Sequence[str]) -> None:
+        self._cwd = cwd
+        self._areas = [_Area(glob.strip(), cwd) for glob in globs]
+        self._saved: dict[Path, _State] | None = None
+        self._copies = Path(tempfile.mkdtemp(prefix="buddy-protected-"))
+
+    def save(self) -> list[str]:
+        """Copy the files as they are now. Return the globs that match nothing."""
+        found = {area.glob: list(area.paths(is_first=True)) for area in self._areas}
+        try:
+            saved = {path: _state_of(path) for paths in found.values() for path in paths}
+            for path, state in saved.items():
+                if stat.S_ISREG(state.mode):
+                    shutil.copyfile(path, self._copies / state.content)
+        except OSError as error:
+            raise BuddyError(
+                f"--protect could not save {error.filename}: {error.strerror}."
+            ) from error
+        self._saved = saved
+        return [glob for glob, paths in found.items() if not paths]
+
+    def differences(self) -> list[Path]:
+        """What was changed, added or removed since `save`; a folder comes before its contents."""
+        if self._saved is None:
+            return []
+        now = {path: _state_of(path) for a in self._areas for path in a.paths(is_first=False)}
+        return sorted(p for p in {*now, *self._saved} if now.get(p) != self._saved.get(p))
+
+    def restore(self, paths: Sequence[Path], copies: Path) -> list[Path]:
+        """Put these differences back, moving the run's versions into `copies`.
+
+        Return the files among them that are worth a mention.
+        """
+        saved = self._saved or {}
+        files = [p for p in paths if not stat.S_ISDIR((saved.get(p) or _state_of(p)).mode)]
+        try:
+            for path in paths:
+                self._put_back(path, saved.get(path), copies)
+        except OSError as error:
+            raise BuddyError(f"--protect could not put back {path}: {error.strerror}.") from error
+        return [path for path in files if CACHES.isdisjoint(path.parts)]
+
+    def close(self) -> None:
+        shutil.rmtree(self._copies, ignore_errors=True)
+
+    def _put_back(self, path: Path, saved: _State | None, copies: Path) -> None:
+        if saved is None:
+            self._move_aside(path, copies)
+            return
+        for folder in reversed(path.parents):
+            if folder.is_symlink() or not folder.is_dir():
+                self._move_aside(folder, copies)
+                folder.mkdir()
+        if stat.S_ISREG(saved.mode) and _digest(self._copies / saved.content) != saved.content:
+            raise BuddyError(f"--protect could not put back {path}: its saved copy was changed.")
+        if not (stat.S_ISDIR(saved.mode) and stat.S_ISDIR(_state_of(path).mode)):
+            self._move_aside(path, copies)
+        if stat.S_ISLNK(saved.mode):
+            path.symlink_to(saved.content)
+            return
+        if stat.S_ISDIR(saved.mode):
+            path.mkdir(exist_ok=True)
+        else:
+            shutil.copyfile(self._copies / saved.content, path)
+        path.chmod(stat.S_IMODE(saved.mode))
+
+    def _move_aside(self, path: Path, copies: Path) -> None:
+        if os.path.lexists(path):  # else it went with its folder
+            is_inside = path.is_relative_to(self._cwd)
+            copy = copies / path.relative_to(self._cwd if is_inside else path.anchor)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(path, copy)
+
+
+def _holds_dependencies(folder: Path) -> bool:
+    return folder.name == "node_modules" or os.path.lexists(folder / "pyvenv.cfg")
+
+
+def _state_of(path: Path) -> _State:
+    """What is gone or cannot be read has the mode 0."""
+    try:
+        mode = path.lstat().st_mode
+        if stat.S_ISLNK(mode):
+            return _State(mode, str(path.readlink()))
+        return _State(mode, _digest(path) if stat.S_ISREG(mode) else "")
+    except OSError:
+        return _State(0)
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
