@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from buddy import Notice, TextBlock
+from buddy import Notice, Read, TextBlock, Toolkit, create_agent
 from buddy.core.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
 from support.agents import agent_with
 from support.running import REPOSITORY, run_buddy
@@ -54,6 +54,15 @@ def test_it_runs_a_command_at_the_prompt_after_an_approval(project):
 def test_the_shop_assistant_answers_through_its_lookup():
     shop = [sys.executable, REPOSITORY / "examples/shop.py", "How much is the Harbour Kettle?"]
     assert "49" in subprocess.check_output(shop, text=True)
+
+
+async def test_the_library_answers_from_a_file_and_remembers_it_after_a_resume(project, home):
+    (project / "notes.txt").write_text("The launch code is 7391.\n")
+    async with create_agent(toolkit=Toolkit([Read()]), home=home) as first:
+        assert "7391" in (await first.reply("Read notes.txt and tell me the launch code.")).text
+    (project / "notes.txt").unlink()
+    async with create_agent(toolkit=Toolkit([Read()]), home=home, resume=first.session_id) as agent:
+        assert "7391" in (await agent.reply("Say that launch code again.")).text
 
 
 async def test_it_goes_on_after_a_real_overflow():
