@@ -12,12 +12,19 @@ from buddy.core.sensitive import is_secret
 from buddy.permissions.modes import DENY, Kind, Need, Part, Target
 from buddy.permissions.policy import Policy
 from buddy.permissions.shell.effects import effect_of
-from buddy.permissions.shell.guesses import rough_steps
+from buddy.permissions.shell.guesses import rough_steps, stand_ins
 from buddy.permissions.shell.script import Call, PathUse, Step, Unparsed, steps_of
 from buddy.permissions.shell.sweep import Sweep, TooLargeError
 
 _NOT_FILES = ("/dev/null", "/dev/stdout", "/dev/stderr")
 _NOT_READ_FILES = ("-", "/dev/stdin")
+_DOES = {
+    Kind.READ: "only reads",
+    Kind.SECRET_READ: "may show secrets from the environment",
+    Kind.EDIT: "changes files",
+    Kind.CHANGE: "makes changes",
+    Kind.UNKNOWN: "may change things",
+}
 
 
 def command_needs(policy: Policy, line: RunCommand) -> list[Need]:
@@ -37,9 +44,10 @@ def command_needs(policy: Policy, line: RunCommand) -> list[Need]:
 def _powershell_needs(policy: Policy, script: str, cwd: Path | None) -> Iterator[Need]:
     text = script.strip()
     is_one_command = not re.search(r"[;|&<>(){}$`@\r\n]", text)
-    part = Part(text) if is_one_command else None
-    yield Need(Kind.CHANGE, "A PowerShell command may change things.", part=part)
-    yield from _for_rules_only(_needs(policy, rough_steps(text.replace("\\", "/"), cwd)))
+    guessed = list(_needs(policy, rough_steps(text.replace("\\", "/"), cwd), text))
+    kind = Kind.CHANGE if any(need.kind.surely_changes for need in guessed) else Kind.UNKNOWN
+    yield Need(kind, f"The command {_DOES[kind]}.", part=Part(text) if is_one_command else None)
+    yield from _for_rules_only(guessed)
 
 
 def _typed_needs(policy: Policy, text: str, cwd: Path | None) -> Iterator[Need]:
@@ -47,43 +55,60 @@ def _typed_needs(policy: Policy, text: str, cwd: Path | None) -> Iterator[Need]:
     yield from _for_rules_only(_script_needs(policy, text.replace("\r", "\n"), cwd))
 
 
-def _script_needs(policy: Policy, script: str, cwd: Path | None) -> Iterator[Need]:
-    steps = steps_of(script, cwd)
-    yield from _needs(policy, steps)
+def _script_needs(policy: Policy, script: str, cwd: Path | None, line: str = "") -> Iterator[Need]:
+    """`line` is the whole command line, if the script is only a word of it."""
+    steps, line = steps_of(script, cwd), line or script
+    yield from _needs(policy, steps, line)
     if any(isinstance(step, Unparsed) for step in steps):
-        yield from _for_rules_only(_needs(policy, rough_steps(script, cwd)))
+        yield from _for_rules_only(_needs(policy, rough_steps(script, cwd), line))
 
 
 def _for_rules_only(needs: Iterable[Need]) -> Iterator[Need]:
     return (replace(need, kind=Kind.NOTHING) for need in needs)
 
 
-def _needs(policy: Policy, steps: Iterable[Step]) -> Iterator[Need]:
+def _needs(policy: Policy, steps: Iterable[Step], line: str) -> Iterator[Need]:
     for step in dict.fromkeys(steps):
         match step:
-            case Unparsed(text):
-                yield Need(Kind.CHANGE, f"{Part(text).quoted} is not understood.")
+            case Unparsed():
+                yield Need(Kind.UNKNOWN, "Buddy cannot tell what part of this command does.")
             case PathUse():
-                yield from _path_needs(policy, step)
+                yield from _path_needs(policy, step, line)
             case Call():
-                effect = effect_of(step)
-                part = Part(step.text, effect.spellings, effect.loose_spellings, step.is_open_ended)
-                reason = f"{part.quoted} {effect.why}."
-                yield Need(effect.kind, reason, part=part)
-                for need in (n for use in effect.paths for n in _path_needs(policy, use)):
-                    is_routine = need.kind is effect.kind  # so its own reason would add nothing
-                    yield replace(need, part=part, reason=reason if is_routine else need.reason)
-                for script in effect.scripts:
-                    yield from _for_rules_only(_script_needs(policy, script, step.cwd))
+                yield from _call_needs(policy, step, line)
 
 
-def _path_needs(policy: Policy, use: PathUse) -> Iterator[Need]:
+def _call_needs(policy: Policy, call: Call, line: str) -> Iterator[Need]:
+    effect = effect_of(call)
+    inner = [
+        need for text in effect.scripts for need in _script_needs(policy, text, call.cwd, line)
+    ]
+    kind = Kind.CHANGE if any(need.kind.surely_changes for need in inner) else effect.kind
+    part = Part(call.text, effect.spellings, effect.may_run, call.is_open_ended)
+    # Its first words name it well enough, as the whole command is shown beside the reason.
+    name = re.match(r"(\S*( (-m )?[a-z][a-z-]*(?= |$))?)", (effect.spellings or ("",))[-1])
+    subject = Part(name[0] if name else "").quoted
+    if effect.obstacle and kind is Kind.UNKNOWN and effect.obstacle not in subject:
+        subject += f" with {Part(effect.obstacle).quoted}"
+    reason = f"{subject} {_DOES[kind]}."
+    yield Need(kind, reason, part=part)
+    for need in (need for use in effect.paths for need in _path_needs(policy, use, line)):
+        is_routine = need.kind is kind  # so its own reason would add nothing
+        yield replace(need, part=part, reason=reason if is_routine else need.reason)
+    yield from _for_rules_only(inner)
+
+
+def _path_needs(policy: Policy, use: PathUse, line: str) -> Iterator[Need]:
     word, is_written = use.word, use.how in ("writes", "may write")
     is_guess = use.how in ("may read", "may write")
     if word.text in _NOT_FILES or (word.text in _NOT_READ_FILES and not is_written):
         return
     if is_guess and not policy.path_restrictions:
         return
+    if not word.is_known and policy.path_restrictions:
+        for stand_in in stand_ins(word, line, use.cwd):
+            guess = PathUse("may write" if is_written else "may read", stand_in, use.cwd)
+            yield from _path_needs(policy, guess, line) if stand_in.is_known else ()
     path = (use.cwd or policy.cwd) / word.text
     target = Target.at(path, is_written=is_written)
     need = policy.need_of(target, names_only=use.how == "lists")

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from buddy.core.access import Access, Bookkeeping, ReachHost, ReadPath, RunCommand, WritePath
 from buddy.core.permission import Mode, PermissionBehavior, PermissionDecision, Rule
@@ -11,75 +10,21 @@ from buddy.permissions.modes import (
     ALLOW,
     ASK,
     DENY,
-    GUARDED,
     Connection,
     Kind,
     Need,
     Target,
     normal_host,
 )
-from buddy.permissions.patterns import HOST, IPV6, escape_command, escape_path
+from buddy.permissions.offers import narrow_rule, related_rules
+from buddy.permissions.patterns import HOST, IPV6
 from buddy.permissions.policy import Policy
 
-LONGEST_COMMAND = 300  # a longer one will not come again, and nobody would read the rule
-
-# Starts of commands that mean one job, whatever follows. Any other command is remembered whole.
-_ROUTINE = re.compile(
-    r"""(\w+=[\w./:-]*\ )* (timeout\ \w+\ )?
-    ((uv|poetry|pdm|pipenv|hatch)\ run\ |bundle\ exec\ |(npx|bunx)\ )?
-    ([\w./-]*/)?
-    ( (python[\d.]*\ -m\ )?(pytest|unittest|mypy|pyright|flake8|pylint|black|isort|tox|nox)
-    | (python[\d.]*\ -m\ )?ruff\ (check|format)
-    | jest|vitest|mocha|tsc|eslint|prettier|rspec|rubocop|phpunit|ctest|shellcheck|gofmt
-    | (npm|pnpm|yarn|bun)\ (test|build|lint|run\ \w[\w:.-]*)
-    | (cargo|go|dotnet|swift|mix|deno|mvnw?|gradlew?)\ (build|test|check|clippy|fmt|vet|lint)
-    | (make|just)\ \w[\w.-]*
-    | git\ (add|commit|status)
-    | ls|pwd|echo|mkdir|touch
-    )(?=\ |$)""",
-    re.VERBOSE,
-)
-
-
-def suggest(policy: Policy, tool_name: str, need: Need) -> str | None:
-    if need.connection:
-        to = need.connection
-        host = f"[{to.host}]" if ":" in to.host else to.host
-        return f"Network({host}:{to.port})" if to.is_private else f"Network({host})"
-    if need.line and need.line.typed:
-        return tool_name
-    if need.line and (need.part or not need.target):
-        shell = "Bash" if need.line.shell == "bash" else "PowerShell"
-        if need.part and need.kind not in GUARDED and (start := _ROUTINE.match(need.part.text)):
-            return f"{shell}({start[0]} *)"
-        if need.part and need.part.is_open_ended and need.kind.changes:
-            return None  # `Bash(sh)` or `Bash(xargs rm)` would allow far more than was seen
-        command = need.part.text if need.part else need.line.command.strip()
-        is_readable = 0 < len(command) <= LONGEST_COMMAND and command.isprintable()
-        return f"{shell}({escape_command(command)})" if is_readable else None
-    if need.target:
-        tool = "Edit" if need.target.is_written else "Read"
-        return f"{tool}({_path_pattern(policy, need.kind, need.target)})"
-    return f"WebFetch(domain:{need.host})" if need.host else tool_name
-
-
-def _path_pattern(policy: Policy, kind: Kind, target: Target) -> str:
-    path = Path(target.real)
-    folder = next(filter(path.is_relative_to, policy.workspace), None)
-    if folder and kind in (Kind.READ, Kind.EDIT):
-        return f"{_anchored(policy, folder).removesuffix('/')}/**"
-    return _anchored(policy, path)
-
-
-def _anchored(policy: Policy, path: Path) -> str:
-    if path.is_relative_to(policy.root):
-        text = "/" + "/".join(path.relative_to(policy.root).parts)
-    else:
-        text = "//" + path.as_posix().removeprefix("/")
-    return re.sub(r"\s$", r"[\g<0>]", escape_path(text))  # a rule's last blank would be trimmed
-
-
-MOST_REASONS = 3
+# A question gives one reason: that of the need which comes last here.
+_GRAVITY = (
+    Kind.NOTHING, Kind.READ, Kind.EDIT, Kind.APPROVAL, Kind.OUTSIDE_READ, Kind.UNKNOWN, Kind.CHANGE,
+    Kind.OUTSIDE_EDIT, Kind.SECRET_READ, Kind.GUARDED_EDIT,
+)  # fmt: skip
 
 Ruled = list[tuple[Need, Rule | None]]  # each need, with the rule that decides it
 
@@ -92,6 +37,8 @@ class Verdict:
     changes: bool = False  # the call may change files
     rule: Rule | None = None  # the rule that decided, if one did
     wide_rule: str = ""  # would make it run where no narrow rule can; never offered in a dialog
+    related_rules: tuple[str, ...] = ()  # for the rest of the same job, to offer with `allow_rules`
+    sandbox_would_do: bool = False  # it asks only about commands, which the sandbox runs unasked
 
 
 def decide(
@@ -162,7 +109,8 @@ def _refusal(policy: Policy, ruled: Ruled, opinion: PermissionDecision | None) -
     if opinion and opinion.behavior is DENY:
         return Verdict(DENY, opinion.message or "The tool refused this call.")
     for need, _ in ruled:
-        if need.kind.behavior(policy.mode) is DENY:
+        is_worth_asking = need.kind is Kind.UNKNOWN and policy.is_attended
+        if need.kind.behavior(policy.mode) is DENY and not is_worth_asking:
             advice = "Nothing may change in plan mode: keep to reading, then present a plan."
             return Verdict(DENY, f"{need.reason} {advice}")
     return None
@@ -175,6 +123,10 @@ def _forced_question(policy: Policy, ruled: Ruled) -> Verdict | None:
             return _by_rule(policy, need, rule)
     if policy.confines_commands and any(n.line and n.line.outside_sandbox for n, _ in ruled):
         return Verdict(ASK, "It would run outside the sandbox.")
+    for need, _ in ruled:
+        # `Bash(make *)` was not written with a plan in mind, so no allow rule counts here.
+        if need.kind is Kind.UNKNOWN and policy.mode is Mode.PLAN:
+            return Verdict(ASK, f"{need.reason} In plan mode, allow it only if it changes nothing.")
     return None
 
 
@@ -207,13 +159,20 @@ def _asks(policy: Policy, need: Need) -> bool:
 
 
 def _question(policy: Policy, tool_name: str, needs: list[Need]) -> Verdict:
-    notable = [need.reason for need in needs if need.kind is not Kind.READ]
-    reasons = list(dict.fromkeys(notable or ["In ask mode every call needs approval."]))
-    rules = dict.fromkeys(suggest(policy, tool_name, need) for need in needs)
-    reason = " ".join(reasons[:MOST_REASONS])
+    gravest = max(needs, key=lambda need: _GRAVITY.index(need.kind))
+    reason = (
+        "In ask mode every call needs approval." if gravest.kind is Kind.READ else gravest.reason
+    )
+    verdict = Verdict(ASK, reason, sandbox_would_do=all(need.line for need in needs))
+    rules = dict.fromkeys(narrow_rule(policy, tool_name, need) for need in needs)
     if None in rules:
-        return Verdict(ASK, reason, wide_rule=tool_name)
-    return Verdict(ASK, reason, tuple(filter(None, rules)))
+        return replace(verdict, wide_rule=tool_name)
+    related = dict.fromkeys(text for need in needs for text in related_rules(need))
+    return replace(
+        verdict,
+        allow_rules=tuple(filter(None, rules)),
+        related_rules=tuple(text for text in related if text not in rules),
+    )
 
 
 def _by_rule(policy: Policy, need: Need, rule: Rule) -> Verdict:

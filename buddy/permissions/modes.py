@@ -22,7 +22,8 @@ class Kind(Enum):
     EDIT = auto()
     OUTSIDE_EDIT = auto()
     GUARDED_EDIT = auto()  # of a secret, or of a file that decides what runs
-    CHANGE = auto()  # any other command or tool
+    CHANGE = auto()  # a command that is known to change things, or any other tool
+    UNKNOWN = auto()  # any other command
 
     def behavior(self, mode: Mode) -> PermissionBehavior:
         return _TABLE[self][_COLUMNS.index(mode)]
@@ -31,6 +32,10 @@ class Kind(Enum):
     def changes(self) -> bool:
         return self.behavior(Mode.PLAN) is DENY
 
+    @property
+    def surely_changes(self) -> bool:
+        return self.changes and self is not Kind.UNKNOWN
+
 
 GUARDED = (Kind.SECRET_READ, Kind.GUARDED_EDIT)  # only a rule that singles these out allows them
 ALLOW = PermissionBehavior.ALLOW
@@ -38,6 +43,7 @@ ASK = PermissionBehavior.ASK
 DENY = PermissionBehavior.DENY
 
 # `dontAsk` asks here; it is the dispatcher that turns the question into a refusal.
+# `plan` asks about UNKNOWN instead, where a person is there to answer.
 _COLUMNS = (
     Mode.ASK, Mode.DEFAULT, Mode.DONT_ASK, Mode.PLAN, Mode.ACCEPT_EDITS, Mode.AUTO, Mode.BYPASS
 )  # fmt: skip
@@ -52,6 +58,7 @@ _TABLE = {
     Kind.OUTSIDE_EDIT: (ASK,   ASK,   ASK,   DENY,  ASK,   ASK,   ALLOW),
     Kind.GUARDED_EDIT: (ASK,   ASK,   ASK,   DENY,  ASK,   ASK,   ALLOW),
     Kind.CHANGE:       (ASK,   ASK,   ASK,   DENY,  ASK,   ASK,   ALLOW),
+    Kind.UNKNOWN:      (ASK,   ASK,   ASK,   DENY,  ASK,   ASK,   ALLOW),
 }  # fmt: skip
 
 
@@ -61,7 +68,7 @@ class Part:
 
     text: str  # as written, without redirects
     spellings: tuple[str, ...] = ()  # the same thing in other words, which any rule may match
-    loose_spellings: tuple[str, ...] = ()  # near enough for a deny or ask rule only
+    may_run: tuple[tuple[str, ...], ...] = ()  # it and the commands in it, for deny and ask rules
     is_open_ended: bool = False  # what it does depends on its input, or on a word that is unknown
 
     @property

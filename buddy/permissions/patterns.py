@@ -8,6 +8,7 @@ import glob
 import math
 import os
 import re
+import shlex
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -17,6 +18,7 @@ from pathlib import Path
 from buddy.core.errors import UsageError
 from buddy.core.sensitive import is_control_file, is_secret
 from buddy.permissions.modes import GUARDED, Need, normal_host
+from buddy.permissions.shell.shapes import CommandShape
 from buddy.permissions.shell.sweep import NOT_THE_USERS, entries
 
 HOST = r"[a-z\d_.*-]+"
@@ -44,7 +46,15 @@ class CommandPattern:
             for token in tokens
         )
         self.is_exact = "*" not in tokens
+        self._wild = wild
         self._globs = {wild, wild.removesuffix(" *")}
+
+    @cached_property
+    def _shape(self) -> CommandShape:
+        try:
+            return CommandShape(shlex.split(self._wild) or [""])
+        except ValueError:  # an open quote, as in `git commit -m "wip*`
+            return CommandShape(self._wild.split())
 
     def _matches(self, *commands: str) -> bool:
         return any(fnmatch.fnmatchcase(text, wild) for text in commands for wild in self._globs)
@@ -54,7 +64,10 @@ class CommandPattern:
         if need.line and self.is_chain and self._matches(" ".join(need.line.command.split())):
             return True
         part = need.part
-        return part is not None and self._matches(part.text, *part.spellings, *part.loose_spellings)
+        if part is None:
+            return False
+        texts = (part.text, *part.spellings, *map(" ".join, part.may_run))
+        return self._matches(*texts) or any(map(self._shape.matches, part.may_run))
 
     def permits(self, need: Need) -> bool:
         if not need.line or need.line.shell != self.shell or need.line.typed:

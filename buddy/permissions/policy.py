@@ -36,6 +36,7 @@ class Policy:
         self.workspace = (self.cwd, *((cwd / folder).resolve() for folder in add_dirs))
         self.home = home.resolve() if home else None
         self.sandboxed = sandboxed  # whether a working sandbox exists
+        self.is_attended = False  # whether a person is there to talk to
         self.scratch = scratch  # where long command output is kept
         self.readable_dirs: list[Path] = []  # skills' folders
         self._skipped: list[str] = []

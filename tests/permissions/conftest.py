@@ -46,7 +46,7 @@ class Judge:
         return self.call(tool, WritePath(self.policy.cwd / path))
 
     def remember(self, verdict):
-        for text in verdict.allow_rules:
+        for text in (*verdict.allow_rules, *verdict.related_rules):
             self.policy.add(Rule(PermissionBehavior.ALLOW, text, "this conversation"))
 
 

@@ -54,7 +54,7 @@ def test_the_offered_rules_make_each_command_run_and_nothing_destructive(judge, 
         session.remember(verdict)
         if verdict.allow_rules:
             assert session.bash(command).behavior == "allow", (command, verdict.allow_rules)
-        offered.update(verdict.allow_rules)
+        offered.update(verdict.allow_rules, verdict.related_rules)
     session = judge(mode, allow=",".join(offered))
     for other in ("rm -rf src", "python3 -c pass", "git push --force", "cat ~/.aws/config"):
         assert session.bash(other).behavior == "ask", session.bash(other).rule

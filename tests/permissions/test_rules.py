@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from buddy.core.access import ReachHost, RunCommand
@@ -347,3 +349,16 @@ def test_text_typed_into_a_program_meets_bashs_deny_rules_and_none_of_its_patter
         judge(Mode.AUTO, sandboxed=True),
     ):
         assert typed(session, "print(1\n").behavior == "allow"
+
+
+SPELLINGS = Path(__file__).with_name("denied.txt").read_text("utf-8").strip().split("\n\n")[1:]
+
+
+@pytest.mark.parametrize("block", SPELLINGS, ids=lambda block: block.splitlines()[0])
+def test_a_deny_rule_refuses_what_it_plainly_means_and_no_more(judge, block):
+    rule, *lines = block.splitlines()
+    session = judge(Mode.BYPASS, deny=rule)
+    wrong = [
+        line for line in lines if (session.bash(line[2:]).behavior == "deny") != (line[0] == "-")
+    ]
+    assert not wrong

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from buddy.core.sensitive import is_secret_variable
-from buddy.core.text import cut_end
 from buddy.permissions.modes import Kind
 from buddy.permissions.shell import guesses, options
 from buddy.permissions.shell.find import filled, read_find
@@ -48,14 +47,14 @@ _LISTS_TRACKED_FILES = re.compile(r"git ls-files( -z)?( --)?( (?!\S*\.\.)[\w*][\
 @dataclass(frozen=True)
 class Effect:
     kind: Kind
-    why: str = "only reads"  # what follows the command in a sentence
     paths: tuple[PathUse, ...] = ()
     spellings: tuple[str, ...] = ()  # see `Part`
-    loose_spellings: tuple[str, ...] = ()
+    may_run: tuple[tuple[str, ...], ...] = ()
     scripts: tuple[str, ...] = ()  # handed to another shell
+    obstacle: str = ""  # the word that keeps a known program from being understood
 
 
-_SHOWS_SECRETS = Effect(Kind.SECRET_READ, "may show secrets from the environment")
+_SHOWS_SECRETS = Effect(Kind.SECRET_READ)
 
 
 def effect_of(call: Call) -> Effect:
@@ -63,22 +62,35 @@ def effect_of(call: Call) -> Effect:
         effect = _understood(call)
     except NotUnderstoodError as error:
         effect = _guessed(call, str(error))
-    expanded = " ".join(word.text for word in call.words)
-    return replace(effect, spellings=(expanded, *effect.spellings))
+    if not call.words:
+        return effect
+    words = tuple(word.text for word in call.words)
+    spellings = (" ".join(words), " ".join([_relative(words[0], call.cwd), *words[1:]]))
+    return replace(
+        effect,
+        spellings=(*spellings, *effect.spellings),
+        may_run=(*dict.fromkeys((words, guesses.plain_words(call), *effect.may_run)),),
+    )
+
+
+def _relative(program: str, cwd: Path | None) -> str:
+    """`.venv/bin/pytest`, whether it was given so, with `./`, or from the root."""
+    short = program.removeprefix(f"{cwd}/" if cwd else "./").removeprefix("./")
+    return short if "/" in short[1:] and not short.startswith("/") else program
 
 
 def _guessed(call: Call, obstacle: str) -> Effect:
-    """The effect of a call that is not understood, because of `obstacle` if that is not empty."""
-    inner = [effect_of(replace(call, words=tuple(words))) for words in guesses.inner_commands(call)]
-    why = f"may change things: `{cut_end(obstacle, 40)}` is not known to be harmless"
+    """The effect of a call that is not understood."""
+    commands = dict.fromkeys(map(tuple, guesses.inner_commands(call)))
+    inner = [effect_of(replace(call, words=words)) for words in commands]
     scripts = [*(script for effect in inner for script in effect.scripts), *guesses.scripts(call)]
-    inner_spellings = [text for each in inner for text in (*each.spellings, *each.loose_spellings)]
+    changes = guesses.is_known_to_change(call) or any(each.kind.surely_changes for each in inner)
     return Effect(
-        Kind.CHANGE,
-        why if obstacle else "may change things",
+        Kind.CHANGE if changes else Kind.UNKNOWN,
         (*guesses.paths(call), *(use for effect in inner for use in effect.paths)),
-        loose_spellings=(guesses.plain(call), *inner_spellings),
+        may_run=tuple(words for effect in inner for words in effect.may_run),
         scripts=tuple(dict.fromkeys(filter(None, scripts))),
+        obstacle=obstacle,
     )
 
 
@@ -180,11 +192,7 @@ def _git(call: Call, words: Sequence[Word]) -> Effect:
         for use in effect.paths
         if (path := _path_in_revision(use.word.text))
     ]
-    return replace(
-        effect,
-        paths=(PathUse("lists", Word("."), cwd), *effect.paths, *in_revisions),
-        loose_spellings=(" ".join(["git", *(word.text for word in before.operands)]),),
-    )
+    return replace(effect, paths=(PathUse("lists", Word("."), cwd), *effect.paths, *in_revisions))
 
 
 def _repository_root(cwd: Path) -> Path | None:
@@ -216,7 +224,7 @@ def _find(call: Call, words: Sequence[Word]) -> Effect:
             *(PathUse("lists", word, call.cwd) for word in find.found),
             *(use for effect in effects for use in effect.paths),
         ),
-        loose_spellings=tuple(text for effect in effects for text in effect.spellings),
+        may_run=tuple(words for effect in effects for words in effect.may_run),
     )
 
 
@@ -227,7 +235,7 @@ def _xargs(call: Call, words: Sequence[Word]) -> Effect:
     command = arguments.operands or [Word("echo")]
     marks = arguments.values("-I")
     effect = _reads_only(call, filled(command, marks[-1], given) if marks else (*command, *given))
-    return Effect(Kind.READ, paths=effect.paths, loose_spellings=effect.spellings)
+    return Effect(Kind.READ, paths=effect.paths, may_run=effect.may_run)
 
 
 def _listed_by(call: Call | None) -> tuple[Word, ...]:
@@ -292,7 +300,7 @@ def _moves_files(call: Call, name: str, words: Sequence[Word]) -> Effect:
     whole = Sweep() if sources else None
     uses = [PathUse("reads", replace(word, sweep=whole), call.cwd) for word in sources]
     uses += [PathUse("writes", replace(word, sweep=whole), call.cwd) for word in written]
-    return Effect(Kind.EDIT, "changes files", tuple(uses))
+    return Effect(Kind.EDIT, tuple(uses))
 
 
 _SPECIAL = {

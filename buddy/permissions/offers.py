@@ -1,0 +1,117 @@
+"""The allow rules that an approval offers, so that the same job does not ask again."""
+
+import re
+from pathlib import Path
+
+from buddy.core.access import RunCommand
+from buddy.permissions.modes import GUARDED, Kind, Need, Target
+from buddy.permissions.patterns import escape_command, escape_path
+from buddy.permissions.policy import Policy
+
+LONGEST_COMMAND = 300  # a longer one will not come again, and nobody would read the rule
+
+_PYTHON_TOOL = (
+    r"pytest|unittest|mypy|pyright|flake8|pylint|black|isort|tox|nox|ruff\ (check|format)"
+)
+_NODE_TOOL = r"jest|vitest|mocha|tsc|eslint|prettier"
+# Starts of commands that mean one job, whatever follows. Any other command is remembered whole.
+_ROUTINE = re.compile(
+    rf"""(\w+=[\w./:-]*\ )* (timeout\ \w+\ )?
+    ((uv|poetry|pdm|pipenv|hatch)\ run\ |bundle\ exec\ |(npx|bunx)\ )?
+    ([\w./-]*/)?
+    ( (python[\d.]*\ -m\ )?(?P<python>{_PYTHON_TOOL})
+    | (?P<node>{_NODE_TOOL})
+    | rspec|rubocop|phpunit|ctest|shellcheck|gofmt
+    | (npm|pnpm|yarn|bun)\ (test|build|lint|run\ \w[\w:.-]*)
+    | (cargo|go|dotnet|swift|mix|deno|mvnw?|gradlew?)\ (build|test|check|clippy|fmt|vet|lint)
+    | (make|just)\ \w[\w.-]*
+    | git\ (add|commit|status|fetch|checkout\ -b|switch\ -c)
+    | (gh|glab)\ (?!auth)[a-z]+\ (view|list|status|diff|checks|watch)
+    | (docker|podman)\ (compose\ )?(ps|images|logs)
+    | kubectl\ ((get|describe)\ (?!secret)[a-z]+|logs)
+    | (npm|pnpm|yarn|brew|cargo|uv|uv\ pip|poetry)\ (ls|list|view|info|show|outdated|why|tree)
+    | ls|pwd|echo|mkdir|touch
+    )(?=\ |$)""",
+    re.VERBOSE,
+)
+_PYTHON_LAUNCHERS = (
+    "",
+    ".venv/bin/",
+    "python -m ",
+    "python3 -m ",
+    ".venv/bin/python -m ",
+    "uv run ",
+)
+_NODE_LAUNCHERS = ("", "npx ", "node_modules/.bin/")
+_ACTIVATE = "Bash(source .venv/bin/activate)"
+# Steps of one job.
+_TOGETHER = (
+    ("ruff check", "ruff format"),
+    ("git add", "git commit"),
+    ("git checkout -b", "git switch -c"),
+    ("npm test", "npm run test"),
+)
+
+
+def narrow_rule(policy: Policy, tool_name: str, need: Need) -> str | None:
+    """The one rule that would allow a need. None if any rule would allow far more than was seen."""
+    if need.connection:
+        to = need.connection
+        host = f"[{to.host}]" if ":" in to.host else to.host
+        return f"Network({host}:{to.port})" if to.is_private else f"Network({host})"
+    if need.line and (need.part or not need.target):
+        return tool_name if need.line.typed else _command_rule(need, need.line)
+    if need.target:
+        tool = "Edit" if need.target.is_written else "Read"
+        return f"{tool}({_path_pattern(policy, need.kind, need.target)})"
+    return f"WebFetch(domain:{need.host})" if need.host else tool_name
+
+
+def related_rules(need: Need) -> list[str]:
+    """The rules for a routine job's other steps and other spellings."""
+    routine = _routine(need)
+    if not routine or not need.line or need.line.shell != "bash":
+        return []
+    job = routine["python"] or routine["node"] or routine[0]
+    steps = next((steps for steps in _TOGETHER if job in steps), (job,))
+    launchers = (
+        _PYTHON_LAUNCHERS if routine["python"] else _NODE_LAUNCHERS if routine["node"] else ()
+    )
+    seen = routine[0].removesuffix(job)
+    rules = [f"Bash({start}{step} *)" for start in (seen, *launchers) for step in steps]
+    return [*rules, _ACTIVATE] if routine["python"] else rules
+
+
+def _routine(need: Need) -> re.Match[str] | None:
+    if need.part is None or need.kind in GUARDED:
+        return None
+    # The last spelling is the barest: `pytest` for `CI=1 timeout 60 pytest`.
+    texts = (*need.part.spellings[-1:], need.part.text)
+    return next(filter(None, map(_ROUTINE.match, texts)), None)
+
+
+def _command_rule(need: Need, line: RunCommand) -> str | None:
+    shell = "Bash" if line.shell == "bash" else "PowerShell"
+    if routine := _routine(need):
+        return f"{shell}({routine[0]} *)"
+    if need.part and need.part.is_open_ended and need.kind.changes:
+        return None  # such as `Bash(sh)` or `Bash(xargs rm)`
+    command = need.part.text if need.part else line.command.strip()
+    is_readable = 0 < len(command) <= LONGEST_COMMAND and command.isprintable()
+    return f"{shell}({escape_command(command)})" if is_readable else None
+
+
+def _path_pattern(policy: Policy, kind: Kind, target: Target) -> str:
+    path = Path(target.real)
+    folder = next(filter(path.is_relative_to, policy.workspace), None)
+    if folder and kind in (Kind.READ, Kind.EDIT):
+        return f"{_anchored(policy, folder).removesuffix('/')}/**"
+    return _anchored(policy, path)
+
+
+def _anchored(policy: Policy, path: Path) -> str:
+    if path.is_relative_to(policy.root):
+        text = "/" + "/".join(path.relative_to(policy.root).parts)
+    else:
+        text = "//" + path.as_posix().removeprefix("/")
+    return re.sub(r"\s$", r"[\g<0>]", escape_path(text))  # a rule's last blank would be trimmed

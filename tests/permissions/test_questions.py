@@ -1,0 +1,79 @@
+"""What a question says, and what one answer covers."""
+
+import pytest
+
+from buddy.core.permission import Mode
+
+
+@pytest.mark.parametrize(
+    ("approved", "covered", "not_covered"),
+    [
+        ("pytest -x", ".venv/bin/pytest; python -m pytest a; uv run pytest", "python -m pip list"),
+        ("timeout 60 .venv/bin/python -m pytest", "pytest; python3 -m pytest -q", "uv run x"),
+        ("poetry run pytest", "poetry run pytest a; ./.venv/bin/pytest", "/tmp/bin/pytest"),
+        ("pytest", "source .venv/bin/activate && $PWD/.venv/bin/pytest", "source a.sh"),
+        (".venv/bin/ruff check .", "ruff format; uv run ruff check --fix", "ruff clean"),
+        ("npx jest a", "jest; node_modules/.bin/jest b", "npx other"),
+        ("npm test", "npm run test -- -u", "npm run deploy"),
+        ("git add -A", "git commit -m x", "git push"),
+        ("gh pr view 12", "gh pr view 13 --comments", "gh pr merge 12"),
+        ("git checkout -b x", "git checkout -b y main; git switch -c z", "git checkout -- ."),
+        ("kubectl get pods", "kubectl get pods -A", "kubectl get secrets"),
+    ],
+)
+def test_one_answer_covers_one_job(judge, approved, covered, not_covered):
+    session = judge()
+    session.remember(session.bash(approved))
+    assert session.bash(covered).behavior == "allow"
+    assert session.bash(not_covered).behavior == "ask"
+
+
+def test_a_rule_that_was_written_by_hand_gains_no_other_spelling(judge):
+    session = judge(allow="Bash(pytest *)")
+    for command in ("python -m pytest", ".venv/bin/pytest", "./pytest"):
+        assert session.bash(command).behavior == "ask"
+
+
+@pytest.mark.parametrize(
+    ("command", "reason"),
+    [
+        ("pytest tests/ -x && ruff check .", "`pytest` may change things."),
+        ("ls && python3 -m venv .venv", "`python3 -m venv` makes changes."),
+        ("make; git commit -m x", "`git commit` makes changes."),
+        ("sort --debug data.csv", "`sort` with `--debug` may change things."),
+        ("make && cat .env", "It reads .env, which may hold secrets."),
+    ],
+)
+def test_a_question_gives_the_one_reason_that_matters_most(judge, command, reason):
+    assert judge().bash(command).reason == reason
+
+
+@pytest.mark.parametrize(
+    ("behavior", "commands"),
+    [
+        (
+            "ask",
+            """ruff --version; pytest tests/test_app.py; python3 -c pass; gh pr view 12; make -n
+            black --check .; tar tf a.tar; git fetch; npm ls; bash -c 'pytest'; docker ps
+            cargo fmt --check; git branch --weird""",
+        ),
+        (
+            "deny",
+            """rm a; pytest > log; git commit -m x; git branch new; sed -Ei s/a/b/ a; ruff format
+            ruff check --fix; .venv/bin/pip3 install a; python -m pip install a; npm i; sudo rm a
+            bash -c 'rm a'; ls | xargs rm; find . -delete; tar xf a.tar; curl -o a a.test; cp -u a b
+            git config user.name A; pytest && touch a""",
+        ),
+    ],
+    ids=["unknown", "known to change"],
+)
+def test_plan_asks_a_person_about_the_unknown_and_refuses_known_changes(judge, behavior, commands):
+    session = judge(Mode.PLAN, allow="Bash")
+    session.policy.is_attended = True
+    for command in commands.replace("\n", ";").split(";"):
+        verdict = session.bash(command)
+        assert (verdict.behavior, verdict.allow_rules) == (behavior, ()), command
+        assert verdict.changes
+    assert session.powershell("Get-Date").behavior == "ask"
+    assert session.powershell("Remove-Item a").behavior == "deny"
+    assert session.call("mcp__db__drop").behavior == "deny"
