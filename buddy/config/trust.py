@@ -1,6 +1,7 @@
 """What the user has approved for a project: its own settings, and rules saved as "always".
 
 A fresh clone runs nothing: what a project would run or loosen waits for the user's trust.
+A repository's worktrees share their records.
 """
 
 import hashlib
@@ -26,6 +27,7 @@ from buddy.config.storage import (
     refuse_newer,
     sha256_of,
     stored_name,
+    worktrees,
     write_private,
 )
 from buddy.core.errors import UsageError
@@ -96,6 +98,9 @@ def grant_trust(offer: Offer) -> None:
     """Trust what was shown. If a file has changed since, it is offered again."""
     with editing_record(buddy_home(), offer.root) as record:
         record.trusted |= offer.digests
+    # So that it outlasts a linked worktree, yet displaces nothing trusted on another branch.
+    with editing_record(buddy_home(), worktrees(offer.root)[0]) as record:
+        record.trusted = {**offer.digests, **record.trusted}
 
 
 def offer_for(project: Project, home: Path) -> Offer | None:
@@ -106,7 +111,10 @@ def offer_for(project: Project, home: Path) -> Offer | None:
             name = path.relative_to(project.root).as_posix()
             digests[name] = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
             items += [printable(f"{name}: {line}").replace("\n", r"\n") for line in lines]
-    if not digests or digests.items() <= read_record(home, project.root).trusted.items():
+    if not digests:
+        return None
+    records = [read_record(home, tree) for tree in worktrees(project.root)]
+    if digests.items() <= {item for record in records for item in record.trusted.items()}:
         return None
     return Offer(project.root, tuple(items), digests)
 
@@ -158,11 +166,12 @@ def _describe_server(name: str, server: Mapping[str, Any]) -> str:
 
 
 def saved_rules(home: Path, root: Path) -> list[Rule]:
-    return [_rule(home, root, text) for text in read_record(home, root).allow]
+    texts = (text for tree in worktrees(root) for text in read_record(home, tree).allow)
+    return [_rule(home, root, text) for text in dict.fromkeys(texts)]
 
 
 def save_rule(home: Path, root: Path, text: str) -> Rule:
-    with editing_record(home, root) as record:
+    with editing_record(home, worktrees(root)[0]) as record:
         if text not in record.allow:
             record.allow.append(text)
     return _rule(home, root, text)
@@ -171,8 +180,10 @@ def save_rule(home: Path, root: Path, text: str) -> Rule:
 def remove_rule(home: Path, root: Path, rule: Rule) -> None:
     """Remove a rule from the file of Buddy's that holds it. A project's file is never edited."""
     if rule.origin is Origin.SAVED:
-        with editing_record(home, root) as record:
-            _remove(rule, record.allow)
+        trees = [tree for tree in worktrees(root) if rule.text in read_record(home, tree).allow]
+        for tree in trees or [root]:
+            with editing_record(home, tree) as record:
+                _remove(rule, record.allow)
     elif rule.source == str(home / CONFIG_NAME):
         with editing_user_config(home) as document:
             _remove(rule, document.get("permissions", {}).get(rule.behavior, []))
@@ -189,4 +200,6 @@ def _remove(rule: Rule, texts: list[str]) -> None:
 
 
 def _rule(home: Path, root: Path, text: str) -> Rule:
-    return Rule(PermissionBehavior.ALLOW, text, str(record_path(home, root)), Origin.SAVED)
+    return Rule(
+        PermissionBehavior.ALLOW, text, str(record_path(home, worktrees(root)[0])), Origin.SAVED
+    )

@@ -6,7 +6,14 @@ import pytest
 
 from buddy.config.resolve import NoEndpointError
 from buddy.config.settings import SandboxSettings
-from buddy.config.trust import grant_trust, pending_trust
+from buddy.config.trust import (
+    editing_record,
+    grant_trust,
+    pending_trust,
+    remove_rule,
+    save_rule,
+    saved_rules,
+)
 from buddy.core.permission import Mode
 from support.running import git
 from support.settings import load, load_without_model, write
@@ -151,3 +158,39 @@ def test_in_the_users_home_folder_buddys_own_files_are_no_projects(monkeypatch):
     write(".buddy/tools/shop.py", "")
     assert pending_trust(Path.cwd()) is None
     assert len(load().hooks) == len(load().tool_files) == 1
+
+
+@pytest.fixture
+def linked(clone):
+    git("-c", "user.name=a", "-c", "user.email=a@a.test", "commit", "-qm", "first")
+    git("worktree", "add", "-q", "../linked")
+    return clone.parent / "linked"
+
+
+def test_worktrees_share_trust_and_each_may_have_a_version_of_its_own(clone, linked):
+    grant_trust(pending_trust(linked))
+    assert pending_trust(clone) is None
+    write(linked / ".buddy/tools/shop.py", "TOOLS = [print]")
+    grant_trust(pending_trust(linked))
+    assert pending_trust(clone) is pending_trust(linked) is None
+    git("worktree", "remove", "--force", "../linked")
+    assert pending_trust(clone) is None
+
+
+def test_worktrees_share_saved_rules(home, clone, linked):
+    with editing_record(home, linked) as record:  # where the first release kept them
+        record.allow.append("Bash(make *)")
+    new = save_rule(home, linked, "Bash(pytest *)")
+    first, old = saved_rules(home, clone)
+    assert (first, old.text, saved_rules(home, linked)) == (new, "Bash(make *)", [new, old])
+    remove_rule(home, clone, old)
+    git("worktree", "remove", "../linked")
+    assert saved_rules(home, clone) == [new]
+
+
+def test_a_folder_that_only_claims_to_be_a_worktree_shares_nothing(home, clone, linked):
+    save_rule(home, clone, "Bash")
+    copy, host = clone.parent / "copy", clone.parent / "host"
+    write(copy / ".git", (linked / ".git").read_text())
+    write(host / ".git/worktrees/x/gitdir", str(clone / ".git"))
+    assert saved_rules(home, copy) == saved_rules(home, host) == []
