@@ -64,7 +64,7 @@ class CommandPattern:
         if need.line and self.is_chain and self._matches(" ".join(need.line.command.split())):
             return True
         part = need.part
-        if part is None:
+        if part is None or need.target:  # the part has a need of its own, apart from its paths
             return False
         texts = (part.text, *part.spellings, *map(" ".join, part.may_run))
         return self._matches(*texts) or any(map(self._shape.matches, part.may_run))

@@ -34,7 +34,7 @@ _CHANGES_OPERANDS = re.compile(
     |(gzip|gunzip|bzip2|bunzip2|(un)?(xz|lzma|zstd|lz4|pigz|compress))
         (?!.*\ (-\w*[clt]|--(stdout|to-stdout|list|test)))
     |(black|isort|rustfmt|(ruff|biome)\ format|(terraform|deno)\ fmt)(?!.*\ --(check|diff))
-    |git\ (rm|mv|restore|checkout|clean|stash\ push)
+    |git\ (rm|mv|restore|checkout(?!.*\ -[bB]\ )|clean|stash\ push)
     |(sed|perl|ruby|awk|gawk|yq|clang-format|autopep8|yapf)\ (.*\ )?-(?![IM])\w*i\S*
     |(gofmt|goimports|shfmt|prettier)\ (.*\ )?-w
     |rsync\ (.*\ )?--remove-source-files
@@ -54,12 +54,13 @@ _OUTPUT_FLAGS = {
     r"tar ((.* )?(-\w*x|--extract)|\w*x)": "-C --directory",
     r"tar ((.* )?(-[a-z]*[cru]\w*|--create|--append|--update) |[a-z]*[cru])": "-f --file",
     r"(unzip|patch) ": "-d --directory",
+    r"pg_dump ": "-f --file",
     r"wget ": "-O -P --output-document --directory-prefix",
 }
 # These change things, though their words may not say which files.
 _CHANGES_SOMETHING = re.compile(
-    r"""(git\ (add|am|apply|cherry-pick|commit|merge|pull|push|rebase|reset|revert|stash|switch
-        |(branch|tag)\ (-[dDmMf]|\w\S*)|config\ (--unset|.*\.\S+\ \S+)
+    r"""(git\ (add|am|apply|checkout|cherry-pick|commit|merge|pull|push|rebase|reset|revert|stash
+        |switch|(branch|tag)\ (-[dDmMf]|\w\S*)|config\ (--unset|.*\.\S+\ \S+)
         |(remote|worktree)\ (add|remove))
     |(uv\ )?(pip|pipx|uv|poetry|pdm|npm|pnpm|yarn|bun|cargo|go|gem|bundle|composer|brew|apt|make)
         \ (install|i|ci|add|get|uninstall|remove|rm|update|upgrade|sync|publish|init|venv|clean)
@@ -72,7 +73,7 @@ _IS_RECURSIVE = re.compile(
     r"(rm|chmod|chown|cp|grep|gzip) (.* )?(-\w*[rR]\w*|--rec\w*) |(mv|rg|tar|zip|rsync) "
 )
 _PRINTS_PATHS = re.compile(
-    r"(ls|fd|echo|git (ls-files|diff)) |(grep|rg|git grep) (.* )?-\w*[lL]|rg --f"
+    r"(ls|fd|echo|git (ls-files|diff))\b|(grep|rg|git grep) (.* )?-\w*[lL]|rg --f"
 )
 _GIT_FLAGS_WITH_VALUES = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
 _RUNNING_FLAGS = {"find": ("-exec", "-execdir", "-ok", "-okdir"), "fd": ("-x", "-X", "--exec")}
@@ -155,7 +156,7 @@ def _printed(call: Call | None) -> list[Word]:
         return []
     operands = [word for word in _arguments(call)[0] if not word.text.startswith("-")]
     if _is(r"find( |$)", call):
-        words = [word for word in call.words[1:] if word.text != "-delete"]
+        words = [word for word in call.words[1:] if word.text not in ("-delete", "-H", "-L", "-P")]
         # Only a search by name alone is sure to reach what lies deeper.
         with suppress(NotUnderstoodError):
             found = read_find(words).found
@@ -165,7 +166,9 @@ def _printed(call: Call | None) -> list[Word]:
         return list(takewhile(lambda word: word.text[:1] not in "-(!", words))
     if _is(_PRINTS_PATHS, call):
         has_pattern = _is(r"(grep|rg|fd|git grep) (?!--files )", call)
-        return (operands[1:] if has_pattern else operands) or _printed(call.piped_from)
+        return (
+            (operands[1:] if has_pattern else operands) or _printed(call.piped_from) or [Word(".")]
+        )
     return _printed(call.piped_from)
 
 
@@ -216,8 +219,10 @@ def _written(call: Call) -> Iterator[Word]:
     if _is(_CHANGES_LAST_OPERAND, call):
         for before, word in reversed(operands):
             yield word
-            if not re.fullmatch(r"--[\w-]+", before.text):  # else it may be that flag's value
+            if not re.fullmatch(r"--[\w-]+|-[egmo]", before.text):  # else it may be a value
                 break
+    elif _is(r"(tar -?\w*x\w*|unzip(?! -[lpt]))(?!.* (-C|-d|--dir)) ", call):
+        yield Word(".")
     elif _is(r"zip ", call):
         yield from (word for _, word in operands[:1])
     elif _is(r"find (.* )?-delete", call):
@@ -228,7 +233,7 @@ def stand_ins(word: Word, line: str, cwd: Path | None) -> Iterator[Word]:
     """What a word whose value is not known may name, going by the rest of its command line."""
     values = dict(re.findall(r"\b(\w+)=(\"?\$\(.*?\)|\"[^\"]*\"|[^\s;&|]*)", line))
     values |= dict(re.findall(r"\bfor (\w+) in ([^;\n]*)", line))
-    fed = re.findall(r"([^;&\n]*)\|\s*while [^;\n]*\bread (?:-\S+ |'' )*(\w+)", line)
+    fed = re.findall(r"(?<![^;&\n])([^;&\n]*)\|\s*while [^;\n]*\bread (?:-\S+ |'' )*(\w+)", line)
     values |= {name: f"$({source})" for source, name in fed}
     text = word.text
     for _ in range(3):  # one variable may be made of another

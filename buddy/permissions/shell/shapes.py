@@ -33,13 +33,15 @@ _FLAGS = {
     "chmod": "-r|-R",
     "chown": "-r|-R",
     "curl": "-X|--request= -d|--data= -k|--insecure -o|--output= -T|--upload-file= -H|--header=",
-    "docker": "-c|--context= -H|--host= -f|--file",
+    "docker": "-c|--context= -H|--host=",
     "gh": "-R|--repo= -X|--method= -d|--delete-branch",
     "kill": "-9|-KILL|-SIGKILL",
     "kubectl": "-n|--namespace= -f|--filename= -A|--all-namespaces",
+    "ln": "-s|--symbolic",
     "make": "-C|--directory= -f|--file= -n|--dry-run -j|--jobs",
     "npm": "-D|--save-dev -w|--workspace=",
     "pip": "-U|--upgrade -r|--requirement= -e|--editable= -i|--index-url=",
+    "python": "-W= -X=",
     "sed": "-i|--in-place? -e|--expression=",
 }
 _PROGRAM_NAMES = {
@@ -77,10 +79,12 @@ _SYNONYMS = """
     docker stop, docker container stop
     docker kill, docker container kill
 """
+# Their own flags end at the first operand.
+_INTERPRETERS = ("bash", "sh", "zsh", "python", "node", "ruby", "perl")
 # What a rule may leave out, or put in, before the name of what is run.
 _REWRITES = (
     (
-        r"^(python -m|npx|(bash|sh|zsh|source|python|node|ruby|perl)(?= \S+\.\w+( |$))) (?=[\w./])",
+        rf"^(python -m|npx|(source|{'|'.join(_INTERPRETERS)})(?= \S+\.\w+( |$))) (?=[\w./])",
         "",
     ),
     (r"^(yarn|pnpm|bun) run (?=\w)", r"\1 "),
@@ -181,11 +185,12 @@ def _respelled(words: Sequence[str]) -> set[str]:
 def _shape(words: Sequence[str], *, is_rule: bool) -> Shape:
     shape = Shape(posixpath.normpath(words[0]), program_name(words[0]))
     known, rest, before = _known_flags(shape.name), iter(words[1:]), ""
+    is_interpreter = shape.name in _INTERPRETERS
     for word in rest:
         if word == "--":
             shape.flags.add(word)
             shape.operands += [Operand(_normal(each)) for each in rest]
-        elif word.startswith("-") and word != "-":
+        elif word.startswith("-") and word != "-" and not (shape.operands and is_interpreter):
             before = _add_flags(shape, word, rest, known, is_rule=is_rule)
         else:
             if word[:1] in ("+", ":"):  # `cargo +nightly`, `git push origin +main`
