@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from buddy.agent.agent import Agent
+from buddy.agent.approval import restore_conversation_rules
 from buddy.agent.hooks import Hooks
 from buddy.agent.limits import Budget
 from buddy.agent.prompt import system_prompt
@@ -68,6 +69,7 @@ def assemble(
         home=home,
         scratch=shell.scratch,
     )
+    policy.is_attended = isinstance(user, AnsweringUser)
     notices += policy.warnings([*ALL_NAMES, *toolkit.names])
     policy.readable_dirs += [skill.path.parent for skill in skills]
     instructions = None
@@ -121,6 +123,7 @@ def assemble(
         verify=settings.verify,
         notices=notices,
     )
+    restore_conversation_rules(runtime)
     return Agent(runtime, session_id, resources, connect_to)
 
 

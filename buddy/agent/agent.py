@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
+from buddy.agent.approval import store_conversation_rules
 from buddy.agent.commands import run_check, run_user_command
 from buddy.agent.compaction import compact_on_request
 from buddy.agent.limits import Budget
@@ -110,6 +111,10 @@ class Agent:
         """Queue a message that reaches the model at its next step, if the request gets there."""
         message = UserMessage(message) if isinstance(message, str) else message
         self.runtime.steering.append(UserInput(message, tuple(mentions)))
+
+    def tell(self, text: str) -> None:
+        """Between requests, add a note that the model reads with the next one."""
+        self._run(ignore).remind(text)
 
     @property
     def queued(self) -> list[str]:
@@ -224,7 +229,7 @@ class Agent:
     async def explain(self, command: str) -> str:
         """Say what would become of a Bash command, and why."""
         await self._run(self._keep_notice).prepare_sandbox()
-        return explain(self.runtime.policy, command)
+        return await in_thread(explain, self.runtime.policy, command)
 
     def remove_rule(self, rule: Rule) -> None:
         """Remove a permission rule, from its file too."""
@@ -232,6 +237,7 @@ class Agent:
         if settings.home and rule.origin in (Origin.SETTINGS, Origin.SAVED, Origin.FOREIGN):
             remove_rule(settings.home, settings.root, rule)
         self.runtime.policy.remove(rule)
+        store_conversation_rules(self.runtime)
 
     def take_notices(self) -> list[Notice]:
         """Return, once, the warnings that arose outside any request."""

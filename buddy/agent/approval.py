@@ -1,14 +1,16 @@
 """What stands between a model's call and its running: validation, hooks, rules and the user."""
 
+import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from buddy.agent.runtime import Run, Runtime
 from buddy.config.trust import save_rule
 from buddy.core.access import Access, ReadPath, RunCommand, WritePath
-from buddy.core.errors import BuddyError, ToolError
+from buddy.core.conversation import StateSet
+from buddy.core.errors import BuddyError, ToolError, UsageError
 from buddy.core.events import Denial
 from buddy.core.messages import ToolCall
 from buddy.core.permission import (
@@ -20,6 +22,7 @@ from buddy.core.permission import (
     Rule,
 )
 from buddy.core.user import Approval, ApprovalRequest
+from buddy.host.threads import in_thread
 from buddy.permissions.engine import Verdict, decide
 from buddy.tools.base import Arguments, ToolBase, call_sync_or_async
 from buddy.tools.schema import parse_arguments
@@ -28,6 +31,7 @@ ALLOW, ASK, DENY = PermissionBehavior.ALLOW, PermissionBehavior.ASK, PermissionB
 log = logging.getLogger(__name__)
 
 NOBODY_TO_ASK = "It needs an approval that nobody can give. Go on without it, and say so."
+RULES_KEY = "allow_rules"  # in the conversation's state
 
 
 class RefusedError(Exception):
@@ -64,11 +68,21 @@ class Proposal:
         lines = [a.command for a in self.accesses if isinstance(a, RunCommand) and a.typed]
         return lines[-1] if lines else None
 
-    def verdict(self, runtime: Runtime, opinion: PermissionDecision | None = None) -> Verdict:
-        name, is_read_only = self.tool.name, self.tool.is_read_only
-        return decide(
-            runtime.policy, name, self.accesses, is_read_only=is_read_only, opinion=opinion
-        )
+    async def verdict(self, runtime: Runtime, opinion: PermissionDecision | None = None) -> Verdict:
+        """Decide in a thread, as that may walk a whole tree, and again if the mode changes."""
+        policy, tool = runtime.policy, self.tool
+        while True:
+            mode = policy.mode
+            verdict = await in_thread(
+                decide,
+                policy,
+                tool.name,
+                self.accesses,
+                is_read_only=tool.is_read_only,
+                opinion=opinion,
+            )
+            if policy.mode is mode:
+                return verdict
 
     def refused(self, reason: str, advice: str, unanswered: Verdict | None = None) -> RefusedError:
         denial = Denial(self.tool.name, self.call.id, self.tool_input, reason)
@@ -78,6 +92,7 @@ class Proposal:
                 needed_approval=True,
                 allow_rules=tuple(filter(None, (*unanswered.allow_rules, unanswered.wide_rule))),
                 needs_a_person=unanswered.rule is not None,
+                would_run_in_auto=unanswered.sandbox_would_do,
             )
         return RefusedError(f"Permission denied: {reason.rstrip('.')}. {advice}", denial)
 
@@ -94,7 +109,7 @@ async def authorize(proposal: Proposal, run: Run, approved: bool | None) -> tupl
     proposal, hooks_opinion = await _ask_hooks(proposal, run)
     opinions = [o for o in (hooks_opinion, await _ask_tool(proposal, run.runtime)) if o]
     strictest = max(opinions, key=lambda o: (ALLOW, ASK, DENY).index(o.behavior), default=None)
-    verdict = proposal.verdict(run.runtime, strictest)
+    verdict = await proposal.verdict(run.runtime, strictest)
     if hooks_opinion and hooks_opinion.behavior is ASK and verdict.behavior is not DENY:
         # It is the user's own guard, like an ask rule.
         reason = f"A hook asks for approval. {hooks_opinion.message}".strip()
@@ -118,9 +133,11 @@ async def authorize(proposal: Proposal, run: Run, approved: bool | None) -> tupl
     return proposal, verdict.changes
 
 
-def confirm(proposal: Proposal, runtime: Runtime, permitted_in: Mode) -> None:
+async def confirm(proposal: Proposal, runtime: Runtime, permitted_in: Mode) -> None:
     """Decide again if the mode changed during the snapshot: leaving `auto` ends the sandbox."""
-    if runtime.policy.mode is not permitted_in and proposal.verdict(runtime).behavior is not ALLOW:
+    if runtime.policy.mode is permitted_in:
+        return
+    if (await proposal.verdict(runtime)).behavior is not ALLOW:
         raise ToolError("Not run: the user switched the permission mode just now. Call it again.")
 
 
@@ -155,7 +172,10 @@ async def _ask_tool(proposal: Proposal, runtime: Runtime) -> PermissionDecision 
 
 async def _ask_user(proposal: Proposal, verdict: Verdict, run: Run) -> None:
     tool, context = proposal.tool, run.runtime.context
-    preview = tool.preview(proposal.arguments, context)  # a call that is bound to fail ends here
+    # A call that is bound to fail ends here.
+    preview = await in_thread(tool.preview, proposal.arguments, context)
+    if verdict.sandbox_would_do and not await _has_sandbox(run.runtime):
+        verdict = replace(verdict, sandbox_would_do=False)
     if context.user is None or context.policy.mode is Mode.DONT_ASK:
         raise proposal.refused(verdict.reason, NOBODY_TO_ASK, unanswered=verdict)
     request = ApprovalRequest(
@@ -165,7 +185,8 @@ async def _ask_user(proposal: Proposal, verdict: Verdict, run: Run) -> None:
         verdict.reason,
         tuple(proposal.accesses),
         preview,
-        verdict.allow_rules,
+        (*verdict.allow_rules, *verdict.related_rules),
+        verdict.sandbox_would_do,
     )
     answer = await call_sync_or_async(context.user.approve, request)
     approval = answer if isinstance(answer, Approval) else Approval(answer is True)
@@ -174,18 +195,49 @@ async def _ask_user(proposal: Proposal, verdict: Verdict, run: Run) -> None:
         advice = f"They say: {approval.note}" if approval.note else "Ask what they want instead."
         raise proposal.refused("the user refused", advice)
     # The mode or a link's target may have changed while the dialog was open.
-    if (now := proposal.verdict(run.runtime)).behavior is DENY:
+    await run.prepare_sandbox()
+    now = await proposal.verdict(run.runtime)
+    if now.behavior is DENY:
         raise proposal.refused(now.reason, "Do not work around this.")
     if approval.remember:
-        for text in verdict.allow_rules:
-            context.policy.add(_remembered(text, approval, run))
+        remember(request.allow_rules, approval.remember, run)
 
 
-def _remembered(text: str, approval: Approval, run: Run) -> Rule:
-    settings = run.runtime.settings
-    if approval.remember == "project" and settings.loads_files and settings.home:
+async def _has_sandbox(runtime: Runtime) -> bool:
+    sandbox = runtime.shell.sandbox
+    return sandbox is not None and await sandbox.problem() is None
+
+
+def remember(texts: Sequence[str], scope: Literal["conversation", "project"], run: Run) -> None:
+    """Add allow rules, and store them with the conversation or the project."""
+    runtime = (run.parent or run).runtime
+    home, root = runtime.settings.home, runtime.settings.root
+    rules = [_conversation_rule(text) for text in texts]
+    if scope == "project" and home:
         try:
-            return save_rule(settings.home, settings.root, text)
+            rules = [save_rule(home, root, text) for text in texts]
         except (BuddyError, OSError) as error:
-            run.warn(f"{text} holds for this conversation only, as it was not saved: {error}")
+            run.warn(f"{texts[0]} holds for this conversation only, as it was not saved: {error}")
+    for rule in rules:
+        runtime.policy.add(rule)
+    store_conversation_rules(runtime)
+
+
+def store_conversation_rules(runtime: Runtime) -> None:
+    """Record the rules that were given in this conversation, if they have changed."""
+    texts = [rule.text for rule in runtime.policy.rules if rule.origin is Origin.CONVERSATION]
+    if json.dumps(texts) != runtime.conversation.state.get(RULES_KEY, "[]"):
+        runtime.conversation.add(StateSet(RULES_KEY, json.dumps(texts)))
+
+
+def restore_conversation_rules(runtime: Runtime) -> None:
+    """Put a resumed conversation's rules back in force."""
+    try:
+        for text in json.loads(runtime.conversation.state.get(RULES_KEY, "[]")):
+            runtime.policy.add(_conversation_rule(text))
+    except (ValueError, TypeError, UsageError) as error:
+        runtime.notices.append(f"Not all of this conversation's rules could be read: {error}")
+
+
+def _conversation_rule(text: str) -> Rule:
     return Rule(ALLOW, text, THIS_CONVERSATION, Origin.CONVERSATION)

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -38,7 +38,7 @@ async def run_calls(calls: Sequence[ToolCall], run: Run) -> None:
     try:
         await run.prepare_sandbox()
         await run.runtime.toolkit.load_validators([call.name for call in calls])
-        for batch in _batches(list(waiting)):
+        async for batch in _batches(list(waiting)):
             if run.stopped_by_hook is not None:
                 break
             async with asyncio.TaskGroup() as together:
@@ -62,11 +62,11 @@ def remind_of_instructions(dispatches: Sequence["Dispatch"], run: Run) -> None:
         run.remind(run.runtime.instructions.for_paths(touched, run.runtime.conversation))
 
 
-def _batches(dispatches: list["Dispatch"]) -> Iterator[list["Dispatch"]]:
+async def _batches(dispatches: list["Dispatch"]) -> AsyncIterator[list["Dispatch"]]:
     """Group the calls that may run at once. Lazy, as that depends on what earlier ones did."""
     batch: list[Dispatch] = []
     for dispatch in dispatches:
-        is_safe = len(dispatches) > 1 and dispatch.is_concurrency_safe()
+        is_safe = len(dispatches) > 1 and await dispatch.is_concurrency_safe()
         if batch and (not is_safe or len(batch) == MAX_PARALLEL_CALLS):
             yield batch
             batch = []
@@ -92,10 +92,10 @@ class Dispatch:
         self.touched: list[Path] = []
         self.is_progress = False  # it waits on a job or changes files, so repeating it is no loop
 
-    def is_concurrency_safe(self) -> bool:
+    async def is_concurrency_safe(self) -> bool:
         with suppress(Exception):  # it comes again, as the call's result, in `execute`
             proposal = propose(self.call, self.run.runtime)
-            verdict = proposal.verdict(self.run.runtime)
+            verdict = await proposal.verdict(self.run.runtime)
             commands = [a.command for a in proposal.accesses if isinstance(a, RunCommand)]
             if verdict.behavior is PermissionBehavior.ASK or any(
                 map(_MOVES_THE_SHELL.search, commands)
@@ -119,7 +119,7 @@ class Dispatch:
             recording = self.run.changing(accesses) if changes or awaited else nullcontext(())
             started = time.time()
             async with recording as changed:
-                confirm(proposal, self.run.runtime, mode)
+                await confirm(proposal, self.run.runtime, mode)
                 chunk = await self._invoke(proposal)
                 self.result, self.display = _result(call, chunk), chunk.display
                 await self._after(proposal)

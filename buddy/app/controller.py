@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from buddy.agent.agent import Agent
 from buddy.app.dialog import Choice, Dialog, DismissedError
-from buddy.app.frontend import Activity, Echo, Failure, FrontEnd, Opened, Output, Refill
+from buddy.app.frontend import Activity, Echo, Failure, FrontEnd, Opened, Output, Refill, Report
 from buddy.app.input import Input, find_mentions, split_command
 from buddy.app.models import ModelChooser
-from buddy.app.questions import DialogUser, is_trusted, mode_for_plan
+from buddy.app.questions import DialogUser, is_trusted, review_plan
 from buddy.app.status import Status, history_of, status_of
 from buddy.assemble import assemble
 from buddy.config.load import load_settings
@@ -100,11 +100,11 @@ class Controller:
             find_commands, settings.cwd, settings.root, settings.home, warnings.append
         )
         rules = tuple(rule for rule in settings.rules if rule not in self._removed_rules)
-        previous = self._agent
+        previous, user = self._agent, DialogUser(self.ask, settings.secrets, self.set_mode)
         self._agent = await self._load(
             assemble,
             replace(settings, rules=rules, notices=()),
-            user=DialogUser(self.ask, settings.secrets) if self.flags.interactive else None,
+            user=user if self.flags.interactive else None,
             budget=previous.budget if previous else None,
         )
         self.stored = stored
@@ -337,9 +337,20 @@ class Controller:
             for output in self._summary(before):
                 self.front.show(output)
         self.inbox[:0] = map(Input, self.agent.take_queued())  # sent just as the reply ended
-        if self.status.mode is Mode.PLAN and (mode := await mode_for_plan(self.ask)):
-            self.set_mode(mode)
+        if self.status.mode is Mode.PLAN:
+            await self._offer_plan(self.status.last_reply.text)
+
+    async def _offer_plan(self, plan: str) -> None:
+        answer = await review_plan(self.ask, plan)
+        if isinstance(answer, Mode):
+            self.set_mode(answer)
             await self.handle(Input(GO_AHEAD))
+        elif answer is not None:
+            if answer.strip() not in ("", plan.strip()):
+                plan = answer
+                self.agent.tell(f"The user has edited your plan. It now reads:\n\n{plan}")
+                self.front.show(Report(f"The plan, as you edited it:\n\n{plan}"))
+            await self._offer_plan(plan)
 
     def _summary(self, before: Status) -> Iterator[Output]:
         now, runtime = self.status, self.agent.runtime

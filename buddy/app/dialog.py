@@ -16,6 +16,8 @@ class Dialog:
     default: int = 0
     no: int | None = None  # the option that refuses; the first then agrees
     write_in: int | None = None  # the option that takes a line of text
+    edit: int | None = None  # the option that opens `document` in an editor, and returns its text
+    document: str = ""
     is_optional: bool = False  # the user may pass over it
     is_picker: bool = False  # the user asked for it, and may filter it
     intro: str = ""  # to be read first, with the `items` below it
@@ -25,7 +27,7 @@ class Dialog:
 
 class Choice(NamedTuple):
     option: int
-    text: str = ""  # what was written in
+    text: str = ""  # what was written in, or edited
 
 
 class DismissedError(Exception):

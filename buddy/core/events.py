@@ -43,6 +43,7 @@ class Denial:
     needed_approval: bool = False  # it would have asked, and nobody could answer
     allow_rules: tuple[str, ...] = ()  # rules that would let it run
     needs_a_person: bool = False  # an ask rule or a hook insists, so no rule or mode would
+    would_run_in_auto: bool = False  # it is a command, and the sandbox works here
 
 
 @dataclass(frozen=True)

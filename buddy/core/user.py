@@ -17,6 +17,7 @@ class ApprovalRequest:
     accesses: tuple[Access, ...] = ()
     preview: Display | None = None
     allow_rules: tuple[str, ...] = ()  # what `Approval.remember` would allow; may be empty
+    would_run_in_auto: bool = False  # it is a command, and the sandbox works here
 
 
 @dataclass(frozen=True)

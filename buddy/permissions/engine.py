@@ -163,7 +163,9 @@ def _question(policy: Policy, tool_name: str, needs: list[Need]) -> Verdict:
     reason = (
         "In ask mode every call needs approval." if gravest.kind is Kind.READ else gravest.reason
     )
-    verdict = Verdict(ASK, reason, sandbox_would_do=all(need.line for need in needs))
+    are_commands = all(need.line and not need.line.outside_sandbox for need in needs)
+    is_ordinary = gravest.kind in (Kind.READ, Kind.EDIT, Kind.UNKNOWN, Kind.CHANGE)
+    verdict = Verdict(ASK, reason, sandbox_would_do=are_commands and is_ordinary)
     rules = dict.fromkeys(narrow_rule(policy, tool_name, need) for need in needs)
     if None in rules:
         return replace(verdict, wide_rule=tool_name)

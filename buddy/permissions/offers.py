@@ -1,6 +1,7 @@
 """The allow rules that an approval offers, so that the same job does not ask again."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from buddy.core.access import RunCommand
@@ -80,6 +81,25 @@ def related_rules(need: Need) -> list[str]:
     seen = routine[0].removesuffix(job)
     rules = [f"Bash({start}{step} *)" for start in (seen, *launchers) for step in steps]
     return [*rules, _ACTIVATE] if routine["python"] else rules
+
+
+def describe_rules(rules: Sequence[str], commands: Sequence[str]) -> str:
+    """What offered rules allow, in few words. `commands` are those that the user is shown."""
+    if [*rules] == ["Edit(/**)"]:
+        return "edits to the project's files"
+    if commands and [*rules] == [f"Bash({escape_command(each.strip())})" for each in commands]:
+        return "this command"
+    launched = {
+        f"Bash({launcher}{rule.removeprefix('Bash(')}"
+        for rule in rules
+        for launcher in (*_PYTHON_LAUNCHERS, *_NODE_LAUNCHERS)
+        if launcher
+    }
+    bare = [rule for rule in rules if rule not in launched and rule != _ACTIVATE]
+    if not launched.intersection(rules):
+        return ", ".join(rules)
+    launchers = ".venv, python -m or uv run" if _ACTIVATE in rules else "npx"
+    return f"{', '.join(bare)} (also through {launchers})"
 
 
 def _routine(need: Need) -> re.Match[str] | None:

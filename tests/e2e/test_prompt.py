@@ -208,10 +208,10 @@ def test_approving_refusing_and_typing_through_a_question(model, project, gate):
         assert not (project / "a.py").exists()
         t.choose("Allow Write", "y" + ENTER)
 
-        t.choose("Allow Bash touch", DOWN * 3 + UP + DOWN + ENTER)
+        t.choose("Allow Bash?", DOWN * 3 + UP + DOWN + ENTER)
         assert "touch last" in t.text
         t.send("too long")
-        t.wait_for_question("Allow Bash mkdir")
+        t.wait_for_question("allow Bash(mkdir *)")
         assert "always allow" in t.visible
         t.press("5")
         t.choose("Which colour?", "2")

@@ -111,7 +111,8 @@ def _refusal(denial: Denial) -> str:
     if denial.needs_a_person:
         return f"{text} No flag outranks that: approve it at the prompt, or change the setting."
     flags = " ".join(f"--allow {shlex.quote(rule)}" for rule in denial.allow_rules)
-    return f"{text} To allow it, pass {flags and flags + ' or '}--permission-mode bypass."
+    mode = "auto, which runs commands in a sandbox" if denial.would_run_in_auto else "bypass"
+    return f"{text} To allow it, pass {flags and flags + ' or '}--permission-mode {mode}."
 
 
 # For a file there are no colours and no width to fit, and `rich` would slow each round by a third.

@@ -119,6 +119,8 @@ class Chat:
         choice = await self.screen.dialogs.ask(dialog, lambda: self._introduce(dialog))
         if dialog.approval:
             self.live.restart_clock(dialog.approval.tool_name, dialog.approval.subject)
+        if choice.option == dialog.edit:
+            return Choice(choice.option, await self.screen.edit_text(dialog.document))
         return choice
 
     def _introduce(self, dialog: Dialog) -> None:
@@ -167,6 +169,8 @@ class Chat:
 
     def cycle_mode(self) -> None:
         (self.app if self.app.is_open else self._starting).cycle_mode()
+        if self.app.is_open:
+            self.screen.dialogs.new_mode = f"{self.app.status.mode} mode"
 
     def show_last_result(self) -> None:
         if event := self.transcript.last_result:

@@ -29,6 +29,7 @@ class Dialogs:
     def __init__(self, draft: Draft, redraw: Callable[[], None]) -> None:
         self.open: Dialog | None = None
         self.last_key_at = time.monotonic()
+        self.new_mode = ""  # chosen while the question hides the status line
         self._draft, self._buffer, self._redraw = draft, draft.buffer, redraw
         self._turn = asyncio.Lock()
         self._answer: asyncio.Future[Choice] | None = None
@@ -46,6 +47,7 @@ class Dialogs:
             if not dialog.is_picker:
                 await self._drop_early_answer()
             introduce()
+            self.new_mode = ""
             self._answer = asyncio.get_running_loop().create_future()
             self.open, self._selected, self._was_ready = dialog, dialog.default, False
             self.wait_for_quiet()
@@ -121,6 +123,7 @@ class Dialogs:
             return "Enter answers · Esc stops"
         keys = ["y/n"] if self.open.no is not None else []
         keys += [f"1-{len(self.matches)}"] if self.is_numbered else []
+        keys += ["Ctrl-G edits"] if self.open.edit is not None else []
         return " · ".join([*keys, "↑ ↓ Enter", "Esc stops"])
 
     def after_frame(self) -> None:
@@ -155,6 +158,14 @@ class Dialogs:
     def press_number(self, option: int) -> None:
         self._numbered_at = time.monotonic()
         self._choose(option)
+
+    @property
+    def can_edit(self) -> bool:
+        return self.open is not None and self.open.edit is not None and not self._buffer.text
+
+    def edit(self) -> None:
+        if self.open and self.open.edit is not None:
+            self._choose(self.open.edit)
 
     def confirm(self) -> bool:
         """Answer as Enter does. False if what was typed is a message, and no answer."""

@@ -35,6 +35,7 @@ def build_keys(screen: Screen) -> KeyBindings:
         ("<sigint>", editing, partial(_control_c, screen)),
         ("c-d", editing & is_empty, screen.leave),
         ("c-g", editing, screen.edit_draft),
+        ("c-g", editing & Condition(lambda: dialogs.can_edit), dialogs.edit),
         ("c-x c-e", editing, screen.edit_draft),
         ("c-o", editing, lambda: screen.host.show_last_result()),
         ("c-z", editing, lambda: screen.app.suspend_to_background()),

@@ -120,7 +120,8 @@ def _footer(screen: Screen) -> AnyFormattedText:
     if screen.draft.suggestion:
         return _joined(screen, _menu_rows(screen))
     if dialogs.is_visible:
-        return [("dim", _fit(f"  {dialogs.hint}", width))]
+        hint = " · ".join(filter(None, [dialogs.new_mode, dialogs.hint]))
+        return [("dim", _fit(f"  {hint}", width))]
     return [("dim", f"  {screen.hint}")] if screen.hint else ANSI(screen.shown.status)
 
 

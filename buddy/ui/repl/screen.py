@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, TextIO, cast
 
 from prompt_toolkit.application import Application, in_terminal
+from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.data_structures import Size
+from prompt_toolkit.document import Document
 from prompt_toolkit.key_binding.key_processor import KeyProcessor
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.output import DummyOutput, create_output
@@ -166,6 +168,13 @@ class Screen:
         """Leave the terminal to a command. Yields the descriptors to read and write."""
         async with in_terminal():
             yield self.app.input.fileno(), self._writer.fileno()
+
+    async def edit_text(self, text: str) -> str:
+        """Let the user change a text in their editor."""
+        buffer = Buffer(document=Document(text), tempfile_suffix=".md")
+        with standard_output_to(self._writer.fileno()):
+            await buffer.open_in_editor()
+        return buffer.text
 
     def _note_key(self, keys: KeyProcessor) -> None:
         self.dialogs.last_key_at = time.monotonic()
