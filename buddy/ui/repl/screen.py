@@ -171,7 +171,7 @@ class Screen:
 
     async def edit_text(self, text: str) -> str:
         """Let the user change a text in their editor."""
-        buffer = Buffer(document=Document(text), tempfile_suffix=".md")
+        buffer = Buffer(document=Document(f"{text}\n"), tempfile_suffix=".md")
         with standard_output_to(self._writer.fileno()):
             await buffer.open_in_editor()
         return buffer.text
