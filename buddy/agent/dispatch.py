@@ -18,6 +18,7 @@ from buddy.core.messages import ImageBlock, TextBlock, ToolCall, ToolResult, fai
 from buddy.core.permission import PermissionBehavior
 from buddy.core.text import cut_middle, sendable
 from buddy.host.threads import in_thread
+from buddy.permissions.engine import denied_changes
 from buddy.prompts.instructions import touched_paths
 from buddy.tools.base import Invocation, ToolChunk
 from buddy.tools.commands.jobs import awaited_command
@@ -117,14 +118,16 @@ class Dispatch:
             awaited = awaited_command(proposal.tool, proposal.arguments, self.run.runtime.context)
             accesses = [*(proposal.accesses if changes else ()), *awaited]
             recording = self.run.changing(accesses) if changes or awaited else nullcontext(())
-            started = time.time()
+            started, changed_before = time.time(), self._changed_in_request()
             async with recording as changed:
                 await confirm(proposal, self.run.runtime, mode)
                 chunk = await self._invoke(proposal)
                 self.result, self.display = _result(call, chunk), chunk.display
                 await self._after(proposal)
-            if not self.is_progress and any(isinstance(a, RunCommand) for a in accesses):
-                self.is_progress = bool(changed) or await self._has_changed_unrecorded(started)
+            if any(isinstance(access, RunCommand) for access in accesses):
+                await self._report_denied({*changed, *self._changed_in_request() - changed_before})
+                if not self.is_progress:
+                    self.is_progress = bool(changed) or await self._has_changed_unrecorded(started)
         except RefusedError as refusal:
             self.result, self.denial = failure(call, sendable(str(refusal))), refusal.denial
             if self.approved is None:
@@ -142,6 +145,23 @@ class Dispatch:
         if runtime.checkpoints or not self.run.repetition.has_seen(self.call, self.result):
             return False
         return await in_thread(has_changed_since, runtime.settings.cwd, started)
+
+    def _changed_in_request(self) -> set[str]:
+        """What the snapshots have seen change so far, with ignored files, unlike a call's list."""
+        runtime = self.run.runtime
+        if runtime.checkpoints and runtime.policy.path_restrictions:
+            return set(runtime.checkpoints.changed_paths(runtime.conversation.last_request))
+        return set()
+
+    async def _report_denied(self, changed: set[str]) -> None:
+        """Tell the user and the model which denied paths changed during the command."""
+        policy = self.run.runtime.policy
+        if not (changed and policy.path_restrictions):
+            return
+        for sentence in await in_thread(denied_changes, policy, changed):
+            self.run.warn(f"{sentence} Nothing was put back.")
+            note = TextBlock(f"{sentence} Tell the user, and do not change it again or back.")
+            self.result = replace(self.result, content=(*self.result.content, note))
 
     async def _invoke(self, proposal: Proposal) -> ToolChunk:
         call, run, tool = self.call, self.run, proposal.tool

@@ -50,9 +50,9 @@ def _powershell_needs(policy: Policy, script: str, cwd: Path | None) -> Iterator
     yield from _for_rules_only(guessed)
 
 
-def _typed_needs(policy: Policy, text: str, cwd: Path | None) -> Iterator[Need]:
+def _typed_needs(policy: Policy, script: str, cwd: Path | None) -> Iterator[Need]:
     yield Need(Kind.CHANGE, "Typing into a running program may change things.")
-    yield from _for_rules_only(_script_needs(policy, text.replace("\r", "\n"), cwd))
+    yield from _for_rules_only(_script_needs(policy, script.replace("\r", "\n"), cwd))
 
 
 def _script_needs(policy: Policy, script: str, cwd: Path | None, line: str = "") -> Iterator[Need]:

@@ -1,25 +1,18 @@
-"""The one function that turns a call, the mode and the rules into ALLOW, ASK or DENY."""
+"""Turning a call or a connection, the mode and the rules into ALLOW, ASK or DENY."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from buddy.core.access import Access, Bookkeeping, ReachHost, ReadPath, RunCommand, WritePath
 from buddy.core.permission import Mode, PermissionBehavior, PermissionDecision, Rule
-from buddy.permissions.modes import (
-    ALLOW,
-    ASK,
-    DENY,
-    Connection,
-    Kind,
-    Need,
-    Target,
-    normal_host,
-)
+from buddy.permissions.modes import ALLOW, ASK, DENY, Connection, Kind, Need, Target, normal_host
 from buddy.permissions.offers import narrow_rule, related_rules
 from buddy.permissions.patterns import HOST, IPV6
 from buddy.permissions.policy import Policy
 
+MOST_NAMED = 5  # of the denied paths that changed
 # A question gives one reason: that of the need which comes last here.
 _GRAVITY = (
     Kind.NOTHING, Kind.READ, Kind.EDIT, Kind.APPROVAL, Kind.OUTSIDE_READ, Kind.UNKNOWN, Kind.CHANGE,
@@ -76,6 +69,28 @@ def decide_connection(
     need = Need(Kind.APPROVAL, f"A command connects to {to.host}{where}.", connection=to)
     rule = policy.rule_for("Network", need)
     return _by_rule(policy, need, rule) if rule else _question(policy, "Network", [need])
+
+
+def denied_changes(policy: Policy, paths: Iterable[str]) -> list[str]:
+    """A sentence for each deny rule that covers some of the paths that changed during a command."""
+    names: dict[Rule, list[str]] = {}
+    for path in sorted(paths):
+        target = Target.at(Path(path), is_written=True)
+        need = Need(Kind.NOTHING, target=target)
+        for matcher in policy.path_restrictions:
+            if matcher.rule.behavior is DENY and matcher.restricts("", need):
+                names.setdefault(matcher.rule, []).append(policy.describe(target))
+                break
+    return [
+        f"{_listed(changed)} changed while the command ran, though the deny rule {rule.text} "
+        f"from {rule.source} forbids that."
+        for rule, changed in names.items()
+    ]
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + more
 
 
 def explain(policy: Policy, command: str) -> str:

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from buddy.app.dialog import Choice
+from buddy.core.events import Notice
 from buddy.core.permission import Mode
 from buddy.host.sandbox import Sandbox
 from buddy.permissions.shell import sweep
@@ -130,3 +131,19 @@ async def test_the_event_loop_runs_while_a_search_is_checked(model, monkeypatch)
     async with opened() as app:
         await send(app, "go")
     assert turned.is_set() and "searched" in model.results[0]
+
+
+@pytest.mark.parametrize("ignored", ["", "db/"], ids=["tracked", "ignored"])
+async def test_a_denied_path_that_a_command_changed_is_reported_and_left(model, ignored):
+    git("init", "-q")
+    write(".gitignore", ignored)
+    schema = write("db/1.sql", "old")
+    write("migrate.sh", "echo new > db/1.sql; touch other")
+    model.script(*bash("sh migrate.sh", "touch more"), "Done.")
+    async with opened(permission_mode="bypass", deny=("Edit(db/**)",)) as app:
+        await send(app, "go", "!echo mine >> db/1.sql")
+    warning = "db/1.sql changed while the command ran, though the deny rule Edit(db/**) from --deny"
+    notices = [each.text for each in app.front.shown if isinstance(each, Notice)]
+    assert [text.startswith(warning) for text in notices if "deny rule" in text] == [True]
+    assert warning in model.results[0] and warning not in model.results[1]
+    assert schema.read_text() == "new\nmine\n"

@@ -55,14 +55,14 @@ def test_a_question_gives_the_one_reason_that_matters_most(judge, command, reaso
             "ask",
             """ruff --version; pytest tests/test_app.py; python3 -c pass; gh pr view 12; make -n
             black --check .; tar tf a.tar; git fetch; npm ls; bash -c 'pytest'; docker ps
-            cargo fmt --check; git branch --weird""",
+            cargo fmt --check; git branch --weird; black --version; helm list -o json""",
         ),
         (
             "deny",
             """rm a; pytest > log; git commit -m x; git branch new; sed -Ei s/a/b/ a; ruff format
             ruff check --fix; .venv/bin/pip3 install a; python -m pip install a; npm i; sudo rm a
-            bash -c 'rm a'; ls | xargs rm; find . -delete; tar xf a.tar; curl -o a a.test; cp -u a b
-            git config user.name A; pytest && touch a""",
+            bash -c 'rm a'; ls | xargs rm; find . -delete; tar xf a.tar; curl -o a.md a.test
+            cp -u a b; git config user.name A; pytest && touch a""",
         ),
     ],
     ids=["unknown", "known to change"],

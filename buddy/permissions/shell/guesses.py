@@ -49,7 +49,8 @@ _CHANGES_LAST_OPERAND = re.compile(
 # Flags whose value is written to, for the calls that match. Each takes a folder or a file.
 _OUTPUT_FLAGS = {
     r"(?!(find|grep|rg|ps|pytest|kubectl|ssh|scp|unzip) )": "-o",
-    r"": "--output --output-dir --output-file --out --outdir --out-dir --outfile --dest of",
+    r"": "--output --output-dir --output-file --out --outdir --out-dir --outfile --dest",
+    r"dd ": "of",
     r"(cp|mv|ln|install|pip install) ": "-t --target --target-directory",
     r"tar ((.* )?(-\w*x|--extract)|\w*x)": "-C --directory",
     r"tar ((.* )?(-[a-z]*[cru]\w*|--create|--append|--update) |[a-z]*[cru])": "-f --file",
@@ -65,6 +66,7 @@ _CHANGES_SOMETHING = re.compile(
     |(uv\ )?(pip|pipx|uv|poetry|pdm|npm|pnpm|yarn|bun|cargo|go|gem|bundle|composer|brew|apt|make)
         \ (install|i|ci|add|get|uninstall|remove|rm|update|upgrade|sync|publish|init|venv|clean)
     |(cargo|go)\ fmt(?!.*--check)|gh\ \w+\ (create|edit|merge|close|delete|comment)
+    |find\ (.*\ )?-delete
     |(terraform|kubectl)\ (apply|destroy|delete)|kill|pkill|killall|unzip(?!\ -l)|tar\ -?\w*x\w*
     )(\ |$)""",
     re.VERBOSE,
@@ -100,8 +102,12 @@ def _arguments(call: Call) -> tuple[list[Word], Path | None]:
 
 
 def is_known_to_change(call: Call) -> bool:
+    if _is(r".* --(help|version|dry-run)( |$)", call):
+        return False
     patterns = (_CHANGES_OPERANDS, _CHANGES_LAST_OPERAND, _CHANGES_SOMETHING)
-    return any(_is(pattern, call) for pattern in patterns) or any(_written(call))
+    # `--output json` names a format.
+    writes_a_file = any(re.match(r"(?!/dev/).*[./]", word.text) for word in _written(call))
+    return writes_a_file or any(_is(pattern, call) for pattern in patterns)
 
 
 def scripts(call: Call) -> list[str]:

@@ -249,7 +249,7 @@ def _split_letters(letters: str, known: dict[str, _Flag]) -> Iterator[tuple[str,
 @cache
 def _known_flags(program: str, subcommand: str = "") -> dict[str, _Flag]:
     own = f"{_FLAGS.get(program, '')} {_FLAGS.get(f'{program} {subcommand}', '')}"
-    known = {}
+    known: dict[str, _Flag] = {}
     for spec, is_common in ((_COMMON_FLAGS, True), (own, False)):
         for token in spec.split():
             bare = token.rstrip("=?")
