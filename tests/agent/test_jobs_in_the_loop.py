@@ -12,7 +12,7 @@ from support.agents import Person, agent_with, ask
 from support.app import opened, send
 from support.commands import needs_sandbox, until
 from support.headless import run_job
-from support.running import is_running
+from support.running import is_running, wait_for
 from support.scripted import call
 
 GATE = "until [ -e ../go ]; do sleep 0.02; done"
@@ -23,10 +23,16 @@ def in_background(command):
     return call("Bash", command=command, run_in_background=True)
 
 
-async def test_the_model_and_the_user_hear_of_an_end_once(model):
-    wait = call("Bash", command="touch ../go; sleep 1")
-    model.script(in_background(f"{GATE}; echo failed; exit 3"), wait, call("TaskList"), "Done.")
-    await ask(permission_mode="bypass", events=(events := []))
+async def test_the_model_and_the_user_hear_of_an_end_once(model, project):
+    def let_it_end(request):
+        (project.parent / "go").touch()
+        wait_for(lambda: not agent.runtime.shell.running_jobs)
+        return call("TaskList")
+
+    job = in_background(f"{GATE}; echo failed; exit 3")
+    model.script(job, let_it_end, call("TaskList"), "Done.")
+    async with create_agent(permission_mode="bypass") as agent:
+        await agent.reply("go", on_event=(events := []).append)
     news = "has ended with status 3. Its last lines:\nfailed"
     assert model.last_text.count(news) == 1
     assert sum(news in event.text for event in events if isinstance(event, Notice)) == 1

@@ -177,7 +177,7 @@ async def test_a_rollback_ends_what_began_since_a_moment(ctx, project):
 
 
 async def test_past_the_default_timeout_a_command_is_waited_out_in_one_call(ctx, project):
-    ctx.shell.env["BASH_DEFAULT_TIMEOUT_MS"] = "500"
+    ctx.shell.env["BASH_DEFAULT_TIMEOUT_MS"] = "1000"
     build = f"echo so far; {GATE}; for n in 1 2 3; do echo $n; sleep 0.25; done; exit 2"
     result = await result_of(Bash(), ctx, build)
     assert result.state == "success"

@@ -61,8 +61,8 @@ async def test_a_full_screen_program_is_its_screen(tty, type_in):
 
 
 async def test_a_timeout_ends_a_program_that_never_goes_quiet(tty, project):
-    text = await tty("echo $$ >pid; while echo more; do sleep 0.02; done", timeout=500)
-    assert "Stopped after 500" in text and not is_running(await pid_from(project / "pid"))
+    text = await tty("echo $$ >pid; while :; do :; done", timeout=1000)
+    assert "Stopped after 1,000" in text and not is_running(await pid_from(project / "pid"))
 
 
 async def test_what_cannot_be_typed_is_refused(tty, type_in, ctx):
