@@ -21,7 +21,6 @@ from buddy.core.messages import (
     text_of,
 )
 from buddy.core.text import sendable
-from buddy.host.threads import in_thread
 from buddy.tools.context import ToolContext
 from buddy.tools.files.media import fit_images
 from buddy.tools.files.read import Read
@@ -76,8 +75,7 @@ async def append_user_input(user_input: UserInput, context: str, run: Run) -> Us
     ]
     reads = [_MentionRead(mention, run) for mention in dict.fromkeys(user_input.mentions)]
     try:
-        if any(isinstance(block, ImageBlock) for block in attachments):
-            attachments = await in_thread(fit_images, attachments)
+        attachments = await fit_images(attachments)
         for read in reads:
             await read.attach()
     finally:  # even after a cancel, for what was read counts as seen

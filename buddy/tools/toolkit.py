@@ -29,6 +29,7 @@ from buddy.tools.base import (
     invoke,
 )
 from buddy.tools.context import ToolContext
+from buddy.tools.files.media import fit_images
 from buddy.tools.schema import parse_arguments
 
 ToolLike = ToolBase | Callable[..., Any]
@@ -201,7 +202,8 @@ class Toolkit:
 
     async def run(self, tool: ToolBase, call: Invocation, on_progress: OnProgress) -> ToolChunk:
         """Run a call that has been validated and permitted."""
-        return await invoke(tool, [*self.middleware, *tool.middleware], on_progress, call)
+        result = await invoke(tool, [*self.middleware, *tool.middleware], on_progress, call)
+        return replace(result, content=await fit_images(result.blocks))
 
 
 def load_tool_files(paths: Iterable[Path]) -> tuple[list[ToolBase], list[ToolGroup]]:

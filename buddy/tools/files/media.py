@@ -13,6 +13,7 @@ from buddy.core.errors import ToolError
 from buddy.core.events import Summary
 from buddy.core.messages import Block, ImageBlock, TextBlock
 from buddy.core.text import counted, cut_end
+from buddy.host.threads import in_thread
 from buddy.tools.base import ToolChunk
 from buddy.tools.files.text import MAX_PAGE_CHARS
 
@@ -95,12 +96,14 @@ def fit_base64_image(data: str) -> tuple[Block, ...]:
         return (TextBlock(f"[An image was left out. {error}]"),)
 
 
-def fit_images(blocks: Iterable[Block]) -> list[Block]:
+async def fit_images(blocks: Iterable[Block]) -> list[Block]:
     """Fit each image among `blocks`. One of a kind that is unknown here is the sender's affair."""
     fitted: list[Block] = []
     for block in blocks:
-        data = block.data if isinstance(block, ImageBlock) else ""
-        fitted += fit_base64_image(data) if is_base64_image(data) else [block]
+        if isinstance(block, ImageBlock) and is_base64_image(block.data):
+            fitted += await in_thread(fit_base64_image, block.data)
+        else:
+            fitted.append(block)
     return fitted
 
 

@@ -7,9 +7,10 @@ import zlib
 import pytest
 from PIL import Image
 
-from buddy import ImageBlock, Read, create_agent
+from buddy import ImageBlock, Read, Toolkit, create_agent
 from buddy.tools.files import media
 from support.file_tools import png, put, read, refusal
+from support.scripted import call
 
 
 def saved(image, kind, **options):
@@ -68,8 +69,13 @@ async def test_a_damaged_image_never_reaches_the_provider(ctx):
     assert "damaged" in await refusal(read(ctx, put("half.png", data[: len(data) // 2])))
 
 
-async def test_an_attached_image_is_scaled_down_too(model):
-    model.script("Done.")
-    async with create_agent() as agent:
+async def test_attachments_and_a_users_tools_are_scaled_down_too(model):
+    def screenshot() -> ImageBlock:
+        """Show the screen."""
+        return ImageBlock(png(9, 9_000))
+
+    model.script(call("screenshot"), "Done.")
+    async with create_agent(toolkit=Toolkit([screenshot]), permission_mode="bypass") as agent:
         await agent.reply("Look.", images=[ImageBlock(png(9_000, 9))])
-    assert png(2_000, 2) in str(model.requests) and "Scaled down" in str(model.requests)
+    sent = str(model.requests[-1])
+    assert png(2_000, 2) in sent and png(2, 2_000) in sent and sent.count("Scaled down") == 2
