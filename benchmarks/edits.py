@@ -4,55 +4,44 @@ import asyncio
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from statistics import median
 
-from measuring import Row, seconds
+from measuring import Row, compare, seconds
 from ruff import find_ruff_bin
 from ty import find_ty_bin
 
 from buddy import Edit, ToolContext, Write
 from buddy.config.settings import LanguageServer
+from buddy.core.text import counted
 from buddy.host.language_servers import LanguageServers
 
 CODE = "".join(f"def f{n}(x: int) -> int:\n    return x + {n}\n\n\n" for n in range(500))
-RUNS = 11
 
 
 def measure() -> Iterator[Row]:
-    plain, numbers = ToolContext.at("."), count()
+    plain = ToolContext.at(".")
     with asyncio.Runner() as runner:
 
-        def edit(context: ToolContext, name: str, new: str = "{}") -> float:
-            """Milliseconds: the median of several, after one that warms a server up."""
-            times = []
-            for _ in range(RUNS + 1):
-                runner.run(Write().call(context, name, f"{CODE}value = ...\n"))
-                change = Edit().call(context, name, "...", new.format(next(numbers)))
-                times.append(seconds(partial(runner.run, change)))
-            return sorted(times[1:])[RUNS // 2] * 1000
+        def edit(context: ToolContext, name: str, new: str, parses: int = 0) -> float:
+            runner.run(Write().call(context, name, f"{CODE}value = ...\n"))
+            took = seconds(partial(runner.run, Edit().call(context, name, "...", new)))
+            return took + sum(seconds(partial(compile, CODE, "", "exec")) for _ in range(parses))
 
-        unchecked = edit(plain, "a.txt")
-        against = f"as a .txt file: {unchecked:.1f} ms"
-        parse = min(seconds(partial(compile, CODE, "a.py", "exec")) for _ in range(RUNS)) * 1000
-        for name, new, parses in (
-            ("An edit", "{}", 1),
-            ("An edit that breaks the syntax", "({}", 2),
-        ):
-            took = edit(plain, "a.py", new)
-            ours = f"{took:.1f} ms; one parse takes {parse:.1f} ms"
-            yield Row(
-                f"{name}, parses added",
-                ours,
-                against,
-                (took - unchecked) / parse,
-                parses + 0.5,
-                "×",
-            )
+        for name, new, parses in (("An edit", "1", 1), ("An edit that breaks the syntax", "(", 2)):
+            ours = partial(edit, plain, "a.py", new)
+            theirs = partial(edit, plain, "a.txt", new, parses)
+            yield compare(name, ours, f"unchecked, plus {counted(parses, 'parse')}", theirs, 1.25)
         for program, command in (("ruff", find_ruff_bin()), ("ty", find_ty_bin())):
             server = LanguageServer(program, command, (".py",), ("server",))
             servers = LanguageServers([server], plain.cwd, plain.shell)
-            took = edit(replace(plain, language_servers=servers), "a.py", "undefined_{}")
+            served = replace(plain, language_servers=servers)
+            took, alone = (
+                1000 * median(edit(context, "a.py", "undefined") for _ in range(11))
+                for context in (served, plain)
+            )
             runner.run(servers.aclose())
-            name = f"An edit with a new error, time added by a warm `{program} server`"
-            yield Row(name, f"{took:.1f} ms", against, took - unchecked, 1000, " ms")
+            name = f"Time that a warm `{program} server` adds to an edit with a new error"
+            yield Row(
+                name, f"{took:.1f} ms", f"no server: {alone:.1f} ms", took - alone, 1000, " ms"
+            )
         runner.run(plain.shell.aclose())

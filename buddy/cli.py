@@ -52,7 +52,7 @@ def _use_utf8_file_names() -> None:
         )
     if RESTARTED in sys._xoptions:  # the terminal still speaks as the locale says
         for stream in filter(None, (sys.stdin, sys.stdout, sys.stderr)):
-            stream.reconfigure(encoding=locale.getencoding(), errors=stream.errors)  # type: ignore[attr-defined]
+            stream.reconfigure(encoding=locale.getencoding(), errors=stream.errors)  # type: ignore[union-attr]
 
 
 def _dispatch(argv: list[str]) -> int:

@@ -40,6 +40,7 @@ def record_read(ctx: ToolContext, read: FileRead) -> None:
         read = replace(read, seen=seen, is_glimpse=read.is_glimpse and earlier.is_glimpse)
     elif earlier and earlier.digest == read.digest and read.is_glimpse:
         return  # Read was told the file's encoding, which a glimpse does not know
+    read = replace(read, is_glimpse=read.is_glimpse and read.seen != WHOLE)
     if read != earlier and ctx.just_read is not None:
         ctx.just_read.add(read.path)
     ctx.conversation.add(read)

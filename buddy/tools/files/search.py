@@ -91,6 +91,8 @@ class Glob(ToolBase):
             found = counted(len(names) - len(listing.withheld), "file")
             deeper = f"{pattern.removesuffix(glob)}**/{glob}"
             hint = "" if "**" in glob else f" {deeper} would look in subfolders too."
+            if not re.search(r"[.*]", glob.rpartition("/")[2]):
+                hint += " Folders are not listed; add /** for the files in one."
             return listing.result(
                 found,
                 if_empty=f"No files match.{hint}",

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from buddy import Edit, Read, ReadPath, WritePath
+from support.agents import ask
 from support.file_tools import edit, put, read, refusal, write
 from support.running import needs, run_buddy
 from support.scripted import call
@@ -34,6 +35,15 @@ async def test_a_name_that_looks_the_same_is_the_file(ctx, project, real, asked)
     await edit(ctx, asked, "old", "older")
     await write(ctx, asked, "new\n")
     assert [path.read_text() for path in project.rglob("*") if path.is_file()] == ["new\n"]
+
+
+async def test_rules_judge_the_real_name(model):
+    put("Shot 1\u202fPM.txt", "hidden")
+    put(DECOMPOSED, "hidden")
+    reads = [call("Read", file_path=name) for name in ("Shot 1 PM.txt", "été/résumé.md")]
+    model.script(*reads, "Done.")
+    await ask(deny=["Read(*\u202fPM.txt)", "Read(été/**)"])
+    assert [text.startswith("Permission denied") for text in model.results] == [True, True]
 
 
 async def test_a_new_file_goes_into_the_folder_that_exists(ctx, project):

@@ -237,7 +237,8 @@ async def test_a_search_that_cannot_work_says_why(ctx):
     assert "Not a directory" in await refusal(glob(ctx, "*", path="src/a"))
     assert "alternatives" in await refusal(glob(ctx, "{1..999999999}"))
     assert "only with multiline: true" in (await grep(ctx, r"needle\nmore"))[0]
-    assert await glob(ctx, "a") == ["No files match. **/a would look in subfolders too."]
+    assert await glob(ctx, "a*") == ["No files match. **/a* would look in subfolders too."]
+    assert "Folders are not listed" in (await glob(ctx, "**/src"))[0]
 
 
 async def test_a_broad_search_skips_protected_files_and_says_so(ctx):

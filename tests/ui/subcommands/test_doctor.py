@@ -61,3 +61,14 @@ def test_a_failed_trial_exits_1(doctor, model, monkeypatch, reply, said):
 def test_with_no_model_it_still_shows_the_rest(doctor):
     status, shown = doctor()
     assert status == 2 and "permission_mode" in shown and "buddy setup" in shown
+
+
+def test_a_language_server_on_path_gets_a_table_that_loads(doctor, home, project, monkeypatch):
+    write("bin/ty", "").chmod(0o755)
+    monkeypatch.setenv("PATH", str(project / "bin"))
+    _, shown = doctor()
+    write(home / "config.toml", re.search(r"\[language_servers.ty\](\n.*){3}", shown)[0])
+    _, shown = doctor()
+    assert "[language_servers" not in shown and re.search(r"language server +ty", shown)
+    (project / "bin/ty").unlink()
+    assert "ty, the language server ty, was not found" in doctor()[1]
