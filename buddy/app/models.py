@@ -28,6 +28,9 @@ class Listing(NamedTuple):
     models: Sequence[str]
     problem: str | None = None  # why the endpoint's own list is missing
 
+    def has(self, name: str) -> bool:
+        return name in self.models or f"{name}:latest" in self.models
+
 
 class ModelChooser:
     """Keeps what the user chose for the process, and has the conversation keep it for resuming.
@@ -69,7 +72,9 @@ class ModelChooser:
         """Go on with another model. A provider's name alone stands for its default model."""
         endpoints = await self._endpoints()
         if not provider and name.lower() in endpoints.names:
-            provider, name = name, ""
+            here = await self._listing(self._endpoint)
+            if not here.has(name):  # Ollama has a "qwen" of its own
+                provider, name = name, ""
         endpoint = endpoints.get(provider or provider_name(self._endpoint), name or None)
         await self._choose({"provider": provider_name(endpoint), "model": _model_name(endpoint)})
         await self._warn_if_unlisted()
@@ -128,11 +133,10 @@ class ModelChooser:
             return Listing(provider, [], str(error))
 
     async def _warn_if_unlisted(self) -> None:
-        name = self._endpoint.model
-        provider, listed, _ = await self._listing(self._endpoint)
-        if name and listed and not {name, f"{name}:latest"} & set(listed):
-            near = difflib.get_close_matches(name, listed, NEAR_NAMES, cutoff=0)
-            warning = f"{provider} does not list {name}. The nearest: {', '.join(near)}."
+        name, listing = self._endpoint.model, await self._listing(self._endpoint)
+        if name and listing.models and not listing.has(name):
+            near = difflib.get_close_matches(name, listing.models, NEAR_NAMES, cutoff=0)
+            warning = f"{listing.provider} does not list {name}. The nearest: {', '.join(near)}."
             self._emit(Notice(warning, "warning"))
 
 

@@ -42,11 +42,15 @@ _RULES: tuple[tuple[Fault, str], ...] = (
 )
 # These yield to an overflow, which can come with any status.
 _LAST_RULES: tuple[tuple[Fault, str], ...] = (
+    ("other", r"content.(filter|policy)|data.?inspection|moderation|inappropriate"),
     ("retry", r"^(408|409|5\d\d) "),
     ("unknown_model", r"model_not_found|DeploymentNotFound|(unknown|invalid|no such) model\b"),
     ("unknown_model", r"\bmodel\b( \S+)? (is |was |does )?not (found|exist)|not a valid model"),
     ("unknown_model", r"^404 .*\bmodel(: |s/)|^\d+ code=1211 |model is required"),
-    ("unknown_model", r"^410 |\bmodel\b.{0,80}(decommissioned|retired|deprecated|no longer)"),
+    (
+        "unknown_model",
+        r"^410 |\bmodel( \S+)? (is|was|has been) (decommissioned|retired|deprecated)",
+    ),
     ("other", rf"^403 .*({_ADMITS_FEW_CLIENTS})"),
     ("bad_key", r"^403 "),
     ("other", r"^200 .*invalid_request"),
@@ -76,7 +80,7 @@ _SIZE = (
     r"\btokens\b|token (count|limit|length|number)|context(?! (deadline|cancel))|上下文|token ?数"
     r"|\b(prompt|inputs?|messages?|conversation|request|seq\w*|model)\b.{0,40}"
     r"(\blen(gth)?\b|too (long|large|big))|length of.{0,20}\b(prompt|input|messages)"
-    r"|(prompt|输入|消息|请求|token).{0,20}(长|超)"
+    r"|(prompt|输入|消息|token).{0,20}(长|超(?!时))"
 )
 _EXCESS = (
     r"exceed|overflow|too (long|large|big|many)|(longer|larger|greater|more|less) than|\bmax"
@@ -86,7 +90,7 @@ _OTHER_LIMIT = (
     r"image|图片|\b(file|tools?|functions?|schema|name|id|description|stop|url|headers?|key)\b"
     r"|unavailable|overloaded"
 )
-_ALLOWANCE = r"daily|monthly|per (day|hour)|quota|credit"
+_ALLOWANCE = r"daily|monthly|per (day|hour)|quota|credit|频率|次数|额度"
 _CONTEXT = r"context|(total|input|prompt|message) tokens"
 _OUTPUT_LIMIT = r"(max( new)?|output|completion|budget) tokens"
 _INPUT = r"prompt|inputs?\b(?! (should|validation))|messages|total|requested"

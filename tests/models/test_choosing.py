@@ -15,7 +15,7 @@ from support.agents import agent_with
 from support.app import opened, send
 from support.providers import Chat, Claude, Responses
 from support.running import run_buddy
-from support.scripted import ScriptedModel, as_json, call, delta, fail
+from support.scripted import Response, ScriptedModel, as_json, call, delta, fail, sse
 from support.settings import load, write
 from support.wire import stream
 
@@ -100,6 +100,15 @@ def test_a_provider_is_ready_by_its_key_and_gets_no_key_but_its_own(model, home,
     ]
 
 
+@pytest.mark.parametrize("is_listed", [True, False])
+async def test_a_providers_name_is_its_default_unless_a_model_has_it(model, provider, is_listed):
+    model.pages["/v1/models"] = listing("work:latest" if is_listed else "other")
+    provider("work")
+    async with opened() as app:
+        await send(app, "/model work")
+        assert (app.models.in_use[0] != "work", app.models.answering) == (is_listed, "work")
+
+
 async def test_a_name_that_is_not_listed_is_used_with_a_warning(model):
     model.pages["/v1/models"] = listing("coder", "painter", "xyz")
     model.script("Hi")
@@ -177,7 +186,11 @@ async def test_the_fallback_takes_over_and_stays(model, provider, failure):
 
 @pytest.mark.parametrize(
     "failure",
-    [fail(401), fail(400, "Flagged"), stream(delta(content="H"), finish="content_filter")],
+    [
+        fail(401),
+        Response([sse({"error": {"code": "data_inspection_failed"}})]),
+        stream(delta(content="H"), finish="content_filter"),
+    ],
 )
 async def test_a_bad_key_or_refused_content_is_no_reason_to_switch(model, failure):
     model.script(failure)

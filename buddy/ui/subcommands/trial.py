@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from buddy.config.settings import Endpoint
@@ -49,7 +49,8 @@ async def prove_tool_call(
     endpoint: Endpoint, home: Path | None, tell: Callable[[Notice], None]
 ) -> Findings:
     """Raise `BuddyError` unless the model makes the call that it is asked for."""
-    async with aclosing(connect(endpoint, home)) as model:
+    alone = replace(endpoint, fallback=None)  # which would hide a failure
+    async with aclosing(connect(alone, home)) as model:
         message = (await model.complete(REQUEST, _notices_to(tell))).message
         if not any(call.name == TOOL_NAME for call in message.calls):
             raise ModelError(
