@@ -263,7 +263,7 @@ def resolve_endpoint(
 ) -> Endpoint:
     """The command line's endpoint. A later file of `configs` outranks an earlier one."""
     endpoint = _resolve(Sources(_flag_layer(flags), configs, env_file), warn)
-    return replace(endpoint, fallback=_fallback(endpoint, flags, configs, env_file, warn))
+    return _with_fallback(endpoint, flags, configs, env_file, warn)
 
 
 @dataclass(frozen=True)
@@ -367,27 +367,29 @@ def _layer(origin: Origin, given: Mapping[str, Any], source_of: Callable[[str], 
     return Layer(origin, {key: Setting(key, given[key], source_of(key), origin) for key in given})
 
 
-def _fallback(
+def _with_fallback(
     first: Endpoint,
     flags: Flags,
     configs: Sequence[ConfigFile],
     env_file: EnvFile | None,
     warn: Warn,
-) -> Endpoint | None:
-    """The fallback that the flags name, else the strongest file. Only the flags' must work."""
-    keys = ("fallback_provider", "fallback_model")
-    flagged = (flags.fallback_provider, flags.fallback_model)
-    saved = (tuple(map(config.values.get, keys)) for config in reversed(configs))
-    provider, model = next(filter(any, (flagged, *saved)), (None, None))
-    if not (provider or model):
-        return None
-    try:
-        return Endpoints(first, configs, env_file).get(provider or provider_name(first), model)
-    except UsageError as error:
-        if any(flagged):
-            raise UsageError(f"The fallback model cannot be used. {error}") from None
-        warn(f"The fallback model in config.toml cannot be used. {error}")
-        return None
+) -> Endpoint:
+    """Add the fallback that the flags name, else the strongest file. Only the flags' must work."""
+    named = {"the flags": vars(flags)} | {str(each.path): each.values for each in reversed(configs)}
+    for source, values in named.items():
+        provider, model = values.get("fallback_provider"), values.get("fallback_model")
+        if provider or model:
+            try:
+                endpoints = Endpoints(first, configs, env_file)
+                fallback = endpoints.get(provider or provider_name(first), model)
+            except UsageError as error:
+                problem = f"The fallback model in {source} cannot be used. {error}"
+                if values is vars(flags):
+                    raise UsageError(problem) from None
+                warn(problem)
+                break
+            return replace(first, fallback=fallback, sources={**first.sources, "fallback": source})
+    return first
 
 
 def _resolve(sources: Sources, warn: Warn) -> Endpoint:

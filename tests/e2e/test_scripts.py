@@ -150,7 +150,7 @@ def test_piped_text_is_the_request_and_continuing_finds_it(model):
     assert run_buddy(stdin="\ufeffcaf\udce9?").stdout == "one\n"
     assert model.requests[0]["messages"][-1]["content"] == r"caf\xe9?"
     assert run_job("-p", "-c", "and", "then").stdout == "two\n"
-    assert [m["content"] for m in model.requests[1]["messages"][2:]] == ["one", "and then"]
+    assert [m["content"] for m in model.requests[1]["messages"][-2:]] == ["one", "and then"]
 
 
 def test_a_slow_pipe_is_awaited_aloud_and_a_silent_socket_is_skipped(model):

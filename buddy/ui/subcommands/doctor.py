@@ -14,6 +14,7 @@ from rich.text import Text
 
 from buddy import __version__
 from buddy.config.load import load_settings
+from buddy.config.resolve import provider_name
 from buddy.config.settings import Endpoint, Settings
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Notice
@@ -113,7 +114,10 @@ def _endpoint_rows(endpoint: Endpoint) -> Iterator[Row]:
     else:
         yield "base_url", _without_password(endpoint.base_url), sources["base_url"]
         yield "model", endpoint.model or "left to the server", sources["model"]
-        yield "api_key", "set" if endpoint.api_key else "none", sources.get("api_key", "")
+        key_source = sources.get("api_key") or sources.get("key_command", "")
+        yield "api_key", "set" if key_source else "none", key_source
+    if fallback := endpoint.fallback:
+        yield "fallback", f"{provider_name(fallback)} {fallback.model}", sources["fallback"]
     for key in ("api", "effort", "stream", "context_window", "max_output_tokens", "timeout"):
         if key in sources:
             yield key, getattr(endpoint, key), sources[key]
@@ -132,7 +136,7 @@ def _warnings(settings: Settings) -> Iterator[str]:
     yield from settings.notices
     endpoint = settings.endpoint
     is_plain = endpoint.base_url.startswith("http:") and not is_loopback(endpoint.base_url)
-    if endpoint.api_key and is_plain:
+    if (endpoint.api_key or endpoint.key_command) and is_plain:
         yield "The key crosses the network unencrypted. Use an https:// URL if there is one."
     for program, loss in PROGRAMS.items():
         if not shutil.which(program):
