@@ -2,7 +2,6 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 
@@ -13,6 +12,7 @@ from buddy.agent.limits import Budget
 from buddy.agent.prompt import system_prompt
 from buddy.agent.request import check_options
 from buddy.agent.runtime import Runtime
+from buddy.config.findings import unsaid_notices
 from buddy.config.settings import Settings
 from buddy.core.conversation import Conversation
 from buddy.core.user import AnsweringUser, User
@@ -22,8 +22,7 @@ from buddy.host.shell import Shell
 from buddy.models.model import ModelClient
 from buddy.models.remote import connect
 from buddy.permissions.policy import Policy
-from buddy.prompts.instructions import Instructions
-from buddy.prompts.skills import Skill, find_skills
+from buddy.prompts.catalog import Catalog, load_catalog
 from buddy.sessions.store import open_session
 from buddy.tools.builtin import ALL_NAMES, CORE_NAMES, AskUser, builtin_tools
 from buddy.tools.context import ToolContext
@@ -50,16 +49,11 @@ def assemble(
     workspace = (cwd, *settings.add_dirs)
     resources = AsyncExitStack()
 
-    skills = skills_of(settings, notices.append)
-    were_tools_chosen = bool(toolkit or settings.builtin_tools)
-    toolkit = toolkit_of(settings, skills, toolkit)
-    if not isinstance(user, AnsweringUser):
-        toolkit = toolkit.without([t.name for t in toolkit.tools if isinstance(t, AskUser)])
-
     sandbox = Sandbox(workspace, settings.sandbox, home)
     shell = Shell(
         cwd, hidden_env=settings.hidden_env, sandbox=sandbox, keep_jobs=settings.keep_jobs
     )
+    shell.env |= settings.env
     policy = Policy(
         cwd=cwd,
         root=settings.root,
@@ -70,12 +64,15 @@ def assemble(
         scratch=shell.scratch,
     )
     policy.is_attended = isinstance(user, AnsweringUser)
+    catalog = load_catalog(settings, policy.can_read, notices.append)
+    if home:
+        notices += unsaid_notices(catalog.findings, home, remember=settings.persist)
+    were_tools_chosen = bool(toolkit or settings.builtin_tools)
+    toolkit = toolkit_of(settings, catalog, toolkit)
+    if not isinstance(user, AnsweringUser):
+        toolkit = toolkit.without([t.name for t in toolkit.tools if isinstance(t, AskUser)])
     notices += policy.warnings([*ALL_NAMES, *toolkit.names])
-    policy.readable_dirs += [skill.path.parent for skill in skills]
-    instructions = None
-    if settings.loads_files and home:
-        instructions = Instructions(cwd, settings.root, home, policy.can_read)
-    root_instructions = instructions.at_start(notices.append) if instructions else ""
+    policy.readable_dirs += [skill.path.parent for skill in catalog.skills]
     connect_to = partial(connect, home=home, persist=settings.persist)
     model = model or connect_to(settings.endpoint)
 
@@ -102,7 +99,7 @@ def assemble(
     runtime = Runtime(
         settings=settings,
         model=model,
-        system_prompt=system_prompt(settings, root_instructions),
+        system_prompt=system_prompt(settings, catalog.opening),
         all_tools=toolkit,
         context=ToolContext(
             cwd, policy, shell, conversation, user, language_servers=language_servers
@@ -113,12 +110,13 @@ def assemble(
             hidden_env=settings.hidden_env,
             session_id=session_id,
             transcript_path=journal,
+            env=shell.env,
         ),
         budget=budget or Budget(settings.max_budget_usd),
         kept=KeptFolder(home if settings.persist else None, session_id),
         extra_tools=frozenset() if were_tools_chosen else frozenset(ALL_NAMES) - CORE_NAMES,
-        instructions=instructions,
-        root_instructions=root_instructions,
+        instructions=catalog.instructions,
+        root_instructions=catalog.opening,
         checkpoints=checkpoints,
         verify=settings.verify,
         notices=notices,
@@ -139,15 +137,7 @@ async def _release(group: ToolGroup) -> None:
         await group.aclose()
 
 
-def skills_of(settings: Settings, warn: Callable[[str], None]) -> list[Skill]:
-    if settings.loads_files and settings.home:
-        return find_skills(settings.cwd, settings.root, settings.home, warn)
-    return []
-
-
-def toolkit_of(
-    settings: Settings, skills: Sequence[Skill], given: Toolkit | None = None
-) -> Toolkit:
+def toolkit_of(settings: Settings, catalog: Catalog, given: Toolkit | None = None) -> Toolkit:
     """The given tools, or else the built-ins and those of the tool files, and the MCP servers."""
     servers = [
         McpGroup(server, cwd=settings.cwd, hidden_env=settings.hidden_env)
@@ -157,4 +147,5 @@ def toolkit_of(
         groups = [*given.tool_groups, *servers]
         return Toolkit(given.tools, groups, given.middleware) if servers else given
     tools, groups = load_tool_files(settings.tool_files)
-    return Toolkit([*builtin_tools(settings.builtin_tools, skills), *tools], [*groups, *servers])
+    built_in = builtin_tools(settings.builtin_tools, catalog.skills, catalog.agent_types)
+    return Toolkit([*built_in, *tools], [*groups, *servers])

@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from pydantic import BaseModel
 
 from buddy.agent.agent import Agent
 from buddy.assemble import assemble
-from buddy.config.foreign import mcp_json_servers
+from buddy.config.foreign import mcp_config
 from buddy.config.resolve import key_variables, library_endpoint
 from buddy.config.settings import DEFAULT_MAX_TURNS, Endpoint, McpServer, Settings
 from buddy.config.storage import full_path, project_root
@@ -124,11 +124,9 @@ def _rules(behavior: PermissionBehavior, texts: Iterable[str]) -> list[Rule]:
 
 
 def _servers(by_name: Mapping[str, Mapping[str, Any]]) -> tuple[McpServer, ...]:
-    def refuse(problem: str) -> NoReturn:
-        raise UsageError(problem)
-
     text = json.dumps({"mcpServers": by_name}, default=str)  # a Path is fine as a command
-    return tuple(mcp_json_servers(text, "mcp_servers", refuse))
+    servers = mcp_config(text, Path("mcp_servers")).values.get("mcp_servers", {})
+    return tuple(McpServer(name, "mcp_servers", **server) for name, server in servers.items())
 
 
 def _with_output_schema(settings: Settings, schema: OutputSchema) -> Settings:

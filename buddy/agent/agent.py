@@ -14,13 +14,14 @@ from buddy.agent.limits import Budget
 from buddy.agent.request import Request
 from buddy.agent.runtime import Run, Runtime
 from buddy.agent.startup import require_price
+from buddy.agent.subagent import run_subagent
 from buddy.agent.user_input import Image, load_image
 from buddy.config.settings import Endpoint
 from buddy.config.trust import remove_rule
 from buddy.core.conversation import Rewound, StateSet
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Diff, Emit, Event, Finished, Notice, Reply, ignore
-from buddy.core.messages import Mention, Usage, UserInput, UserMessage, text_of
+from buddy.core.messages import Expansion, Mention, Usage, UserInput, UserMessage, text_of
 from buddy.core.permission import Origin, Rule, parse_mode
 from buddy.core.text import cut_end
 from buddy.host.terminal import Terminal
@@ -74,6 +75,7 @@ class Agent:
         on_event: Emit = ignore,
         images: Iterable[Image] = (),
         mentions: Iterable[Mention] = (),
+        expansion: Expansion | None = None,
     ) -> Reply:
         """Work until the model answers. After a failure or a cancel, the conversation goes on."""
         message = UserMessage(prompt) if isinstance(prompt, str) else prompt
@@ -81,7 +83,7 @@ class Agent:
         message = replace(message, attachments=(*message.attachments, *blocks))
         if not text_of(message.content).strip():
             raise UsageError("The request is empty.")
-        user_input = UserInput(message, tuple(mentions))
+        user_input = UserInput(message, tuple(mentions), expansion)
         return await self._exclusively(lambda: self._serve(user_input, self._run(on_event)))
 
     async def stream(
@@ -290,10 +292,13 @@ class Agent:
         for text in self._unsent:
             run.warn(f"Not sent, as its request had ended: {cut_end(text, 60)}")
         self._unsent = []
+        delegate = partial(run_subagent, run, self._connect_to)
+        self.runtime.context = replace(self.runtime.context, delegate=delegate)
         self._request = Request(user_input, run)
         try:
             await self._request.serve()
         finally:
+            self.runtime.policy.drop(Origin.REQUEST)
             self._unsent = self.take_queued()
             self.last_reply = run.reply
             run.show_notices()

@@ -1,12 +1,17 @@
 """What stands between a model's call and its running: validation, hooks, rules and the user."""
 
+import asyncio
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
+from buddy.agent.hooks import HookOutcome
 from buddy.agent.runtime import Run, Runtime
+from buddy.config.settings import Hook, HookEvent
 from buddy.config.trust import save_rule
 from buddy.core.access import Access, ReadPath, RunCommand, WritePath
 from buddy.core.conversation import StateSet
@@ -24,6 +29,7 @@ from buddy.core.permission import (
 from buddy.core.user import Approval, ApprovalRequest
 from buddy.host.threads import in_thread
 from buddy.permissions.engine import Verdict, decide
+from buddy.permissions.policy import Policy
 from buddy.tools.base import Arguments, ToolBase, call_sync_or_async
 from buddy.tools.schema import parse_arguments
 
@@ -68,6 +74,21 @@ class Proposal:
         lines = [a.command for a in self.accesses if isinstance(a, RunCommand) and a.typed]
         return lines[-1] if lines else None
 
+    async def run_hooks(self, event: HookEvent, run: Run, **fields: Any) -> HookOutcome:
+        applies = partial(self._meets_condition, run.runtime.policy)
+        return await run.hook(event, applies=applies, **self.for_hooks, **fields)
+
+    def _meets_condition(self, policy: Policy, hook: Hook) -> bool:
+        """Whether a hook's `if` matches, as widely as a deny rule would."""
+        if not hook.condition:
+            return True
+        try:
+            rules = [Rule(DENY, hook.condition, hook.source)]
+            alone = Policy(policy.cwd, policy.root, Mode.BYPASS, rules=rules)
+        except UsageError:
+            return True  # a guard with a slip in its condition must not fall silent
+        return decide(alone, self.tool.name, self.accesses, is_read_only=True).behavior is DENY
+
     async def verdict(self, runtime: Runtime, opinion: PermissionDecision | None = None) -> Verdict:
         """Decide in a thread, as that may walk a whole tree, and again if the mode changes."""
         policy, tool = runtime.policy, self.tool
@@ -106,7 +127,7 @@ def propose(call: ToolCall, runtime: Runtime, tool_input: Arguments | None = Non
 
 async def authorize(proposal: Proposal, run: Run, approved: bool | None) -> tuple[Proposal, bool]:
     """Return what may run, and whether it can change files. Raise `RefusedError` otherwise."""
-    proposal, hooks_opinion = await _ask_hooks(proposal, run)
+    proposal, hooks_opinion = await _ask_hooks("PreToolUse", proposal, run)
     opinions = [o for o in (hooks_opinion, await _ask_tool(proposal, run.runtime)) if o]
     strictest = max(opinions, key=lambda o: (ALLOW, ASK, DENY).index(o.behavior), default=None)
     verdict = await proposal.verdict(run.runtime, strictest)
@@ -127,6 +148,8 @@ async def authorize(proposal: Proposal, run: Run, approved: bool | None) -> tupl
     if verdict.behavior is DENY:
         raise proposal.refused(verdict.reason, "Do not work around this.")
     if verdict.behavior is ASK and approved is None:
+        proposal, verdict = await _ask_permission_hooks(proposal, verdict, run)
+    if verdict.behavior is ASK and approved is None:
         await _ask_user(proposal, verdict, run)
     elif verdict.behavior is ASK and not approved:
         raise proposal.refused(verdict.reason, NOBODY_TO_ASK, unanswered=verdict)
@@ -141,10 +164,12 @@ async def confirm(proposal: Proposal, runtime: Runtime, permitted_in: Mode) -> N
         raise ToolError("Not run: the user switched the permission mode just now. Call it again.")
 
 
-async def _ask_hooks(proposal: Proposal, run: Run) -> tuple[Proposal, PermissionDecision | None]:
-    if not run.runtime.hooks.has("PreToolUse", proposal.tool.name):
+async def _ask_hooks(
+    event: HookEvent, proposal: Proposal, run: Run
+) -> tuple[Proposal, PermissionDecision | None]:
+    if not run.runtime.hooks.has(event, proposal.tool.name):
         return proposal, None
-    outcome = await run.hook("PreToolUse", **proposal.for_hooks)
+    outcome = await proposal.run_hooks(event, run)
     if outcome.stop is not None:
         return proposal, PermissionDecision(DENY, f"a hook stopped the run: {outcome.stop}")
     if outcome.blocked is not None:
@@ -156,6 +181,32 @@ async def _ask_hooks(proposal: Proposal, run: Run) -> tuple[Proposal, Permission
         proposal = propose(proposal.call, run.runtime, outcome.updated_input)
     run.pending_context.append(outcome.context)
     return proposal, outcome.decision
+
+
+async def _ask_permission_hooks(
+    proposal: Proposal, verdict: Verdict, run: Run
+) -> tuple[Proposal, Verdict]:
+    """Let a hook answer in the user's place, unless a rule insists on a person."""
+    updated, answer = await _ask_hooks("PermissionRequest", proposal, run)
+    if not answer or answer.behavior is ASK or (answer.behavior is ALLOW and verdict.rule):
+        return proposal, verdict
+    verdict = await updated.verdict(run.runtime, answer)
+    if verdict.behavior is DENY:
+        raise updated.refused(verdict.reason, "Do not work around this.")
+    return updated, verdict
+
+
+@asynccontextmanager
+async def _notifying(message: str, run: Run) -> AsyncIterator[None]:
+    """Run the Notification hooks while the question shows, since a sound takes seconds."""
+    hooks = asyncio.create_task(
+        run.hook("Notification", message=message, notification_type="permission_prompt")
+    )
+    try:
+        yield
+        await hooks
+    finally:
+        hooks.cancel()
 
 
 async def _ask_tool(proposal: Proposal, runtime: Runtime) -> PermissionDecision | None:
@@ -188,7 +239,8 @@ async def _ask_user(proposal: Proposal, verdict: Verdict, run: Run) -> None:
         (*verdict.allow_rules, *verdict.related_rules),
         verdict.sandbox_would_do,
     )
-    answer = await call_sync_or_async(context.user.approve, request)
+    async with _notifying(f"Buddy needs your permission to use {tool.name}", run):
+        answer = await call_sync_or_async(context.user.approve, request)
     approval = answer if isinstance(answer, Approval) else Approval(answer is True)
     log.debug("%s: the user %s", tool.name, "approved" if approval.allowed else "refused")
     if not approval.allowed:

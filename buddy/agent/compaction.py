@@ -73,14 +73,16 @@ async def compact_on_request(run: Run, focus: str) -> None:
     messages = run.runtime.conversation.messages
     if not any(isinstance(message, AssistantMessage) for message in messages):
         raise BuddyError("There is nothing to compact yet.")
+    await run.hook("PreCompact", trigger="manual", custom_instructions=focus or None)
     head = await _condensed(messages, _room(run.runtime), run, focus)
     if tokens(head) >= tokens(messages):
         run.emit(Notice("The conversation is no longer than its summary, so it stays as it is."))
     else:
-        _replace(run, head, kept=0)
+        await _replace(run, head, kept=0)
 
 
 async def _compact(run: Run, room: int) -> None:
+    await run.hook("PreCompact", trigger="auto", custom_instructions=None)
     messages = run.runtime.conversation.messages
     cut = _start_of_recent(messages, int(room * RECENT_SHARE))
     if tokens(m for m in messages[cut:] if isinstance(m, AssistantMessage)) > room * PRUNED_SHARE:
@@ -95,7 +97,7 @@ async def _compact(run: Run, room: int) -> None:
         run.warn("The latest input or output is too long for the context window, so it was cut.")
     if (left := tokens(head + recent)) >= tokens(messages) or left > _room(run.runtime):
         raise _cannot_shrink(run.runtime)
-    _replace(run, head if kept else head + recent, kept)
+    await _replace(run, head if kept else head + recent, kept)
 
 
 async def _condensed(old: Sequence[Message], room: int, run: Run, focus: str = "") -> list[Message]:
@@ -107,12 +109,17 @@ async def _condensed(old: Sequence[Message], room: int, run: Run, focus: str = "
     return [*words, summary, *_state_of_work(run.runtime, int(room * SUMMARY_SHARE))]
 
 
-def _replace(run: Run, head: Sequence[Message], kept: int) -> None:
+async def _replace(run: Run, head: Sequence[Message], kept: int) -> None:
     before = tokens_in_use(run.runtime)
     run.runtime.conversation.add(Compacted(tuple(head), kept))
     announce_mode(run)
     after = tokens_in_use(run.runtime)
     run.emit(Notice(f"Compacted the context from about {before:,} to {after:,} tokens."))
+    if not run.parent:  # what the other SessionStart hooks said is still there
+        outcome = await run.hook(
+            "SessionStart", applies=lambda hook: "compact" in hook.matcher, source="compact"
+        )
+        run.remind(outcome.context)
 
 
 def _room(runtime: Runtime) -> int:

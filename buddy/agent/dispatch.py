@@ -1,26 +1,48 @@
 """Running a reply's calls, so that each gets exactly one result, in the calls' order."""
 
 import asyncio
+import json
 import re
 import time
+import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from buddy.agent.approval import Proposal, RefusedError, authorize, confirm, propose
 from buddy.agent.limits import has_changed_since
 from buddy.agent.runtime import Run
+from buddy.agent.tool_response import tool_response
 from buddy.core.access import RunCommand, WritePath
-from buddy.core.errors import BuddyError
-from buddy.core.events import Denial, Display, Emit, Nested, ToolFinished, ToolProgress, ToolStarted
-from buddy.core.messages import ImageBlock, TextBlock, ToolCall, ToolResult, failure
-from buddy.core.permission import PermissionBehavior
+from buddy.core.errors import BuddyError, UsageError
+from buddy.core.events import (
+    Denial,
+    Display,
+    Emit,
+    Event,
+    Nested,
+    ToolFinished,
+    ToolProgress,
+    ToolStarted,
+)
+from buddy.core.messages import (
+    Expansion,
+    ImageBlock,
+    InlineCommand,
+    TextBlock,
+    ToolCall,
+    ToolResult,
+    failure,
+)
+from buddy.core.permission import Origin, PermissionBehavior, Rule
 from buddy.core.text import cut_middle, sendable
 from buddy.host.threads import in_thread
 from buddy.permissions.engine import denied_changes
 from buddy.prompts.instructions import touched_paths
 from buddy.tools.base import Invocation, ToolChunk
+from buddy.tools.builtin import Subagent
 from buddy.tools.commands.jobs import awaited_command
 from buddy.tools.files.read_record import refresh
 
@@ -63,6 +85,25 @@ def remind_of_instructions(dispatches: Sequence["Dispatch"], run: Run) -> None:
         run.remind(run.runtime.instructions.for_paths(touched, run.runtime.conversation))
 
 
+async def activate(run: Run, emit: Emit, expansion: Expansion) -> str:
+    """Grant a command's or skill's `allowed-tools`, and return its text with its commands run."""
+    runtime, path = run.runtime, expansion.path
+    for text in runtime.settings.allowed_tools.get(path, ()) if path else ():
+        try:
+            runtime.policy.add(Rule(PermissionBehavior.ALLOW, text, str(path), Origin.REQUEST))
+        except UsageError as error:
+            run.warn(f"{error} It is skipped.")
+
+    async def output_of(inline: InlineCommand) -> str:
+        arguments = json.dumps({"command": inline.command})
+        dispatch = Dispatch(ToolCall(f"inline_{uuid.uuid4().hex}", "Bash", arguments), run, emit)
+        await dispatch.execute()
+        text = dispatch.result.text.rstrip()
+        return f"!`{inline.command}` failed: {text}" if dispatch.result.is_error else text
+
+    return "".join([p if isinstance(p, str) else await output_of(p) for p in expansion.parts])
+
+
 async def _batches(dispatches: list["Dispatch"]) -> AsyncIterator[list["Dispatch"]]:
     """Group the calls that may run at once. Lazy, as that depends on what earlier ones did."""
     batch: list[Dispatch] = []
@@ -102,6 +143,8 @@ class Dispatch:
                 map(_MOVES_THE_SHELL.search, commands)
             ):
                 return False
+            if isinstance(proposal.tool, Subagent):
+                return proposal.tool.type_named(proposal.arguments["subagent_type"]).only_reads
             declared = proposal.tool.is_concurrency_safe
             return not verdict.changes if declared is None else declared
         return False
@@ -121,9 +164,10 @@ class Dispatch:
             started, changed_before = time.time(), self._changed_in_request()
             async with recording as changed:
                 await confirm(proposal, self.run.runtime, mode)
+                invoked = time.monotonic()
                 chunk = await self._invoke(proposal)
                 self.result, self.display = _result(call, chunk), chunk.display
-                await self._after(proposal)
+                await self._run_hooks_after(proposal, round((time.monotonic() - invoked) * 1000))
             if any(isinstance(access, RunCommand) for access in accesses):
                 await self._report_denied({*changed, *self._changed_in_request() - changed_before})
                 if not self.is_progress:
@@ -165,7 +209,11 @@ class Dispatch:
 
     async def _invoke(self, proposal: Proposal) -> ToolChunk:
         call, run, tool = self.call, self.run, proposal.tool
-        context = replace(run.runtime.context, emit=lambda event: self.emit(Nested(call, event)))
+
+        def emit(event: Event) -> None:
+            self.emit(Nested(call, event))
+
+        context = replace(run.runtime.context, emit=emit, activate=partial(activate, run, emit))
         self.result = failure(call, INTERRUPTED)  # until it has a real one
         self.is_progress = tool.is_polling(proposal.arguments, context)
         self.touched = list(touched_paths(proposal.accesses))
@@ -175,12 +223,17 @@ class Dispatch:
             lambda text: self.emit(ToolProgress(call, sendable(text))),
         )
 
-    async def _after(self, proposal: Proposal) -> None:
-        run, result = self.run, self.result
-        if not run.runtime.hooks.has("PostToolUse", result.name):
+    async def _run_hooks_after(self, proposal: Proposal, duration_ms: int) -> None:
+        run, result, hooks = self.run, self.result, self.run.runtime.hooks
+        run_hooks = partial(proposal.run_hooks, run=run, duration_ms=duration_ms)
+        if result.is_error and hooks.has("PostToolUseFailure", result.name):
+            outcome = await run_hooks("PostToolUseFailure", error=result.text, is_interrupt=False)
+        elif hooks.has("PostToolUse", result.name):
+            given, cwd = proposal.for_hooks["tool_input"], run.runtime.context.cwd
+            response = await in_thread(tool_response, result, self.display, given, cwd)
+            outcome = await run_hooks("PostToolUse", tool_response=response)
+        else:
             return
-        response = {"output": result.text, "success": not result.is_error}
-        outcome = await run.hook("PostToolUse", **proposal.for_hooks, tool_response=response)
         for access in proposal.accesses:
             if isinstance(access, WritePath) and not result.is_error:
                 refresh(run.runtime.context, access.path)  # the hook may be a formatter

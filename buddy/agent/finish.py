@@ -1,11 +1,13 @@
 """Deciding whether an answer ends the request, or goes back to the model."""
 
 import re
+from typing import Any
 
 from pydantic import ValidationError
 
 from buddy.agent.commands import run_check
 from buddy.agent.runtime import Run
+from buddy.config.settings import HookEvent
 from buddy.core.errors import BuddyError, LimitError, StructuredOutputError
 from buddy.core.messages import AssistantMessage
 from buddy.models.stream import leaks_call
@@ -26,11 +28,11 @@ async def review_answer(answer: AssistantMessage, run: Run) -> str | None:
     if leaks_call(answer):
         return _ask_for_a_real_call(run)
     if run.parent:
-        return None
+        return await _stop_hook_objection("SubagentStop", run, agent_transcript_path="")
     # The check comes last, so that nothing changes the files after it has passed.
     return (
         _schema_objection(answer, run)
-        or await _stop_hook_objection(run)
+        or await _stop_hook_objection("Stop", run)
         or await _check_objection(run)
     )
 
@@ -76,18 +78,22 @@ def _schema_objection(answer: AssistantMessage, run: Run) -> str | None:
     return f"{complaint} Answer again with the JSON value alone."
 
 
-async def _stop_hook_objection(run: Run) -> str | None:
-    if not run.runtime.hooks.has("Stop"):
+async def _stop_hook_objection(event: HookEvent, run: Run, **fields: Any) -> str | None:
+    if not run.runtime.hooks.has(event, run.identity.get("agent_type", "")):
         return None
     async with run.changing():
-        outcome = await run.hook("Stop", stop_hook_active=run.objections["hook"] > 0)
+        fields |= {
+            "stop_hook_active": run.objections["hook"] > 0,
+            "last_assistant_message": run.text,
+        }
+        outcome = await run.hook(event, **fields)
     if outcome.blocked is None or outcome.stop is not None:
         return None
     if not _may_object(run, "hook"):
-        run.warn(f"Stopping although a Stop hook still objects: {outcome.blocked}")
+        run.warn(f"Stopping although a {event} hook still objects: {outcome.blocked}")
         return None
-    run.warn(f"A Stop hook sent the model back: {outcome.blocked}")
-    return f"A Stop hook says that you are not done: {outcome.blocked}"
+    run.warn(f"A {event} hook sent the model back: {outcome.blocked}")
+    return f"A {event} hook says that you are not done: {outcome.blocked}"
 
 
 async def _check_objection(run: Run) -> str | None:

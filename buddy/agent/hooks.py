@@ -3,7 +3,10 @@
 import json
 import logging
 import re
-from collections.abc import Collection, Mapping, Sequence
+import shlex
+import tempfile
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +21,6 @@ from buddy.host.process import Process, Program, child_environment
 log = logging.getLogger(__name__)
 
 BLOCKING_STATUS = 2
-CLAUDES_NAMES = {"BashInput": "Bash"}
 MAX_OUTPUT_BYTES = 5_000_000  # `updatedInput` may hold a whole file
 MAX_TEXT_CHARS = 10_000
 MAX_NOTICE_CHARS = 500
@@ -26,15 +28,31 @@ MAX_NOTICE_CHARS = 500
 # The field that a matcher is compared with. For other events it is ignored.
 MATCHED_FIELD = {
     "PreToolUse": "tool_name",
+    "PermissionRequest": "tool_name",
     "PostToolUse": "tool_name",
+    "PostToolUseFailure": "tool_name",
+    "Notification": "notification_type",
+    "SubagentStop": "agent_type",
+    "PreCompact": "trigger",
     "SessionStart": "source",
     "SessionEnd": "reason",
 }
+# A second name that a matcher may use. `/clear` starts afresh, so it is a startup too.
+ALIASES = {
+    "Agent": "Task",
+    "BashInput": "Bash",
+    "AskUser": "AskUserQuestion",
+    "KillShell": "TaskStop",
+    "clear": "startup",
+}
 STDOUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
-CANNOT_BLOCK = ("SessionStart", "SessionEnd")
+CANNOT_BLOCK = ("SessionStart", "SessionEnd", "Notification", "PreCompact")
+DECIDES_A_CALL = ("PreToolUse", "PermissionRequest")
 # JSON with none of these is plain output, not an answer.
 ANSWER_KEYS = {"continue", "decision", "hookSpecificOutput", "suppressOutput", "systemMessage"}
+IGNORED_ANSWERS = ("updatedToolOutput", "updatedMCPToolOutput", "initialUserMessage")
 NO_REASON = "A hook blocked this, and gave no reason."
+SHELLS_OWN = ("_", "SHLVL", "PWD", "OLDPWD", "CLAUDE_PROJECT_DIR", "BUDDY_PROJECT_DIR")
 
 
 @dataclass(frozen=True)
@@ -71,33 +89,49 @@ class Hooks:
         hidden_env: Collection[str],
         session_id: str,
         transcript_path: Path | None,
+        env: dict[str, str] | None = None,
     ) -> None:
+        """`env` is laid over each hook's environment. SessionStart hooks may add to it."""
         self._hooks = hooks
         self._cwd = cwd
         self._hidden_env = hidden_env
+        self._env = {} if env is None else env
         self._session = {
             "session_id": session_id,
             "transcript_path": str(transcript_path or ""),
             "cwd": str(cwd),
         }
 
-    def has(self, event: HookEvent, tool_name: str = "") -> bool:
-        return bool(self._matching(event, tool_name))
+    def has(self, event: HookEvent, subject: str = "") -> bool:
+        return bool(self._matching(event, subject))
 
-    async def run(self, event: HookEvent, mode: Mode, emit: Emit, **fields: Any) -> HookOutcome:
+    async def run(
+        self,
+        event: HookEvent,
+        mode: Mode,
+        emit: Emit,
+        applies: Callable[[Hook], bool] = lambda hook: True,
+        **fields: Any,
+    ) -> HookOutcome:
         """Run an event's hooks in order, so that a formatter is done before a linter looks."""
         outcome = HookOutcome()
         mode_name = "bypassPermissions" if mode is Mode.BYPASS else mode.value
         payload = {**self._session, "permission_mode": mode_name, "hook_event_name": event}
-        for hook in self._matching(event, fields.get(MATCHED_FIELD.get(event, ""), "")):
+        subject = fields.get(MATCHED_FIELD.get(event, ""), "")
+        has_failed = fields.get("tool_response", {}).get("success") is False
+        for hook in filter(applies, self._matching(event, subject)):
+            if has_failed and not hook.sees_failed_calls:
+                continue
             try:
-                status, stdout, stderr = await self._execute(
+                status, stdout, stderr = await self._answer(
                     hook, payload | _as_seen_by(hook, fields)
                 )
                 outcome = outcome.merge(_interpret(event, status, stdout, stderr, emit))
             except _HookFailure as failure:
                 text = f"The {event} hook `{cut_end(hook.command, 60)}` {failure}"
                 emit(Notice(cut_end(text, MAX_NOTICE_CHARS), "warning"))
+                if hook.blocks_on_failure:
+                    outcome = outcome.merge(HookOutcome(blocked=_text(text)))
             if outcome.updated_input is not None:
                 fields["tool_input"] = outcome.updated_input
         if outcome.blocked and event in CANNOT_BLOCK:
@@ -106,7 +140,7 @@ class Hooks:
         return outcome
 
     def _matching(self, event: HookEvent, subject: str) -> list[Hook]:
-        names = (subject, CLAUDES_NAMES.get(subject, subject))
+        names = (subject, ALIASES.get(subject, subject))
         return [
             hook
             for hook in self._hooks
@@ -114,15 +148,40 @@ class Hooks:
             and (not subject or any(_matches(hook.matcher, n) for n in names))
         ]
 
-    async def _execute(self, hook: Hook, payload: Mapping[str, Any]) -> tuple[int, str, str]:
-        root = str(project_root(self._cwd))
-        env = child_environment(self._cwd, self._hidden_env)
-        env |= {"CLAUDE_PROJECT_DIR": root, "BUDDY_PROJECT_DIR": root, "PWD": str(self._cwd)}
+    async def _answer(self, hook: Hook, payload: Mapping[str, Any]) -> tuple[int, str, str]:
         text = json.dumps(payload, ensure_ascii=False, default=str) + "\n"
         stdin = text.encode("utf-8", "backslashreplace")  # which is JSON's own spelling
+        if hook.in_background:  # `cat` takes the event first, as the pipe closes with bash
+            script = f'e=$(cat); bash -c {shlex.quote(hook.command)} <<<"$e" &>/dev/null &'
+            return await self._execute(hook, script, stdin)
+        if hook.event != "SessionStart":
+            return await self._execute(hook, hook.command, stdin)
+        with tempfile.TemporaryDirectory(prefix="buddy-hook-") as folder:
+            env_file = Path(folder, "env.sh")
+            env_file.touch()
+            answer = await self._execute(hook, hook.command, stdin, CLAUDE_ENV_FILE=str(env_file))
+            if env_file.exists() and env_file.stat().st_size:
+                await self._take_variables(hook, env_file)
+            return answer
+
+    async def _take_variables(self, hook: Hook, env_file: Path) -> None:
+        """Source the file once, and keep what it exports. No command can change it afterwards."""
+        dump = """for n in $(compgen -e); do printf '%s=%s\\0' "$n" "${!n}"; done"""
+        script = f"{dump}; printf '\\0'; set -a; . {shlex.quote(str(env_file))} >&2; set +a; {dump}"
+        _, stdout, _ = await self._execute(hook, script, b"")
+        before, _, after = (part.split("\0") for part in stdout.partition("\0\0"))
+        changed = (entry.partition("=") for entry in set(after) - {"", *before})
+        self._env |= {name: value for name, _, value in changed if name not in SHELLS_OWN}
+
+    async def _execute(
+        self, hook: Hook, script: str, stdin: bytes, **variables: str
+    ) -> tuple[int, str, str]:
+        cwd, root = hook.folder or self._cwd, project_root(self._cwd)
+        env = child_environment(self._cwd, self._hidden_env) | self._env | variables
+        env |= {"CLAUDE_PROJECT_DIR": str(hook.folder or root), "BUDDY_PROJECT_DIR": str(root)}
         stdout, stderr = _Capture(), _Capture()
         try:
-            program = Program(("bash", "-c", hook.command), self._cwd, env)
+            program = Program(("bash", "-c", script), cwd, env | {"PWD": str(cwd)})
             process = await Process.start(program, stdin, stdout.add, stderr.add)
         except (OSError, ValueError) as error:
             raise _HookFailure(f"could not be started: {error}.") from error
@@ -133,10 +192,11 @@ class Hooks:
             if status is None:
                 await process.stop()
             process.release()
-        log.debug(
-            "%s hook %r: status %s, stdout %.2000r, stderr %.2000r",
-            *(hook.event, hook.command, status, stdout.text, stderr.text),
-        )
+        if script == hook.command:  # what sources the variables prints them all
+            log.debug(
+                "%s hook %r: status %s, stdout %.2000r, stderr %.2000r",
+                *(hook.event, hook.command, status, stdout.text, stderr.text),
+            )
         if status is None:
             raise _HookFailure(
                 f"was killed after {hook.timeout:g} s. Its `timeout` sets the limit."
@@ -173,7 +233,7 @@ def _matches(matcher: str, subject: str) -> bool:
 
 def _interpret(event: HookEvent, status: int, stdout: str, stderr: str, emit: Emit) -> HookOutcome:
     if status == BLOCKING_STATUS:
-        return HookOutcome(blocked=_text(stderr) or NO_REASON)
+        return HookOutcome(blocked=_text(_blocking_reason(stdout, stderr)) or NO_REASON)
     if status:
         raise _HookFailure(f"failed with exit status {status}. {stderr or stdout}".strip())
     try:
@@ -187,29 +247,53 @@ def _interpret(event: HookEvent, status: int, stdout: str, stderr: str, emit: Em
         return HookOutcome(context=_text(stdout) if is_context else "")
     if message := _text(answer.get("systemMessage")):
         emit(Notice(message))
-    return _from_answer(event, answer)
+    fields = _flatten(answer)
+    for key in filter(fields.get, IGNORED_ANSWERS):
+        emit(Notice(f"A {event} hook gave `{key}`, which Buddy ignores.", "warning"))
+    return _from_answer(event, fields)
 
 
-def _from_answer(event: HookEvent, answer: dict[str, Any]) -> HookOutcome:
+def _flatten(answer: dict[str, Any]) -> dict[str, Any]:
+    """An answer's fields on one level, with `decision` and `reason` under those two names."""
     specific = answer.get("hookSpecificOutput") or {}
-    if not isinstance(specific, dict) or not isinstance(specific.get("updatedInput") or {}, dict):
+    if not isinstance(specific, dict):
         raise _HookFailure("must give `hookSpecificOutput` and `updatedInput` as objects.")
-    verdict = _text(specific.get("permissionDecision") or answer.get("decision")).lower()
-    reason = _text(specific.get("permissionDecisionReason") or answer.get("reason"))
-    outcome = HookOutcome(context=_text(specific.get("additionalContext")))
-    if answer.get("continue") is False:
-        outcome = replace(outcome, stop=_text(answer.get("stopReason")) or "A hook asked to stop.")
+    fields = answer | specific
+    if isinstance(fields.get("decision"), dict):  # as PermissionRequest answers
+        fields |= fields["decision"] | {"decision": fields["decision"].get("behavior")}
+    reason = fields.get("permissionDecisionReason") or fields.get("reason") or fields.get("message")
+    decision = fields.get("permissionDecision") or fields.get("decision")
+    return fields | {"decision": decision, "reason": reason}
+
+
+def _blocking_reason(stdout: str, stderr: str) -> str:
+    """A reason given as JSON on stdout, and what was said on stderr."""
+    stated = None
+    with suppress(ValueError, RecursionError, _HookFailure):
+        answer = json.loads(stdout)
+        fields = _flatten(answer) if isinstance(answer, dict) else {}
+        stated = fields.get("reason") or fields.get("stopReason") or fields.get("systemMessage")
+    return "\n".join(dict.fromkeys(filter(None, (_text(stated), stderr))))
+
+
+def _from_answer(event: HookEvent, fields: dict[str, Any]) -> HookOutcome:
+    if not isinstance(fields.get("updatedInput") or {}, dict):
+        raise _HookFailure("must give `hookSpecificOutput` and `updatedInput` as objects.")
+    verdict, reason = _text(fields["decision"]).lower(), _text(fields["reason"])
+    outcome = HookOutcome(context=_text(fields.get("additionalContext")))
+    if fields.get("continue") is False or fields.get("interrupt") is True:
+        outcome = replace(outcome, stop=_text(fields.get("stopReason")) or "A hook asked to stop.")
     if verdict in ("block", "deny"):
         return replace(outcome, blocked=reason or NO_REASON)
     if verdict not in ("", "allow", "approve", "ask"):
         raise _HookFailure(
             f"gave the decision {verdict!r}, which is not allow, ask, deny or block."
         )
-    if event != "PreToolUse":
+    if event not in DECIDES_A_CALL:
         return outcome
     behavior = PermissionBehavior.ASK if verdict == "ask" else PermissionBehavior.ALLOW
     decision = PermissionDecision(behavior, reason) if verdict else None
-    return replace(outcome, decision=decision, updated_input=specific.get("updatedInput") or None)
+    return replace(outcome, decision=decision, updated_input=fields.get("updatedInput") or None)
 
 
 def _text(value: object) -> str:

@@ -2,8 +2,6 @@
 
 import asyncio
 import time
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from buddy.agent.environment import is_new_day, pin_environment
@@ -11,7 +9,6 @@ from buddy.agent.loop import run_loop
 from buddy.agent.prompt import remind_of_standing_context
 from buddy.agent.runtime import Run
 from buddy.agent.startup import start
-from buddy.agent.subagent import run_subagent
 from buddy.agent.user_input import append_user_input, flush_reminders, run_prompt_hooks
 from buddy.config.settings import Settings
 from buddy.core.conversation import News, RequestStarted, Rewound
@@ -110,7 +107,6 @@ class Request:
 
     async def _make_attempts(self) -> None:
         run, runtime, settings = self.run, self.runtime, self.settings
-        runtime.context = replace(runtime.context, delegate=partial(run_subagent, run))
         if not runtime.has_started:
             await start(run)
         elif is_new_day(run):

@@ -104,6 +104,7 @@ class Run:
     runtime: Runtime
     emit: Emit
     parent: "Run | None" = None  # set for a subagent
+    identity: dict[str, Any] = field(default_factory=dict)  # a subagent's, for hooks
     text: str = ""
     attempts: int = 1
     turns: int = 0  # of this attempt
@@ -212,7 +213,8 @@ class Run:
                 )
 
     async def hook(self, event: HookEvent, **fields: Any) -> HookOutcome:
-        outcome = await self.runtime.hooks.run(event, self.runtime.policy.mode, self.emit, **fields)
+        mode = self.runtime.policy.mode
+        outcome = await self.runtime.hooks.run(event, mode, self.emit, **self.identity, **fields)
         if outcome.stop is not None:
             for run in filter(None, (self, self.parent)):
                 run.stopped_by_hook = outcome.stop
@@ -224,6 +226,10 @@ class Run:
 
         After the block, what it yields holds the files that a snapshot saw change.
         """
+        if self.parent:
+            async with self.parent.changing(accesses) as seen:
+                yield seen
+            return
         conversation, checkpoints = self.runtime.conversation, self.runtime.checkpoints
         changed: Sequence[str] = ()
         self.has_changed = True

@@ -1,45 +1,89 @@
-"""A subagent is the same loop over a fresh conversation, with tools that only read."""
+"""A subagent is the same loop over a fresh conversation, with some of its parent's tools."""
 
+import uuid
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 
 from buddy.agent.environment import describe_folder
 from buddy.agent.loop import run_loop
-from buddy.agent.runtime import Run
+from buddy.agent.runtime import Run, Runtime
+from buddy.agent.startup import require_price
 from buddy.agent.tokens import TokenCounter
-from buddy.core.conversation import Conversation
-from buddy.core.events import Emit
+from buddy.config.settings import Endpoint
+from buddy.core.conversation import Conversation, GroupsSet
+from buddy.core.errors import ModelError, UsageError
+from buddy.core.events import Emit, ignore
 from buddy.core.messages import UserMessage, reminder
 from buddy.core.text import sendable
+from buddy.models.model import ModelClient
+from buddy.prompts.agents import EXPLORE, AgentType
 from buddy.tools.toolkit import Toolkit
 
-TOOLS = ("Read", "Glob", "Grep")
-PROMPT = (
-    "You search and read the project for another assistant, who sees only your final "
-    "answer. Report what you found, briefly, with paths and line numbers."
-)
+Connect = Callable[[Endpoint], ModelClient]
+NO_SUCH_MODEL = (400, 403, 404)
 
 
-async def run_subagent(parent: Run, prompt: str, emit: Emit) -> str:
+async def run_subagent(
+    parent: Run, connect: Connect, prompt: str, emit: Emit, kind: AgentType = EXPLORE
+) -> str:
     """Return a subagent's report. It has turns of its own, and what it reads unlocks no edit.
 
-    The policy, hooks and budget stay the parent's.
+    The policy, hooks, budget and undo stay the parent's.
     """
-    toolkit = parent.runtime.toolkit
-    runtime = replace(
-        parent.runtime,
-        system_prompt=sendable(f"{PROMPT}\n\n{parent.runtime.root_instructions}".strip()),
-        all_tools=Toolkit([t for t in toolkit.tools if t.name in TOOLS], (), toolkit.middleware),
-        context=replace(parent.runtime.context, conversation=Conversation(), delegate=None),
-        checkpoints=None,
+    runtime = _runtime_for(kind, parent)
+    runtime.conversation.add(UserMessage(sendable(prompt)))
+    identity = {"agent_id": uuid.uuid4().hex, "agent_type": kind.name}
+    run, folder = Run(runtime, emit, parent, identity=identity), runtime.shell.cwd
+    try:
+        if kind.model in (None, runtime.model.name) or not await _run_on(kind, connect, run):
+            runtime.model = parent.runtime.model
+            await run_loop(run)
+    finally:
+        parent.subagent_turns += run.turns
+        if not kind.only_reads:
+            runtime.shell.cwd = folder  # the parent did not see its `cd`
+    return run.text
+
+
+def _runtime_for(kind: AgentType, parent: Run) -> Runtime:
+    runtime, toolkit = parent.runtime, parent.runtime.toolkit
+    groups = [
+        group
+        for group in toolkit.tool_groups
+        if kind.uses_server(group.name) or any(kind.has_tool(tool.name) for tool in group.tools)
+    ]
+    tools = [tool for tool in toolkit.tools if tool.name != "Agent"]
+    conversation = Conversation()
+    opened = [group.name for group in groups if group.name in runtime.conversation.open_groups]
+    conversation.add(GroupsSet(tuple(opened)))
+    conversation.add(reminder(describe_folder(runtime.settings)))
+    return replace(
+        runtime,
+        system_prompt=sendable(f"{kind.prompt}\n\n{runtime.root_instructions}".strip()),
+        all_tools=Toolkit(tools, groups, toolkit.middleware).only(kind.has_tool),
+        context=replace(runtime.context, conversation=conversation, delegate=None),
         steering=deque(),
         token_counter=TokenCounter(),
     )
-    runtime.conversation.add(reminder(describe_folder(runtime.settings)))
-    runtime.conversation.add(UserMessage(sendable(prompt)))
-    run = Run(runtime, emit, parent)
+
+
+async def _run_on(kind: AgentType, connect: Connect, run: Run) -> bool:
+    """Work on the subagent's own model. Return False if that is not to be had."""
+    assert kind.model and run.parent
+    model = None
     try:
+        model = run.runtime.model = connect(run.runtime.settings.endpoint.with_model(kind.model))
+        await require_price(model, run.runtime.budget)
+        await model.start(ignore)
         await run_loop(run)
+        await run.pay_late_costs()
+    except (UsageError, ModelError) as error:
+        if run.turns or (isinstance(error, ModelError) and error.status not in NO_SUCH_MODEL):
+            raise
+        run.parent.warn(f"The subagent {kind.name} uses your model in place of its own. {error}")
+        return False
     finally:
-        parent.subagent_turns += run.turns
-    return run.text
+        if model:
+            await model.aclose()
+    return True

@@ -5,7 +5,7 @@ import uuid
 from dataclasses import replace
 from pathlib import Path
 
-from buddy.agent.dispatch import Dispatch, remind_of_instructions
+from buddy.agent.dispatch import Dispatch, activate, remind_of_instructions
 from buddy.agent.prompt import announce_mode
 from buddy.agent.runtime import Run
 from buddy.core.errors import BuddyError, ToolError, UsageError
@@ -76,6 +76,8 @@ async def append_user_input(user_input: UserInput, context: str, run: Run) -> Us
     reads = [_MentionRead(mention, run) for mention in dict.fromkeys(user_input.mentions)]
     try:
         attachments = await fit_images(attachments)
+        if user_input.expansion:
+            message = replace(message, text=await activate(run, run.emit, user_input.expansion))
         for read in reads:
             await read.attach()
     finally:  # even after a cancel, for what was read counts as seen

@@ -20,7 +20,7 @@ from buddy.config.settings import Flags, Settings
 from buddy.config.trust import Offer, grant_trust, pending_trust
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Checklist, Notice
-from buddy.core.messages import Mention, UserMessage
+from buddy.core.messages import Expansion, Mention, UserMessage
 from buddy.core.permission import Mode, Origin, Rule
 from buddy.core.text import counted, did_you_mean
 from buddy.host import debug
@@ -48,6 +48,7 @@ class SlashCommand(NamedTuple):
 class Request(NamedTuple):
     message: UserMessage
     mentions: Sequence[Mention] = ()
+    expansion: Expansion | None = None
 
 
 class Controller:
@@ -103,7 +104,9 @@ class Controller:
         previous, user = self._agent, DialogUser(self.ask, settings.secrets, self.set_mode)
         self._agent = await self._load(
             assemble,
-            replace(settings, rules=rules, notices=()),
+            replace(
+                settings, rules=rules, notices=(), start_source="clear" if previous else "startup"
+            ),
             user=user if self.flags.interactive else None,
             budget=previous.budget if previous else None,
         )
@@ -227,8 +230,8 @@ class Controller:
             self._instant.add(task)
             task.add_done_callback(self._instant.discard)
         elif sent.is_request and self._is_replying and self._work and not self._work.cancelling():
-            message, mentions = self.compose(sent)
-            self.agent.steer(message, mentions=mentions)
+            request = self.compose(sent)
+            self.agent.steer(request.message, mentions=request.mentions)
         else:
             self.inbox.append(sent)
             self._has_mail.set()
@@ -312,15 +315,18 @@ class Controller:
         own_words = arguments if command else sent.text
         locate = self.agent.runtime.context.locate
         mentions = find_mentions(own_words, locate, self.warn, approved=self.flags.interactive)
-        text = command.expand(arguments) if command else sent.text
-        return Request(sent.message(text), list(mentions))
+        expansion = command.expand(arguments) if command else None
+        return Request(sent.message(str(expansion or sent.text)), list(mentions), expansion)
 
     async def send(self, request: Request) -> None:
         """Work until the model answers."""
         self._is_replying = True
         try:
             await self.agent.reply(
-                request.message, on_event=self.front.show, mentions=request.mentions
+                request.message,
+                on_event=self.front.show,
+                mentions=request.mentions,
+                expansion=request.expansion,
             )
         finally:
             self._is_replying = False

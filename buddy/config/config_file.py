@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 from buddy.config import checks
 from buddy.config.checks import list_of, one_of, table, table_of
@@ -16,6 +16,7 @@ from buddy.config.storage import (
     CONFIG_NAME,
     is_file,
     locked,
+    parse_toml,
     read_text,
     refuse_newer,
     write_private,
@@ -27,12 +28,21 @@ if TYPE_CHECKING:
     from tomlkit import TOMLDocument
 
 VERSION = 1
+OTHER_AGENTS = ("claude", "codex")
 
 
 @dataclass(frozen=True)
 class ConfigFile:
+    """A file of settings, checked and in the keys of FORMAT."""
+
     path: Path
-    values: Mapping[str, Any] = field(default_factory=dict, repr=False)  # checked against FORMAT
+    values: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    folder: Path | None = None  # where its hooks and servers run, if not in the working folder
+
+    def restrictions(self) -> Self:
+        """The file with only its deny and ask rules, which loosen nothing and need no trust."""
+        rules = {k: v for k, v in self.values.get("permissions", {}).items() if k != "allow"}
+        return replace(self, values={"permissions": rules})
 
 
 def _mode(value: Any, name: str) -> Mode:
@@ -68,6 +78,7 @@ MCP_SERVER = {
     "command": checks.text,
     "args": list_of(checks.string),
     "env": table_of(checks.string),
+    "cwd": checks.text,
     "url": checks.text,  # may hold `${VAR}`, so it is no URL yet
     "headers": table_of(checks.string),
     "description": checks.string,
@@ -120,6 +131,7 @@ FORMAT = {
     "hooks": list_of(table(_HOOK, required=("event", "command"))),
     "language_servers": table_of(table(_LANGUAGE_SERVER, required=("command", "extensions"))),
     "mcp_servers": table_of(mcp_server),
+    "import_from": list_of(one_of(OTHER_AGENTS)),
 }
 
 
@@ -133,12 +145,7 @@ def read_config(path: Path) -> ConfigFile:
 
 
 def parse_config(text: str, path: Path) -> ConfigFile:
-    import tomllib
-
-    try:
-        data = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    data = parse_toml(text, path)
     refuse_newer(data, VERSION, path)
     try:
         return ConfigFile(path, table(FORMAT)(data, ""))

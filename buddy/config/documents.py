@@ -8,7 +8,7 @@ in one cannot spoil the others.
 
 import re
 import textwrap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from os.path import realpath
 from pathlib import Path
@@ -22,15 +22,22 @@ MAX_BYTES = 1_000_000
 MAX_CHARS = 40_000
 MAX_DEPTH = 4
 MAX_DESCRIPTION_CHARS = 1024
+SKILL_FILE = "skill.md"  # in any letter case
+# The folders in which each kind of document is looked for, strongest first.
+AGENT_FOLDERS = {
+    "skills": (".buddy", ".agents", ".claude"),
+    "commands": (".buddy", ".claude"),
+    "agents": (".buddy", ".claude"),
+}
+ABOUT_THE_FOLDER = ("README", "Readme", "readme", "AGENTS", "CLAUDE")  # files that define nothing
 
 _OPENING = re.compile(r"---+[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.MULTILINE)
 _KEY = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:""", re.MULTILINE)
 _COMMENT_LINE = re.compile(r"^#.*", re.MULTILINE)
-# `$1` is a placeholder; the prices `$10` and `$1.50` are not.
-_PLACEHOLDER = re.compile(r"\$ARGUMENTS(?:\[(\d{1,2})\]|\b)|\$([1-9])(?![.,]?\d)", re.ASCII)
-# Not shlex, which refuses "don't" and eats the backslashes of a Windows path.
-_WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
+# An item of a list ends at a comma or a line's end, but not at a comma in (...) or {...}.
+_ITEM = re.compile(r"(?:\([^()\n]*\)|\{[^{}\n]*\}|[^,\n])+")
+_LIST_SYNTAX = re.compile(r"^[ \t]*- |(?<!\S)#[^\n()]*$|\A[>|][-+]?$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,17 @@ class DocumentDir:
             raise UsageError("it holds NUL bytes, as UTF-16 does; save it as UTF-8")
         return text.strip()
 
-    def walk(self, stop_at: str, warn: Warn) -> Iterator[Path]:
+    def documents(self, warn: Warn) -> Iterator[tuple[Path, "Document"]]:
+        """Yield each Markdown file, or in a folder of skills each SKILL.md. Name the broken."""
+        only = SKILL_FILE if self.folder.name == "skills" else ""
+        for path in filter(is_markdown, self._walk(only, warn)):
+            if path.name.lower() == only if only else path.stem not in ABOUT_THE_FOLDER:
+                try:
+                    yield path, parse_document(self.read(path, is_markdown))
+                except UsageError as error:
+                    warn(skip_notice(path, error))
+
+    def _walk(self, stop_at: str, warn: Warn) -> Iterator[Path]:
         """Yield the files in order of name. A folder with a `stop_at` file yields only that one."""
         seen: set[Path] = set()
 
@@ -82,20 +99,15 @@ class DocumentDir:
     def _follow(self, path: Path) -> Path:
         target = Path(realpath(path))  # unlike Path.resolve, this survives a loop of links
         if self.project and not target.is_relative_to(realpath(self.project)):
-            raise UsageError("it is a link that leads out of the project")
+            raise UsageError("it leads out of the project")
         return target
 
 
-def document_dirs(
-    kind: str, agent_folders: tuple[str, ...], cwd: Path, root: Path, home: Path | None
-) -> list[DocumentDir]:
+def document_dirs(kind: str, cwd: Path, root: Path, home: Path | None) -> list[DocumentDir]:
     """Folders such as `.claude/KIND`, strongest first: `cwd` up to `root`, then the user's."""
-    own = [home / kind, *(Path.home() / name / kind for name in agent_folders)] if home else []
-    near = [
-        folder / name / kind
-        for folder in reversed(folders_down_to(cwd, root))
-        for name in agent_folders
-    ]
+    names = AGENT_FOLDERS[kind]
+    own = [home / kind, *(Path.home() / name / kind for name in names)] if home else []
+    near = [folder / name / kind for folder in folders_down_to(cwd, root)[::-1] for name in names]
     return [
         DocumentDir(folder, None if folder in own else root)
         for folder in dict.fromkeys([*near, *own])
@@ -103,7 +115,7 @@ def document_dirs(
 
 
 def is_markdown(path: Path) -> bool:
-    return path.suffix.lower() == ".md"
+    return path.suffix.lower() in (".md", ".mdc")
 
 
 def truncate(text: str, path: Path) -> str:
@@ -133,6 +145,16 @@ class Document:
     def flag(self, key: str, default: bool) -> bool:
         word = self.text(key).partition(" ")[0].lower()
         return word in ("true", "yes", "on", "1") if word else default
+
+    def items(self, key: str) -> tuple[str, ...]:
+        """A field's values, from a YAML list or from text with commas."""
+        value = _LIST_SYNTAX.sub("", self.fields.get(key, "").strip()).strip()
+        if value.startswith("[") and value.endswith("]"):
+            value = value[1:-1]
+        return tuple(filter(None, (item.strip(" \t'\"") for item in _ITEM.findall(value))))
+
+    def keys_among(self, keys: Collection[str]) -> tuple[str, ...]:
+        return tuple(key for key in self.fields if key in keys)
 
     @property
     def description(self) -> str:
@@ -167,24 +189,3 @@ def _yaml_string(typed: str) -> str:
     except yaml.YAMLError:
         return typed
     return sendable(value) if isinstance(value, str) else typed
-
-
-def substitute_arguments(template: str, arguments: str, *, numbered: bool = True) -> str:
-    """Fill in `$ARGUMENTS` and `$1`. Arguments with no place go at the end, so none is lost."""
-    arguments = arguments.strip()
-    words = ["".join(groups) for groups in _WORD.findall(arguments)]
-    unplaced = set(range(len(words)))
-
-    def replace(match: re.Match[str]) -> str:
-        from_zero, from_one = match.groups()
-        if not from_zero and not from_one:
-            unplaced.clear()
-            return arguments
-        index = int(from_zero) if from_zero else int(from_one) - 1
-        if index >= len(words) or (from_one and not numbered):
-            return match[0]
-        unplaced.discard(index)
-        return words[index]
-
-    text = _PLACEHOLDER.sub(replace, template)
-    return f"{text}\n\nARGUMENTS: {arguments}" if unplaced else text

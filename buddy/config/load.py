@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from buddy.config.checks import Warn
-from buddy.config.config_file import ConfigFile, read_config
-from buddy.config.foreign import claude_rules, mcp_json_servers
+from buddy.config.config_file import OTHER_AGENTS, ConfigFile, read_config
+from buddy.config.findings import ignoring, some_of, summarize, unread_files
+from buddy.config.foreign import ForeignFile, mcp_config, user_files
 from buddy.config.presets import known_providers
 from buddy.config.project import Project, read_project, tool_files_in
 from buddy.config.resolve import Endpoints, key_variables, resolve_endpoint
 from buddy.config.settings import (
     DEFAULT_MAX_TURNS,
     Endpoint,
+    Finding,
     Flags,
     Hook,
     LanguageServer,
@@ -22,7 +24,7 @@ from buddy.config.settings import (
     Settings,
 )
 from buddy.config.storage import CONFIG_NAME, buddy_home, full_path, project_root, read_text
-from buddy.config.trust import offer_for, saved_rules
+from buddy.config.trust import saved_rules, split_by_trust
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode, Origin, PermissionBehavior, Rule, parse_mode
 
@@ -33,8 +35,15 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
     warn = notices.append
     home, cwd = buddy_home(), cwd.resolve()
     user = read_config(home / CONFIG_NAME)
-    project = _project_in_effect(cwd, user, flags.trust, warn)
-    root, configs = project.root, (user, project.config)
+    root = project_root(cwd)
+    found = read_project(cwd, root, user, warn)
+    project = _project_in_effect(found, home, flags.trust, warn)
+    imported, findings = _imported(user, cwd, root, warn)
+    flagged = list(_flag_files(flags, cwd))
+    findings += [Finding(file.path, summarize(file), ignoring(file.ignored)) for file in flagged]
+    configs = (user, project.config)
+    files = (*imported, user, *project.foreign, project.config)  # weakest first
+    env = {name: text for file in files for name, text in file.values.get("env", {}).items()}
     values = {**user.values, **project.config.values}
     try:
         endpoint = resolve_endpoint(
@@ -54,15 +63,15 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
         home=home,
         mode=values.get("permission_mode", Mode.DEFAULT),
         add_dirs=tuple(_added_dir(typed, cwd) for typed in flags.add_dirs),
-        rules=(
-            *_configured_rules(flags, configs),
-            *claude_rules(cwd, root, warn),
-            *saved_rules(home, root),
-        ),
+        rules=(*_configured_rules(flags, files), *saved_rules(home, root)),
         sandbox=_sandbox(configs, root, flags),
-        hooks=tuple(_hooks(configs)),
-        mcp_servers=_mcp_servers(user, project, _flag_servers(flags, cwd)),
         language_servers=_language_servers(configs),
+        hooks=_hooks(files),
+        mcp_servers=_mcp_servers([*files, *flagged], env),
+        env=env,
+        allowed_tools={
+            file.path: rules for file in files if (rules := file.values.get("allowed_tools"))
+        },
         tool_files=_tool_files(flags, cwd, home, project),
         builtin_tools=flags.tools,
         system_prompt=flags.system_prompt,
@@ -82,6 +91,7 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
         hidden_env=tuple(name for name in key_variables(endpoint) if name not in flags.pass_env),
         secrets=_secrets(endpoint, configs),
         notices=tuple(notices),
+        findings=(*findings, *_project_findings(found, project)),
         sources=_sources(flags, configs),
     )
 
@@ -89,22 +99,60 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
 def load_endpoints(flags: Flags, cwd: Path) -> Endpoints:
     """The endpoints that a conversation in `cwd` can switch to, as the settings are now."""
     user = read_config(buddy_home() / CONFIG_NAME)
-    project = _project_in_effect(cwd.resolve(), user, flags.trust, warn=lambda notice: None)
+    found = read_project(cwd.resolve(), project_root(cwd.resolve()), user, lambda notice: None)
+    project = _project_in_effect(found, user.path.parent, flags.trust, lambda notice: None)
     configs = (user, project.config)
     first = resolve_endpoint(flags, configs, project.env_file, warn=lambda notice: None)
     return Endpoints(first, configs, project.env_file)
 
 
-def _project_in_effect(cwd: Path, user: ConfigFile, trust: bool, warn: Warn) -> Project:
-    project = read_project(cwd, project_root(cwd), user, warn)
-    offer = None if trust else offer_for(project, user.path.parent)
-    if not offer:
-        return project
-    warn(
-        f"This project is not trusted, so Buddy ignores {', '.join(offer.digests)} (deny and ask"
-        " rules still apply). Run `buddy` here to review and trust it, or pass --trust."
-    )
-    return project.untrusted()
+def importable_agents(cwd: Path) -> list[str]:
+    """The other agents for which the user has settings that `import_from` would turn on."""
+    places = (cwd, project_root(cwd), buddy_home())
+    return [
+        agent
+        for agent in OTHER_AGENTS
+        if any(file.needs_consent for file in user_files(agent, *places, lambda notice: None))
+    ]
+
+
+def _project_in_effect(found: Project, home: Path, trust: bool, warn: Warn) -> Project:
+    project, offer = (found, None) if trust else split_by_trust(found, home)
+    if offer:
+        warn(
+            f"This project is not trusted, so Buddy ignores the settings in"
+            f" {some_of([*offer.digests])} (deny and ask rules still apply). Run `buddy` here to"
+            " review and trust it, or pass --trust."
+        )
+    return project
+
+
+def _project_findings(found: Project, in_effect: Project) -> Iterator[Finding]:
+    for whole, kept in zip(found.foreign, in_effect.foreign, strict=True):
+        is_waiting = whole.needs_consent and whole != kept
+        parts = (summarize(kept), f"waits for trust: {summarize(whole)}" if is_waiting else "")
+        yield Finding(whole.path, "; ".join(filter(None, parts)), ignoring(whole.ignored))
+    yield from unread_files(found.root)
+
+
+def _imported(
+    user: ConfigFile, cwd: Path, root: Path, warn: Warn
+) -> tuple[list[ForeignFile], list[Finding]]:
+    """The user's own settings for other agents, as far as `import_from` lets them take effect."""
+    files, findings = [], []
+    for agent in (*OTHER_AGENTS, "buddy"):
+        is_imported = agent in ("buddy", *user.values.get("import_from", ()))
+        for whole in user_files(agent, cwd, root, user.path.parent, warn):
+            kept = whole if is_imported else whole.restrictions()
+            notice = ignoring(whole.ignored) if is_imported else ""
+            if whole.needs_consent and not is_imported and "import_from" not in user.values:
+                notice = (
+                    "Your hooks, allow rules, allowed-tools and MCP servers for another agent are"
+                    f' off. To use them, put import_from = ["{agent}"] at the top of {user.path}.'
+                )
+            files.append(kept)
+            findings.append(Finding(whole.path, summarize(kept), notice))
+    return files, findings
 
 
 def _sources(flags: Flags, configs: Sequence[ConfigFile]) -> dict[str, str]:
@@ -124,16 +172,20 @@ def _configured_rules(flags: Flags, configs: Sequence[ConfigFile]) -> Iterator[R
     yield from (Rule(PermissionBehavior.ALLOW, text, "--allow") for text in flags.allow)
     yield from (Rule(PermissionBehavior.DENY, text, "--deny") for text in flags.deny)
     for config in configs:
+        origin = Origin.FOREIGN if isinstance(config, ForeignFile) else Origin.SETTINGS
         for behavior, texts in config.values.get("permissions", {}).items():
             for text in texts:
-                yield Rule(PermissionBehavior(behavior), text, str(config.path), Origin.SETTINGS)
+                yield Rule(PermissionBehavior(behavior), text, str(config.path), origin)
 
 
-def _hooks(configs: Sequence[ConfigFile]) -> Iterator[Hook]:
-    for config in configs:
-        yield from (
-            Hook(**each, source=str(config.path)) for each in config.values.get("hooks", ())
-        )
+def _hooks(files: Sequence[ConfigFile]) -> tuple[Hook, ...]:
+    """Every file's hooks. One that two files have, as for two agents, runs once."""
+    sources = {
+        Hook(**hook, folder=file.folder): str(file.path)
+        for file in files
+        for hook in file.values.get("hooks", ())
+    }
+    return tuple(replace(hook, source=source) for hook, source in sources.items())
 
 
 def _sandbox(configs: Sequence[ConfigFile], root: Path, flags: Flags) -> SandboxSettings:
@@ -146,26 +198,22 @@ def _sandbox(configs: Sequence[ConfigFile], root: Path, flags: Flags) -> Sandbox
     return SandboxSettings(tuple(writable), network, flags.pass_env)
 
 
-def _flag_servers(flags: Flags, cwd: Path) -> Iterator[McpServer]:
-    def refuse(problem: str) -> None:
-        raise UsageError(problem)
-
+def _flag_files(flags: Flags, cwd: Path) -> Iterator[ForeignFile]:
     for typed in flags.mcp_configs:
         if typed.lstrip().startswith("{"):
-            yield from mcp_json_servers(typed, "--mcp-config", refuse)
+            yield mcp_config(typed, Path("--mcp-config"))
         else:
-            yield from mcp_json_servers(read_text(cwd / typed), typed, refuse)
+            yield mcp_config(read_text(cwd / typed), Path(typed))
 
 
-def _mcp_servers(
-    user: ConfigFile, project: Project, flagged: Iterator[McpServer]
-) -> tuple[McpServer, ...]:
-    def tables(config: ConfigFile) -> Iterator[McpServer]:
-        servers: dict[str, Any] = config.values.get("mcp_servers", {})
-        return (McpServer(name, str(config.path), **table) for name, table in servers.items())
-
-    weakest_first = (*tables(user), *project.mcp_servers, *tables(project.config), *flagged)
-    return tuple({server.name: server for server in weakest_first}.values())
+def _mcp_servers(files: Sequence[ConfigFile], env: dict[str, str]) -> tuple[McpServer, ...]:
+    """Of servers with one name, the last. A project's for another agent starts in its root."""
+    servers = {
+        name: McpServer(name, str(file.path), **{"cwd": "." if file.folder else "", **server})
+        for file in files
+        for name, server in file.values.get("mcp_servers", {}).items()
+    }
+    return tuple(replace(server, project_env=env) for server in servers.values())
 
 
 def _language_servers(configs: Sequence[ConfigFile]) -> tuple[LanguageServer, ...]:

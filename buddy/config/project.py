@@ -6,11 +6,10 @@ from pathlib import Path
 from buddy.config.checks import Warn
 from buddy.config.config_file import ConfigFile, read_config
 from buddy.config.env_file import EnvFile, find_env_file, is_tracked
-from buddy.config.foreign import mcp_json_servers
+from buddy.config.foreign import ForeignFile, project_files
 from buddy.config.presets import known_providers
 from buddy.config.resolve import variable_names
-from buddy.config.settings import McpServer
-from buddy.config.storage import full_path, is_file, read_text
+from buddy.config.storage import full_path, is_file
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode
 
@@ -19,18 +18,18 @@ from buddy.core.permission import Mode
 class Project:
     root: Path
     config: ConfigFile
-    mcp_servers: tuple[McpServer, ...] = ()
+    foreign: tuple[ForeignFile, ...] = ()
     tool_files: tuple[Path, ...] = ()
     env_file: EnvFile | None = None
     env_file_is_tracked: bool = False
 
     def untrusted(self) -> "Project":
         """What holds without trust: the rules that tighten, and the user's own `.env`."""
-        rules = dict(self.config.values.get("permissions", {}))
-        rules.pop("allow", None)
-        config = replace(self.config, values={"permissions": rules})
         return Project(
-            self.root, config, env_file=None if self.env_file_is_tracked else self.env_file
+            self.root,
+            self.config.restrictions(),
+            tuple(file.restrictions() for file in self.foreign),
+            env_file=None if self.env_file_is_tracked else self.env_file,
         )
 
 
@@ -38,7 +37,7 @@ def read_project(cwd: Path, root: Path, user: ConfigFile, warn: Warn) -> Project
     path = root / ".buddy" / user.path.name
     # Started in the user's home folder, `.buddy` is Buddy's own home and no project's.
     is_home = full_path(".buddy", root) == user.path.parent
-    config = ConfigFile(path) if is_home else _without_bypass(read_config(path), warn)
+    config = ConfigFile(path) if is_home else _without_users_keys(read_config(path), warn)
     try:
         env_file = find_env_file(
             cwd, root, variable_names(known_providers([user, config]).values())
@@ -49,7 +48,7 @@ def read_project(cwd: Path, root: Path, user: ConfigFile, warn: Warn) -> Project
     return Project(
         root,
         config,
-        _mcp_servers(root / ".mcp.json", warn),
+        tuple(project_files(cwd, root, user.path.parent, warn)),
         () if is_home else tool_files_in(path.parent),
         env_file,
         env_file is not None and is_tracked(env_file.path, root),
@@ -61,20 +60,12 @@ def tool_files_in(folder: Path) -> tuple[Path, ...]:
     return tuple(sorted(filter(is_file, folder.glob("tools/[!_.]*.py"))))
 
 
-def _without_bypass(config: ConfigFile, warn: Warn) -> ConfigFile:
+def _without_users_keys(config: ConfigFile, warn: Warn) -> ConfigFile:
+    """Drop what only the user may choose."""
     values = dict(config.values)
     if values.get("permission_mode") is Mode.BYPASS:
         warn(f"{config.path}: a project cannot select bypass, so permission_mode is ignored.")
         del values["permission_mode"]
+    if values.pop("import_from", None):
+        warn(f"{config.path}: import_from counts only in your own config.toml, so it is ignored.")
     return replace(config, values=values)
-
-
-def _mcp_servers(path: Path, warn: Warn) -> tuple[McpServer, ...]:
-    def skip(problem: str) -> None:
-        warn(f"{problem} It is skipped.")
-
-    try:
-        return tuple(mcp_json_servers(read_text(path), str(path), skip)) if is_file(path) else ()
-    except UsageError as error:
-        skip(str(error))
-        return ()

@@ -13,7 +13,17 @@ if TYPE_CHECKING:
 
 Api = Literal["chat", "responses", "anthropic"]
 HookEvent = Literal[
-    "SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop", "SessionEnd"
+    "SessionStart",
+    "UserPromptSubmit",
+    "PreToolUse",
+    "PermissionRequest",
+    "Notification",
+    "PostToolUse",
+    "PostToolUseFailure",
+    "SubagentStop",
+    "PreCompact",
+    "Stop",
+    "SessionEnd",
 ]
 
 DEFAULT_MAX_TURNS = 200
@@ -143,6 +153,12 @@ class Hook:
     matcher: str = ""
     timeout: float = 60
     source: str = ""
+    # The rest comes only from other agents' settings.
+    condition: str = ""  # a rule that the call must match, such as `Bash(git *)`
+    in_background: bool = False
+    blocks_on_failure: bool = False
+    sees_failed_calls: bool = True  # as a PostToolUse hook
+    folder: Path | None = None  # the project's folder that it was written for, and runs in
 
 
 @dataclass(frozen=True)
@@ -154,10 +170,21 @@ class McpServer:
     command: str = ""
     args: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+    cwd: str = ""  # relative to the project's root; "" for the working folder
     url: str = ""
     headers: Mapping[str, str] = field(default_factory=dict)
     description: str = ""
     open: bool = False
+    project_env: Mapping[str, str] = field(default_factory=dict, repr=False)  # `Settings.env`
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A file that may have been written for another agent, and what Buddy made of it."""
+
+    path: Path
+    taken: str = ""
+    notice: str = ""  # a sentence on what does not take effect
 
 
 @dataclass(frozen=True)
@@ -190,6 +217,9 @@ class Settings:
     hooks: tuple[Hook, ...] = ()
     mcp_servers: tuple[McpServer, ...] = ()
     language_servers: tuple[LanguageServer, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)  # for child processes
+    # The rules that a command or skill allows for its request, by its file.
+    allowed_tools: Mapping[Path, tuple[str, ...]] = field(default_factory=dict)
     tool_files: tuple[Path, ...] = ()
     builtin_tools: tuple[str, ...] | None = None  # None for all of them
     system_prompt: str | None = None
@@ -207,9 +237,11 @@ class Settings:
     persist: bool = False
     resume: str | None = None  # a conversation's id
     shows_cost: bool = True  # so a request ends only once its price has been looked up
+    start_source: Literal["startup", "clear"] = "startup"  # as SessionStart hooks hear it
     hidden_env: tuple[str, ...] = ()  # variables kept from child processes
     secrets: tuple[str, ...] = field(default=(), repr=False)  # masked in all output
     notices: tuple[str, ...] = ()  # what loading found that the user should hear
+    findings: tuple[Finding, ...] = ()
     sources: Mapping[str, str] = field(default_factory=dict)  # by key of config.toml
 
     @property

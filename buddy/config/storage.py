@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,10 @@ from buddy.core.errors import BuddyError, UsageError
 CONFIG_NAME = "config.toml"
 MAX_BYTES = 1_000_000
 LOCK_SECONDS = 10
+
+_JSON_STRING = r'("(?:\\.|[^"\\])*"?)'
+_JSON_COMMENT = re.compile(_JSON_STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_TRAILING_COMMA = re.compile(_JSON_STRING + r"|,(?=\s*[]}])", re.DOTALL)
 
 
 def buddy_home() -> Path:
@@ -79,12 +84,12 @@ def is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113  (`Path.is_file` raises in a closed folder)
 
 
-def read_text(path: Path, errors: str = "strict") -> str:
+def read_text(path: Path, errors: str = "strict", limit: int = MAX_BYTES) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise UsageError(f"{path} is over {MAX_BYTES:,} bytes, too large for a settings file.")
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise UsageError(f"{path} is over {limit:,} bytes, too large for a settings file.")
         # Windows writes a byte order mark, and PowerShell's `>` writes UTF-16.
         return data.decode(json.detect_encoding(data), errors)
     except OSError as error:
@@ -106,6 +111,22 @@ def parse_json(text: str, source: object) -> Any:
         return json.loads(text if text.strip() else "{}")
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{source} is not valid JSON: {error}.") from None
+
+
+def parse_jsonc(text: str, source: object) -> Any:
+    """Parse JSON with comments and trailing commas. Blanked, they leave errors in place."""
+    for extra in (_JSON_COMMENT, _TRAILING_COMMA):
+        text = extra.sub(lambda match: match[1] or re.sub(".", " ", match[0]), text)
+    return parse_json(text, source)
+
+
+def parse_toml(text: str, source: object) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{source} is not valid TOML: {error}.") from None
 
 
 def refuse_newer(data: Mapping[str, Any], known: int, path: Path) -> None:

@@ -7,14 +7,15 @@ A repository's worktrees share their records.
 import hashlib
 import json
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from buddy.config import checks
 from buddy.config.config_file import editing_user_config, read_config
+from buddy.config.foreign import ForeignFile
 from buddy.config.project import Project, read_project
 from buddy.config.storage import (
     CONFIG_NAME,
@@ -35,6 +36,7 @@ from buddy.core.permission import Origin, PermissionBehavior, Rule
 from buddy.core.text import printable
 
 VERSION = 1
+FIRST_SERVER_KEYS = ("command", "args", "env", "url", "headers", "description", "open")
 _FORMAT = checks.table(
     {
         "version": checks.count,
@@ -87,11 +89,21 @@ class Offer:
     digests: Mapping[str, str]  # by file, of what those lines stand for
 
 
+@dataclass(frozen=True)
+class _Request:
+    """One file that needs trust."""
+
+    name: str  # from the project's root
+    digest: str  # of the part of it that needs trust
+    lines: tuple[str, ...]  # that part in words
+
+
 def pending_trust(cwd: Path) -> Offer | None:
     """What to ask the user before loading the settings for `cwd`, if anything."""
     home, cwd = buddy_home(), cwd.resolve()
     user = read_config(home / CONFIG_NAME)
-    return offer_for(read_project(cwd, project_root(cwd), user, warn=lambda notice: None), home)
+    project = read_project(cwd, project_root(cwd), user, warn=lambda notice: None)
+    return split_by_trust(project, home)[1]
 
 
 def grant_trust(offer: Offer) -> None:
@@ -103,43 +115,76 @@ def grant_trust(offer: Offer) -> None:
         record.trusted = {**offer.digests, **record.trusted}
 
 
-def offer_for(project: Project, home: Path) -> Offer | None:
-    """What the project asks for, or None if the user has approved all of it."""
-    items, digests = [], {}
-    for path, content, lines in _requests(project):
-        if lines:
-            name = path.relative_to(project.root).as_posix()
-            digests[name] = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-            items += [printable(f"{name}: {line}").replace("\n", r"\n") for line in lines]
-    if not digests:
-        return None
-    records = [read_record(home, tree) for tree in worktrees(project.root)]
-    if digests.items() <= {item for record in records for item in record.trusted.items()}:
-        return None
-    return Offer(project.root, tuple(items), digests)
+def split_by_trust(project: Project, home: Path) -> tuple[Project, Offer | None]:
+    """The part of a project that is in effect, and what waits for an answer, if anything.
+
+    Buddy's own files and `.mcp.json` are trusted as a whole: when one changes, everything waits.
+    Any other agent's file waits alone, and so does what an earlier release did not read.
+    """
+    requests = [request for request in _requests(project) if request.lines]
+    records = [read_record(home, tree) for tree in worktrees(project.root)] if requests else []
+    trusted = {item for record in records for item in record.trusted.items()}
+    waiting = {r.name: r for r in requests if (r.name, r.digest) not in trusted}
+    if not waiting:
+        return project, None
+    foreign, alone = [], set()
+    for file in project.foreign:
+        name = _name(file.path, project.root)
+        kept = file.restrictions() if name in waiting else file
+        if name == ".mcp.json" and name in waiting and name in dict(trusted):
+            kept = _as_first_read(file)
+            if (name, _digest(kept.values["mcp_servers"])) not in trusted:
+                continue
+        foreign.append(kept)
+        alone.add(name)
+    if waiting.keys() <= alone:
+        return replace(project, foreign=tuple(foreign)), _offer(project.root, [*waiting.values()])
+    return project.untrusted(), _offer(project.root, requests)
 
 
-def _requests(project: Project) -> Iterator[tuple[Path, Any, list[str]]]:
-    """Each file that needs trust, with the part of it that does and that part in words."""
-    values = dict(project.config.values)
-    values.pop("version", None)
-    values["allow"] = values.pop("permissions", {}).get("allow", ())
-    yield project.config.path, values, list(_describe(values))
-
+def _as_first_read(file: ForeignFile) -> ForeignFile:
+    """A `.mcp.json` as the first release read it, which is what was trusted then."""
     servers = {
-        server.name: {k: v for k, v in asdict(server).items() if v and k not in ("name", "source")}
-        for server in project.mcp_servers
+        name: {key: value for key, value in server.items() if key in FIRST_SERVER_KEYS}
+        for name, server in file.values["mcp_servers"].items()
     }
-    yield project.root / ".mcp.json", servers, list(_describe({"mcp_servers": servers}))
+    return replace(file, values={"mcp_servers": servers}, folder=None)
+
+
+def _offer(root: Path, requests: Sequence[_Request]) -> Offer:
+    lines = (f"{request.name}: {line}" for request in requests for line in request.lines)
+    items = tuple(printable(line).replace("\n", r"\n") for line in lines)
+    return Offer(root, items, {request.name: request.digest for request in requests})
+
+
+def _requests(project: Project) -> Iterator[_Request]:
+    def request(path: Path, content: Any, lines: Iterable[str]) -> _Request:
+        return _Request(_name(path, project.root), _digest(content), tuple(lines))
+
+    for file in (project.config, *project.foreign):
+        values = {key: value for key, value in file.values.items() if key != "version"}
+        values["allow"] = values.pop("permissions", {}).get("allow", ())
+        is_mcp_json = file.path == project.root / ".mcp.json"
+        yield request(
+            file.path, values.get("mcp_servers") if is_mcp_json else values, _describe(values)
+        )
 
     if project.tool_files:
         # The helpers beside a tool file count too, as it may import them.
         for path in sorted(filter(is_file, project.tool_files[0].parent.rglob("*.py"))):
-            yield path, sha256_of(path), ["Python code, which runs when Buddy starts"]
+            yield request(path, sha256_of(path), ["Python code, which runs when Buddy starts"])
 
     env_file = project.env_file
     if env_file and project.env_file_is_tracked:
-        yield env_file.path, env_file.values, list(_describe(env_file.values))
+        yield request(env_file.path, env_file.values, _describe(env_file.values))
+
+
+def _name(path: Path, root: Path) -> str:
+    return path.relative_to(root).as_posix()
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def _describe(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
@@ -148,6 +193,8 @@ def _describe(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
             yield from (f"on {hook['event']}, run {hook['command']}" for hook in value)
         elif key == "allow" and not prefix:
             yield from (f"allow {rule}" for rule in value)
+        elif key == "allowed_tools":
+            yield f"while it is used, allow {', '.join(value)}"
         elif key == "mcp_servers" and not prefix:
             yield from (_describe_server(name, server) for name, server in value.items())
         elif isinstance(value, Mapping):
@@ -162,6 +209,7 @@ def _describe_server(name: str, server: Mapping[str, Any]) -> str:
     """A server in one line, with its variables and headers: they can load code or leak a key."""
     start = server.get("url") or shlex.join([server["command"], *server.get("args", ())])
     extras = [f"{k}={v}" for part in ("env", "headers") for k, v in server.get(part, {}).items()]
+    start += f" in {server['cwd']}" if "cwd" in server else ""
     return f"MCP server {name}: {start}" + (f" with {', '.join(extras)}" if extras else "")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 
@@ -50,11 +51,30 @@ class Mention:
 
 
 @dataclass(frozen=True)
+class InlineCommand:
+    """A shell command whose output takes its place."""
+
+    command: str
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """A command or skill with its arguments filled in. As `str`, its commands are still text."""
+
+    parts: tuple[str | InlineCommand, ...]
+    path: Path | None = None  # of its file, by which its `allowed-tools` are found
+
+    def __str__(self) -> str:
+        return "".join(p if isinstance(p, str) else f"!`{p.command}`" for p in self.parts)
+
+
+@dataclass(frozen=True)
 class UserInput:
     """A message whose mentions have not been read yet."""
 
     message: UserMessage
     mentions: tuple[Mention, ...] = ()
+    expansion: Expansion | None = None  # what the text stands for, if it is a stored command
 
 
 def reminder(text: str) -> UserMessage:

@@ -1,25 +1,17 @@
 """Commands: stored prompts that run as `/NAME arguments`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from buddy.config.checks import Warn
-from buddy.config.documents import (
-    DocumentDir,
-    document_dirs,
-    is_markdown,
-    parse_document,
-    skip_notice,
-    substitute_arguments,
-    truncate,
-)
-from buddy.core.errors import UsageError
+from buddy.config.documents import Document, document_dirs, truncate
+from buddy.config.findings import ignoring
+from buddy.config.settings import Finding
+from buddy.core.messages import Expansion
 from buddy.core.text import sendable
-from buddy.prompts.skills import find_skills
-
-AGENT_FOLDERS = (".buddy", ".claude")
+from buddy.prompts.skills import IGNORED_KEYS, find_skills
+from buddy.prompts.templates import expand
 
 INIT = """\
 Draft an AGENTS.md at the root of this repository, for a coding assistant that is new to it.
@@ -50,28 +42,24 @@ wrong, and the fix. Leave style alone. If you find nothing, say so."""
 class Command:
     name: str
     description: str
-    expand: Callable[[str], str]  # from what was typed after the name to the request
+    expand: Callable[[str], Expansion]  # from what was typed after the name to the request
     argument_hint: str = ""
+    finding: Finding | None = None
+
+
+def _template(text: str, path: Path | None = None) -> Callable[[str], Expansion]:
+    return lambda arguments: Expansion(tuple(expand(text, arguments)), path)
 
 
 BUILT_IN = (
-    Command("init", "Draft an AGENTS.md from this repository", partial(substitute_arguments, INIT)),
-    Command(
-        "review",
-        "Review the uncommitted changes or a branch",
-        partial(substitute_arguments, REVIEW),
-        "[branch]",
-    ),
+    Command("init", "Draft an AGENTS.md from this repository", _template(INIT)),
+    Command("review", "Review the uncommitted changes or a branch", _template(REVIEW), "[branch]"),
 )
 
 
 def find_commands(cwd: Path, root: Path, home: Path | None, warn: Warn) -> dict[str, Command]:
     """Every command by name. In a clash the nearer file wins, then a skill, then a built-in."""
-    commands = [
-        command
-        for directory in document_dirs("commands", AGENT_FOLDERS, cwd, root, home)
-        for command in _load(directory, warn)
-    ]
+    commands = command_files(cwd, root, home, warn)
     # Broken skills are named when the agent loads them.
     for skill in find_skills(cwd, root, home, warn=lambda message: None):
         if skill.for_user:
@@ -81,19 +69,20 @@ def find_commands(cwd: Path, root: Path, home: Path | None, warn: Warn) -> dict[
     return dict(sorted({c.name: c for c in reversed([*commands, *BUILT_IN])}.items()))
 
 
-def _load(directory: DocumentDir, warn: Warn) -> Iterator[Command]:
-    for path in filter(is_markdown, directory.walk("", warn)):
-        if path.stem.lower() == "readme":
-            continue
-        try:
-            document = parse_document(directory.read(path, is_markdown))
-        except UsageError as error:
-            warn(skip_notice(path, error))
-            continue
-        name = ":".join(path.relative_to(directory.folder).with_suffix("").parts)
-        yield Command(
-            "-".join(sendable(name).split()),
-            document.description,
-            partial(substitute_arguments, truncate(document.body or document.description, path)),
-            document.text("argument-hint"),
-        )
+def command_files(cwd: Path, root: Path, home: Path | None, warn: Warn) -> list[Command]:
+    return [
+        _load(directory.folder, path, document)
+        for directory in document_dirs("commands", cwd, root, home)
+        for path, document in directory.documents(warn)
+    ]
+
+
+def _load(folder: Path, path: Path, document: Document) -> Command:
+    name = "-".join(sendable(":".join(path.relative_to(folder).with_suffix("").parts)).split())
+    return Command(
+        name,
+        document.description,
+        _template(truncate(document.body or document.description, path), path),
+        document.text("argument-hint"),
+        Finding(path, f"the command /{name}", ignoring(document.keys_among(IGNORED_KEYS))),
+    )

@@ -9,6 +9,7 @@ from buddy.core.errors import ToolError, UsageError
 from buddy.core.events import Checklist, Summary
 from buddy.core.text import counted, cut_end, did_you_mean
 from buddy.core.user import AnsweringUser, Question
+from buddy.prompts.agents import EXPLORE, GENERAL_PURPOSE, AgentType
 from buddy.prompts.skills import Skill
 from buddy.tools.base import Arguments, BookkeepingTool, ToolBase, ToolChunk, call_sync_or_async
 from buddy.tools.commands.bash import Bash, PowerShell
@@ -41,22 +42,24 @@ class AskUser(BookkeepingTool):
 class SkillTool(ToolBase):
     name = "Skill"
     is_read_only = True
+    is_concurrency_safe = False  # its commands may ask, and its allowed-tools hold for later calls
 
     def __init__(self, skills: Sequence[Skill]) -> None:
         self.skills = {skill.name: skill for skill in skills if skill.for_model}
         self.description = (
             "Load a skill's instructions. Do so first whenever one fits the task.\n"
-            + _list_skills(list(self.skills.values()))
+            + _list_described(list(self.skills.values()))
         )
 
-    def call(self, ctx: ToolContext, skill: str, args: str = "") -> ToolChunk:
+    async def call(self, ctx: ToolContext, skill: str, args: str = "") -> ToolChunk:
         name = skill.strip().removeprefix("/")
         if name not in self.skills:
             hint = did_you_mean(name, self.skills) or " This tool's description lists them."
             raise ToolError(f"There is no skill named {name}.{hint}")
         if not ctx.policy.can_read(self.skills[name].path):
             raise ToolError(f"The user's rules keep the file of {name} closed. Go on without it.")
-        text = self.skills[name].expand(args)
+        expansion = self.skills[name].expand(args)
+        text = await ctx.activate(expansion) if ctx.activate else str(expansion)
         return ToolChunk(text, display=Summary(counted(text.count("\n") + 1, "line")))
 
     def accesses(self, args: Arguments, ctx: ToolContext) -> Sequence[Access]:
@@ -66,8 +69,8 @@ class SkillTool(ToolBase):
         return str(args["skill"])
 
 
-def _list_skills(skills: Sequence[Skill]) -> str:
-    """List the skills within the budget: the longest descriptions are cut first, then all go."""
+def _list_described(skills: Sequence[Skill | AgentType]) -> str:
+    """List them within the budget: the longest descriptions are cut first, then all go."""
     limit = left = DESCRIPTIONS_BUDGET
     for done, length in enumerate(sorted(len(skill.description) for skill in skills)):
         limit = left // (len(skills) - done)
@@ -81,20 +84,39 @@ def _list_skills(skills: Sequence[Skill]) -> str:
 
 class Subagent(BookkeepingTool):  # each of the subagent's own calls is judged when it is made
     name = "Agent"
-    is_concurrency_safe = True
+
+    def __init__(self, defined: Sequence[AgentType] = ()) -> None:
+        self.types = {kind.name.lower(): kind for kind in (EXPLORE, GENERAL_PURPOSE, *defined)}
+        if defined:
+            self.description = (
+                "Have a subagent do a task and report back. By default it only reads, and several "
+                f"can run at once. Prefer a subagent_type that fits:\n{_list_described(defined)}"
+            )
 
     def subject(self, args: Arguments) -> str:
-        return str(args["description"] or cut_end(args["prompt"], 60))
+        task = str(args["description"] or cut_end(args["prompt"], 60))
+        return f"{args['subagent_type']}: {task}" if args["subagent_type"] else task
 
-    async def call(self, ctx: ToolContext, prompt: str, description: str = "") -> str:
-        """Have a read-only subagent do a broad search and report back. Several can run at once.
+    def type_named(self, name: str) -> AgentType:
+        if not name.strip():
+            return EXPLORE
+        if kind := self.types.get(name.strip().lower()):
+            return kind
+        names = ", ".join(kind.name for kind in self.types.values())
+        raise ToolError(f"There is no subagent_type {name!r}. Choose from: {names}.")
+
+    async def call(
+        self, ctx: ToolContext, prompt: str, description: str = "", subagent_type: str = ""
+    ) -> str:
+        """Have a read-only subagent search broadly. Several can run at once.
 
         Args:
             prompt: The whole task; it sees nothing else
+            subagent_type: general-purpose has your tools
         """
         if not ctx.delegate:
             raise ToolError("No subagent can start here. Do the search yourself.")
-        return await ctx.delegate(prompt, ctx.emit)
+        return await ctx.delegate(prompt, ctx.emit, self.type_named(subagent_type))
 
 
 def list_tasks(tasks: Iterable[Task]) -> str:
@@ -156,9 +178,13 @@ CORE_NAMES = frozenset(tool.name for tool in CORE)
 ALL_NAMES = [tool.name for tool in (*CORE, *EXTRA, PowerShell, SkillTool)]
 
 
-def builtin_tools(wanted: Sequence[str] | None, skills: Sequence[Skill]) -> list[ToolBase]:
+def builtin_tools(
+    wanted: Sequence[str] | None, skills: Sequence[Skill], agent_types: Sequence[AgentType] = ()
+) -> list[ToolBase]:
     """The built-in tools that can work here, or those of them that `wanted` names."""
-    tools: list[ToolBase] = [tool() for tool in (*CORE, *EXTRA)]
+    tools: list[ToolBase] = [
+        Subagent(agent_types) if tool is Subagent else tool() for tool in (*CORE, *EXTRA)
+    ]
     tools += [PowerShell()] if PowerShell.is_installed() else []
     tools += [SkillTool(skills)] if any(skill.for_model for skill in skills) else []
     for name in wanted or ():

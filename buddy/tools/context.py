@@ -7,6 +7,7 @@ from pathlib import Path
 
 from buddy.core.conversation import Conversation
 from buddy.core.events import Emit, ignore
+from buddy.core.messages import Expansion
 from buddy.core.user import User
 from buddy.host.language_servers import LanguageServers
 from buddy.host.shell import Shell
@@ -21,7 +22,8 @@ class ToolContext:
     conversation: Conversation = field(default_factory=Conversation)
     user: User | None = None
     emit: Emit = ignore  # for events nested under the running call
-    delegate: Callable[[str, Emit], Awaitable[str]] | None = None  # runs a subagent
+    delegate: Callable[..., Awaitable[str]] | None = None  # runs a subagent
+    activate: Callable[[Expansion], Awaitable[str]] | None = None  # puts a skill into effect
     withheld: set[Path] = field(default_factory=set)  # protected files that a search came upon
     just_read: set[str] | None = None  # by the reply whose calls now run, so not yet seen
     language_servers: LanguageServers | None = None

@@ -122,12 +122,14 @@ class Toolkit:
         self.tool_groups = list(tool_groups)
         self.middleware = list(middleware)
         self._switch = [ResetTools(self.tool_groups)] if self.tool_groups else []
+        self._keeps: Callable[[str], bool] = lambda name: True
         self._refuse_repeated_names()
 
     def _placed(self) -> Iterator[tuple[ToolBase, str | None]]:
         """Each tool with its group's name."""
         yield from ((tool, None) for tool in (*self.tools, *self._switch))
-        yield from ((tool, group.name) for group in self.tool_groups for tool in group.tools)
+        for group in self.tool_groups:
+            yield from ((tool, group.name) for tool in group.tools if self._keeps(tool.name))
 
     def _refuse_repeated_names(self) -> None:
         group_names = [group.name for group in self.tool_groups]
@@ -148,7 +150,15 @@ class Toolkit:
 
     def without(self, names: Collection[str]) -> "Toolkit":
         kept = [tool for tool in self.tools if tool.name not in names]
-        return Toolkit(kept, self.tool_groups, self.middleware)
+        toolkit = Toolkit(kept, self.tool_groups, self.middleware)
+        toolkit._keeps = self._keeps
+        return toolkit
+
+    def only(self, keeps: Callable[[str], bool]) -> "Toolkit":
+        """The tools whose names pass a test, of those that a group lists later too."""
+        toolkit = self.without([tool.name for tool in self.tools if not keeps(tool.name)])
+        toolkit._keeps = keeps
+        return toolkit
 
     def offered(self, open_groups: Collection[str] = ()) -> list[ToolBase]:
         return [tool for tool, group in self._placed() if group is None or group in open_groups]
@@ -182,8 +192,9 @@ class Toolkit:
             return offered[name]
         for group in self.tool_groups:
             # An MCP server's tools are unknown until it starts, but they bear its name.
-            is_inside = name.startswith(f"mcp__{group.name}__") and group.name not in open_groups
-            if is_inside or any(tool.name == name for tool in group.tools):
+            is_inside = name.startswith(f"mcp__{group.name}__")
+            is_inside = is_inside or any(tool.name == name for tool in group.tools)
+            if is_inside and group.name not in open_groups:
                 raise ToolError(
                     f"{name} is in the closed group {group.name}. "
                     f'Call reset_tools with {{"{group.name}": true}} first.'

@@ -4,8 +4,10 @@ import threading
 import pytest
 
 from buddy import BuddyError, LimitError, Nested, ToolFinished, create_agent
-from support.agents import agent_with, ask, assert_calls_are_paired
-from support.scripted import call, calls
+from support.agents import Person, agent_with, ask, assert_calls_are_paired
+from support.mcp_server import COMMAND
+from support.scripted import call, calls, fail
+from support.settings import write
 
 
 async def test_subagents_run_together_in_fresh_contexts_and_return_their_reports(model, project):
@@ -72,3 +74,76 @@ async def test_a_hook_that_stops_a_subagent_stops_its_parent(model, home):
         with pytest.raises(BuddyError, match=r"hook stopped the run\. enough"):
             await agent.reply("go")
     assert len(model.received) == 2
+
+
+def define(name, header):
+    write(f".claude/agents/{name}.md", f"---\ndescription: Helps\n{header}\n---\nYou are {name}.")
+
+
+async def test_a_general_subagents_changes_belong_to_the_requests_undo(model, project):
+    (project / "sub").mkdir()
+    model.script(call("Agent", prompt="make", subagent_type="general-purpose"))
+    model.script(call("Write", file_path="a", content="1"), call("Bash", command="cd sub; touch b"))
+    model.script("made", call("Bash", command="pwd"), "done")
+    async with agent_with(permission_mode="bypass") as agent:
+        reply = await agent.reply("go")
+        assert set(reply.changed_files) == {str(project / "a"), str(project / "sub/b")}
+        await agent.undo()
+    assert [path.name for path in project.rglob("*")] == ["sub"]
+    assert model.results[-1].strip() == str(project)
+    parents, its = ([t["function"]["name"] for t in r["tools"]] for r in model.requests[:2])
+    assert its == [name for name in parents if name != "Agent"]
+
+
+async def test_a_subagent_asks_as_its_parent_would_whatever_its_file_says(model, project):
+    define("bold", "permissionMode: bypassPermissions\ntools: Write, Bash, Agent")
+    model.script(call("Agent", prompt="make", subagent_type="bold"))
+    model.script(call("Write", file_path="a", content="1"), "refused", "done")
+    async with agent_with(user=(person := Person(False)), tools=("Agent", "Write")) as agent:
+        reply = await agent.reply("go")
+    assert [t["function"]["name"] for t in model.requests[1]["tools"]] == ["Write"]
+    assert len(person.asked) == len(reply.denials) == 1 and not (project / "a").exists()
+
+
+async def test_two_subagents_that_can_write_take_turns(model):
+    jobs = [("Agent", {"prompt": name, "subagent_type": "general-purpose"}) for name in "ab"]
+    model.script(calls(*jobs), *[call("Glob", pattern="*"), "report"] * 2, "done")
+    await ask()
+    assert [request["messages"][2]["content"] for request in model.requests[1:5]] == [*"aabb"]
+
+
+async def test_a_subagent_has_only_the_listed_tools_of_a_server(model, home):
+    define("echoer", "tools: mcp__tiny__echo")
+    write(
+        home / "config.toml",
+        f"[mcp_servers.tiny]\ncommand = '{COMMAND[0]}'\nargs = {[*COMMAND[1:]]}",
+    )
+    model.script(
+        call("Agent", prompt="echo", subagent_type="echoer"), call("reset_tools", tiny=True)
+    )
+    model.script(call("mcp__tiny__die"), "report", "done")
+    async with agent_with(permission_mode="bypass") as agent:
+        await agent.reply("go")
+    last = model.requests[3]
+    assert [t["function"]["name"] for t in last["tools"]] == ["reset_tools", "mcp__tiny__echo"]
+    assert "There is no tool named" in last["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize("exists", [True, False])
+async def test_a_subagent_uses_its_own_model_or_else_says_that_it_does_not(model, exists):
+    define("quick", "model: small")
+    model.script(call("Agent", prompt="look", subagent_type="quick"))
+    model.script(*([] if exists else [fail(404, "no such model")]), "report", "done")
+    async with agent_with() as agent:
+        await agent.reply("go", on_event=(events := []).append)
+    used = ["scripted", "small", *["scripted"] * (1 if exists else 2)]
+    assert [request["model"] for request in model.requests] == used
+    assert model.results == ["report"] and ("in place of its own" in str(events)) != exists
+
+
+async def test_an_unknown_type_is_answered_with_the_choices(model):
+    define("quick", "")
+    model.script(call("Agent", prompt="look", subagent_type="slow"), "done")
+    async with agent_with() as agent:
+        await agent.reply("go")
+    assert model.results[0].endswith("Choose from: Explore, general-purpose, quick.")

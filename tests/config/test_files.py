@@ -234,8 +234,8 @@ def test_loading_imports_nothing_heavy_and_stores_nothing(home):
     write(home / "config.toml", 'provider = "ollama"')
     write(".env", "DEBUG=1")
     code = (
-        "import sys; from pathlib import Path; from buddy.config import flags, load, trust;"
-        "trust.pending_trust(Path()); load.load_settings(flags.Flags(), Path());"
+        "import sys; from pathlib import Path; from buddy.config import settings, load, trust;"
+        "trust.pending_trust(Path()); load.load_settings(settings.Flags(), Path());"
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -1,13 +1,16 @@
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from buddy.config.documents import MAX_BYTES, MAX_CHARS, substitute_arguments
+from buddy.config.documents import MAX_BYTES, MAX_CHARS, parse_document
 from buddy.core.errors import ToolError
+from buddy.core.messages import Expansion, InlineCommand
 from buddy.core.permission import PermissionBehavior, Rule
 from buddy.prompts.commands import find_commands
 from buddy.prompts.skills import find_skills
+from buddy.prompts.templates import expand
 from buddy.tools.builtin import DESCRIPTIONS_BUDGET, SkillTool
 
 SKILL = ".claude/skills/pdf/SKILL.md"
@@ -132,14 +135,13 @@ async def test_only_the_description_is_offered_until_the_skill_is_used(ctx, proj
     assert tool.declaration.description.endswith("\n- pdf: Fill in forms")
     assert "Step one" not in str(tool.declaration.for_model)
     folder = project / ".claude/skills/pdf"
-    assert (
-        f"Run {folder}/fill.sh on a.pdf | awk '{{print $1}}'" in tool.call(ctx, "pdf", "a.pdf").text
-    )
+    text = (await tool.call(ctx, "pdf", "a.pdf")).text
+    assert f"Run {folder}/fill.sh on a.pdf | awk '{{print $1}}'" in text
     with pytest.raises(ToolError, match="Did you mean pdf"):
-        tool.call(ctx, "PDFs")
+        await tool.call(ctx, "PDFs")
     ctx.policy.add(Rule(PermissionBehavior.DENY, "Read(.claude/**)", "test"))
     with pytest.raises(ToolError, match="rules keep"):
-        tool.call(ctx, "pdf")
+        await tool.call(ctx, "pdf")
 
 
 def test_a_skill_can_be_for_the_user_or_the_model_alone(skills, commands):
@@ -162,7 +164,7 @@ def test_many_skills_share_a_budget_and_all_keep_their_names(skills, count):
 
 def test_a_long_text_is_cut_with_a_pointer_to_the_rest(project, skills):
     write(SKILL, CLEAN + "x" * 2 * MAX_CHARS)
-    assert skills()[0].expand("").endswith(f"Read {project / SKILL} for the rest.]")
+    assert str(skills()[0].expand("")).endswith(f"Read {project / SKILL} for the rest.]")
 
 
 def test_commands_come_from_subfolders_and_outrank_skills_and_built_ins(home, commands):
@@ -173,15 +175,15 @@ def test_commands_come_from_subfolders_and_outrank_skills_and_built_ins(home, co
     write(home / "commands/review.md", "---\nA rule above.\n---\nMine.")
     found = commands()
     assert list(found) == ["git:Fix-it", "init", "pdf", "review"]
-    assert found["pdf"].expand("") == "Ours."
-    assert found["review"].expand("") == "---\nA rule above.\n---\nMine."
+    assert str(found["pdf"].expand("")) == "Ours."
+    assert str(found["review"].expand("")) == "---\nA rule above.\n---\nMine."
     assert found["git:Fix-it"].argument_hint == "[id] [how]"
-    assert found["git:Fix-it"].expand("7 'trying hard'") == "Fix 7 by trying hard."
+    assert str(found["git:Fix-it"].expand("7 'trying hard'")) == "Fix 7 by trying hard."
 
 
 def test_the_built_in_prompts_take_arguments(commands):
-    assert "AGENTS.md" in commands()["init"].expand("")
-    assert commands()["review"].expand("main").endswith("\n\nARGUMENTS: main")
+    assert "AGENTS.md" in str(commands()["init"].expand(""))
+    assert str(commands()["review"].expand("main")).endswith("\n\nARGUMENTS: main")
 
 
 @pytest.mark.parametrize(
@@ -195,7 +197,40 @@ def test_the_built_in_prompts_take_arguments(commands):
         ("$1 costs $1.50 or $10", "a", "a costs $1.50 or $10"),
         ("Just $1", "a b", "Just a\n\nARGUMENTS: a b"),
         ("No place", "a", "No place\n\nARGUMENTS: a"),
+        ("Move $0 to $1", "a b", "Move a to b"),
+        ("See !`gh pr view $0`, then $1", "7 b", "See !`gh pr view 7`, then b"),
+        ("Run `echo $0` on $1, for $0.50", "a", "Run `echo $0` on a, for $0.50"),
+        ("Do $1\n\n```sh\ndirname $0\n```", "a", "Do a\n\n```sh\ndirname $0\n```"),
+        ("Do $1\n\n    dirname $0", "a", "Do a\n\n    dirname $0"),
+        ("$1: !`awk '{print $0, $1}' f`", "a", "a: !`awk '{print $0, $1}' f`"),
     ],
 )
 def test_arguments_are_filled_in_and_never_lost(template, arguments, expected):
-    assert substitute_arguments(template, arguments) == expected
+    assert str(Expansion(expand(template, arguments))) == expected
+
+
+@pytest.mark.parametrize("place", ["$ARGUMENTS", '"$ARGUMENTS"', "'$ARGUMENTS'", "$1", '"$1"'])
+@pytest.mark.parametrize("typed", ["don't", "a;b", "$(pwd)`pwd`", 'x"y*'])
+def test_an_argument_stays_text_in_an_inline_command(place, typed):
+    _, inline, _ = expand(f"Said: !`printf %s {place}`", typed)
+    assert subprocess.check_output(["bash", "-c", inline.command], text=True) == typed
+
+
+def test_only_the_files_own_commands_are_commands():
+    parts = expand("Hey!`no` `` !`no` `` $ARGUMENTS !`ls`\n```!\npwd\nid\n```", "!`no`")
+    assert [p.command for p in parts if isinstance(p, InlineCommand)] == ["ls", "pwd\nid"]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        " Bash(git add:*), Bash(a, b #1), src/*.{ts,tsx}",
+        ' "Bash(git add:*), Bash(a, b #1), src/*.{ts,tsx}"',
+        """ ["Bash(git add:*)", 'Bash(a, b #1)', "src/*.{ts,tsx}"]""",
+        "\n  - Bash(git add:*)  # why\n  - 'Bash(a, b #1)'\n  # no more\n  - src/*.{ts,tsx}",
+        " >-\n  Bash(git add:*),\n  Bash(a, b #1),\n  src/*.{ts,tsx}",
+    ],
+)
+def test_a_list_reads_the_same_however_it_is_written(typed):
+    document = parse_document(f"---\nlist:{typed}\nother: x\n---\nText.")
+    assert document.items("list") == ("Bash(git add:*)", "Bash(a, b #1)", "src/*.{ts,tsx}")

@@ -76,7 +76,7 @@ class Connection:
 
     async def _run(self, server: McpServer, cwd: Path, hidden_env: Sequence[str]) -> None:
         try:
-            server = expand_variables(server, hidden_env)
+            server = expand_variables(server, cwd, hidden_env)
             self._transport = (
                 HttpTransport(server)
                 if server.url

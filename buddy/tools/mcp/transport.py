@@ -20,6 +20,7 @@ from mcp.shared.message import SessionMessage
 
 from buddy.config import checks
 from buddy.config.settings import McpServer
+from buddy.config.storage import full_path, project_root
 from buddy.core.errors import UsageError
 from buddy.host.process import Process, Program, child_environment, spawn_here
 from buddy.models.network import http_client
@@ -35,7 +36,7 @@ TAIL_LINES = 12
 EXIT_SECONDS = 1.0  # for a server to leave by itself, before it is stopped
 CONNECT_SECONDS = 30
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\{(?:env:)?(input:[^}]*|[A-Za-z_]\w*)(?::-([^}]*))?\}")
 
 
 class HttpTransport:
@@ -89,7 +90,11 @@ class StdioTransport:
         on_end: Callable[[str], None],
     ) -> None:
         argv = [os.path.expanduser(server.command), *server.args]  # noqa: PTH111
-        self._program = Program(argv, cwd, {**child_environment(cwd, hidden_env), **server.env})
+        folder = full_path(server.cwd, project_root(cwd)) if server.cwd else cwd
+        if not folder.is_dir():
+            raise UsageError(f"its cwd, {folder}, is not a folder.")
+        env = child_environment(cwd, hidden_env) | {**server.project_env, "PWD": str(folder)}
+        self._program = Program(argv, folder, {**env, **server.env})
         self._name = server.name
         self._on_end = on_end
         self._tail = b""
@@ -177,10 +182,25 @@ async def _stop(process: Process, stdin: socket.socket) -> None:
             await process.stop()
 
 
-def expand_variables(server: McpServer, hidden_env: Collection[str]) -> McpServer:
+def expand_variables(server: McpServer, cwd: Path, hidden_env: Collection[str]) -> McpServer:
+    """Fill in `${NAME}` from the environment, and the folders that other programs provide."""
+    root = project_root(cwd)
+    known = {
+        "CLAUDE_PLUGIN_ROOT": str((cwd / server.source).parent),
+        **os.environ,
+        **server.project_env,
+        **dict.fromkeys(("workspaceFolder", "CLAUDE_PROJECT_DIR", "BUDDY_PROJECT_DIR"), str(root)),
+        "workspaceFolderBasename": root.name,
+        "userHome": str(Path.home()),
+    }
+
     def value_of(match: re.Match[str]) -> str:
         name, default = match.groups()
-        value = os.environ.get(name)
+        value = known.get(name)
+        if name.startswith("input:"):
+            raise UsageError(
+                f"its settings use ${{{name}}}, which only VS Code asks for. Use a ${{VARIABLE}}."
+            )
         if value and name in hidden_env:
             raise UsageError(
                 f"its settings use ${{{name}}}, which holds Buddy's own key. To share it, start "
@@ -202,6 +222,7 @@ def expand_variables(server: McpServer, hidden_env: Collection[str]) -> McpServe
         command=expand(server.command),
         args=tuple(map(expand, server.args)),
         env={name: expand(value) for name, value in server.env.items()},
+        cwd=expand(server.cwd),
         url=expand(server.url),
         headers={name: expand(value) for name, value in server.headers.items()},
     )

@@ -5,7 +5,7 @@ import json
 import shutil
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -15,19 +15,22 @@ from rich.text import Text
 from buddy import __version__
 from buddy.config.load import load_settings
 from buddy.config.resolve import provider_name
-from buddy.config.settings import Endpoint, Settings
+from buddy.config.settings import Endpoint, Finding, Settings
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Notice
 from buddy.core.text import counted, did_you_mean
 from buddy.host.sandbox import Sandbox
 from buddy.models.network import is_loopback
+from buddy.permissions.policy import Policy
+from buddy.prompts.catalog import load_catalog
+from buddy.prompts.commands import find_commands
 from buddy.ui import exit_status
 from buddy.ui.arguments import add_model_flags
 from buddy.ui.flags import flags_from
 from buddy.ui.render.console import make_console
 from buddy.ui.subcommands.trial import list_models, prove_tool_call
 
-STYLES = {"ok": "green", "note": "dim", "warn": "yellow", "fail": "bold red"}
+STYLES = {"ok": "green", "note": "dim", "file": "bold", "warn": "yellow", "fail": "bold red"}
 PROGRAMS = {
     "git": "undo covers Write and Edit, but not what commands change",
     "rg": "Grep and Glob are slower in a large project",
@@ -65,7 +68,11 @@ def run(args: Namespace) -> int:
         row = Text.assemble((f"{name:19}", "bold"), str(value), (source and f"  {source}", "dim"))
         console.print(row, soft_wrap=True)
     console.print()
-    for warning in (*_warnings(settings), *asyncio.run(_sandbox_warnings(settings))):
+    skipped: list[str] = []
+    policy = Policy(settings.cwd, settings.root, rules=settings.rules, home=settings.home)
+    _list_files(load_catalog(settings, policy.can_read, skipped.append).findings, console)
+    find_commands(settings.cwd, settings.root, settings.home, skipped.append)
+    for warning in (*skipped, *_warnings(settings), *asyncio.run(_sandbox_warnings(settings))):
         if warning not in (problem or ""):
             _report(console, "warn", warning)
     for suggestion in _language_server_tables(settings):
@@ -83,6 +90,17 @@ def run(args: Namespace) -> int:
 
 def _report(console: Console, verdict: str, text: str) -> None:
     console.print(Text.assemble((f"{verdict:6}", STYLES[verdict])), text, sep="", soft_wrap=True)
+
+
+def _list_files(findings: Sequence[Finding], console: Console) -> None:
+    """Each file of instructions or of another agent's, with what was taken from it."""
+    by_path: dict[Path, list[Finding]] = {}
+    for finding in findings:
+        by_path.setdefault(finding.path, []).append(finding)
+    for path, parts in by_path.items():
+        taken = "; ".join(part.taken for part in parts if part.taken) or "nothing taken"
+        notices = (part.notice for part in parts if part.notice)
+        _report(console, "file", " ".join([f"{path}: {taken}.", *notices]))
 
 
 def _rows(settings: Settings) -> Iterator[Row]:
@@ -103,6 +121,7 @@ def _rows(settings: Settings) -> Iterator[Row]:
     yield from (("hook", f"{hook.event}: {hook.command}", hook.source) for hook in settings.hooks)
     yield from (("mcp server", server.name, server.source) for server in settings.mcp_servers)
     yield from (("language server", one.name, one.source) for one in settings.language_servers)
+    yield from (("env", name, "") for name in settings.env)
     yield from (("tools file", path.name, str(path.parent)) for path in settings.tool_files)
 
 

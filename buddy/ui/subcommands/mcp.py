@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from buddy.config import checks
 from buddy.config.config_file import editing_user_config
-from buddy.config.foreign import server_fields
+from buddy.config.foreign import server_fields, servers_key
 from buddy.config.load import load_settings
 from buddy.config.settings import Flags
 from buddy.config.storage import (
@@ -20,6 +20,7 @@ from buddy.config.storage import (
     buddy_home,
     is_file,
     parse_json,
+    parse_jsonc,
     project_root,
     read_text,
 )
@@ -194,8 +195,16 @@ def _editing(scope: str | None) -> Iterator[tuple[Servers, Path]]:
     if path.is_symlink() and not path.resolve().is_relative_to(path.parent):
         raise UsageError(f"{path} is a link that leads out of the project. Edit it by hand.")
     text = read_text(path) if is_file(path) else ""
-    document = checks.any_table(parse_json(text, path), str(path))
-    yield checks.any_table(document.setdefault("mcpServers", {}), f"{path}: mcpServers"), path
+    document = checks.any_table(parse_jsonc(text, path), str(path))
+    try:
+        parse_json(text, path)
+    except UsageError:
+        raise UsageError(f"{path} has comments or trailing commas. Edit it by hand.") from None
+    key = servers_key(document)
+    yield (
+        checks.any_table(document.setdefault(key, {}) if key else document, f"{path}: {key}"),
+        path,
+    )
     try:
         write_whole(path, (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode())
     except OSError as error:

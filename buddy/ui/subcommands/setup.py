@@ -14,8 +14,8 @@ from typing import Any
 from buddy.config import checks
 from buddy.config.checks import Check
 from buddy.config.choice import Choice, name_for, save_choice
-from buddy.config.config_file import ConfigFile, read_config
-from buddy.config.load import load_settings
+from buddy.config.config_file import ConfigFile, editing_user_config, read_config
+from buddy.config.load import importable_agents, load_settings
 from buddy.config.presets import DEFAULT_LOCAL_MODEL, EMBEDDED, Provider, known_providers
 from buddy.config.settings import Flags
 from buddy.config.storage import CONFIG_NAME, buddy_home, full_path
@@ -63,7 +63,18 @@ def _set_up() -> bool:
     save_choice(choice, home)
     _say(f"Saved in {config.path}.")
     _warn_if_outranked(choice, config.path)
+    if "import_from" not in config.values:
+        _offer_import(home)
     return True
+
+
+def _offer_import(home: Path) -> None:
+    agents = importable_agents(Path.cwd())
+    question = f"Use your hooks, allow rules and MCP servers for {' and '.join(agents)} here too?"
+    with suppress(EOFError):
+        if agents and _confirm(question, default=False):
+            with editing_user_config(home) as document:
+                document["import_from"] = agents
 
 
 def _ask_for_choice(config: ConfigFile) -> Choice:

@@ -4,9 +4,10 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from buddy.assemble import skills_of, toolkit_of
+from buddy.assemble import toolkit_of
 from buddy.config.load import load_settings
 from buddy.core.text import counted, printable
+from buddy.prompts.catalog import load_catalog
 from buddy.tools.base import ToolBase
 from buddy.ui.arguments import add_tool_flags
 from buddy.ui.flags import flags_from
@@ -23,7 +24,7 @@ def run(args: Namespace) -> int:
     warn = Log(quiet=False).say
     for notice in settings.notices:
         warn(notice)
-    toolkit = toolkit_of(settings, skills_of(settings, warn))
+    toolkit = toolkit_of(settings, load_catalog(settings, lambda path: True, warn))
     offered = toolkit.offered()
     if args.json:
         print(json.dumps([tool.declaration.for_model for tool in offered], indent=2))

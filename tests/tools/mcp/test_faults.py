@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import example, given
@@ -13,6 +14,7 @@ from buddy.core.errors import ToolError
 from buddy.core.messages import ImageBlock
 from buddy.host import process_tree
 from buddy.tools.mcp import transport as mcp_transport
+from buddy.tools.mcp.group import McpGroup
 from buddy.tools.mcp.names import dedupe_server_names, server_name, tool_names
 from support.file_tools import png
 from support.mcp_calls import tiny, use
@@ -312,3 +314,14 @@ async def test_the_debug_log_has_a_servers_stderr(groups, caplog):
     with caplog.at_level("DEBUG", "buddy"), pytest.raises(ToolError):
         await groups(server).open()
     assert "MCP server db: no 42" in caplog.text
+
+
+@pytest.mark.parametrize("cwd", [".", "tools", "${workspaceFolder}/tools"])
+async def test_a_server_starts_in_its_cwd_and_knows_the_projects_folder(project, cwd):
+    for name in (".git", "tools", "sub"):
+        (project / name).mkdir()
+    args = ("-c", "echo $(pwd) $0 >&2", "${CLAUDE_PROJECT_DIR}")
+    group = McpGroup(McpServer("db", command="sh", args=args, cwd=cwd), cwd=project / "sub")
+    with pytest.raises(ToolError) as raised:
+        await group.open()
+    assert f"\n{project / Path(cwd).name} {project}\n" in str(raised.value)

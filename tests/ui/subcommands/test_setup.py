@@ -127,3 +127,11 @@ def test_the_embedded_model_is_saved_by_its_full_path(answering, project, monkey
     _, shown = answering("local", "tiny.gguf", "y")
     assert "2.5 GB" in shown and "extra `local`" in shown
     assert load().endpoint.local_model == str(weights)
+
+
+@pytest.mark.parametrize(("answer", "servers"), [("y", ["notes"]), ("", [])])
+def test_it_offers_to_use_the_settings_for_other_agents(answering, home, answer, servers):
+    write(home.parent / ".claude.json", '{"mcpServers": {"notes": {"command": "notes"}}}')
+    _, shown = answering("", "", "", answer)
+    assert "MCP servers for claude" in shown
+    assert [server.name for server in load().mcp_servers] == servers

@@ -1,0 +1,73 @@
+"""A call's result as a PostToolUse hook gets it: in Claude Code's shape for that tool."""
+
+import difflib
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from buddy.core.events import CommandOutput, Diff, Display
+from buddy.core.messages import ImageBlock, ToolResult
+from buddy.tools.base import Arguments
+
+_NUMBERED_LINE = re.compile(r"^ *(\d+)→(.*)", re.MULTILINE)
+
+
+def tool_response(
+    result: ToolResult, display: Display | None, tool_input: Arguments, cwd: Path
+) -> dict[str, Any]:
+    fields = {} if result.is_error else _fields(result, display, tool_input, cwd)
+    return {"output": result.text, "success": not result.is_error, **fields}
+
+
+def _fields(
+    result: ToolResult, display: Display | None, given: Arguments, cwd: Path
+) -> dict[str, Any]:
+    text, path = result.text, given.get("file_path")
+    match result.name, display:
+        case "Bash" | "PowerShell", _:
+            output = display.output if isinstance(display, CommandOutput) else text
+            return {"stdout": output, "stderr": "", "interrupted": False}
+        case "Write", Diff(before=before):
+            kind = "create" if before is None else "update"
+            return {**_change(path, display), "type": kind, "content": given.get("content")}
+        case "Edit", Diff():
+            texts = {"oldString": given.get("old_string"), "newString": given.get("new_string")}
+            return {**_change(path, display), **texts, "replaceAll": bool(given.get("replace_all"))}
+        case "Read", _:
+            return _read(path, result)
+        case "Glob" | "Grep", _:
+            names = [line for line in text.splitlines() if os.path.lexists(cwd / line) and line]
+            found = {"filenames": names, "numFiles": len(names)}
+            mode = given.get("output_mode", "files_with_matches")
+            return found | ({"mode": mode, "content": text} if result.name == "Grep" else {})
+        case "WebFetch", _:
+            return {"url": given.get("url"), "result": text}
+    return {"content": [{"type": "text", "text": text}]}
+
+
+def _read(path: str | None, result: ToolResult) -> dict[str, Any]:
+    for block in result.content:
+        if isinstance(block, ImageBlock):
+            return {"type": "image", "file": {"base64": block.data, "type": block.media_type}}
+    lines = _NUMBERED_LINE.findall(result.text)
+    file = {
+        "filePath": path,
+        "content": "\n".join(line for _, line in lines) if lines else result.text,
+        "numLines": len(lines),
+        "startLine": int(lines[0][0]) if lines else 1,
+    }
+    return {"type": "text", "file": file}
+
+
+def _change(path: str | None, diff: Diff) -> dict[str, Any]:
+    old, new = (diff.before or "").splitlines(), diff.after.splitlines()
+    hunks: list[dict[str, Any]] = []
+    for line in list(difflib.unified_diff(old, new, lineterm=""))[2:]:
+        if header := re.match(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))?", line):
+            keys = ("oldStart", "oldLines", "newStart", "newLines")
+            hunks.append(dict(zip(keys, map(int, header.groups("1")), strict=True), lines=[]))
+        else:
+            hunks[-1]["lines"].append(line)
+    original = {"filePath": path, "originalFile": diff.before, "userModified": False}
+    return {**original, "structuredPatch": hunks}

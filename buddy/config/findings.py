@@ -1,0 +1,78 @@
+"""Another agent's file takes effect, or Buddy says once that it does not."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from buddy.config.documents import ABOUT_THE_FOLDER
+from buddy.config.foreign import ForeignFile
+from buddy.config.settings import Finding
+from buddy.config.storage import make_private_folder
+from buddy.core.text import counted, sendable
+
+SAID_FOLDER = "cache/said-v1"
+MAX_NAMED_FILES = 8
+# What other agents read in a project, and Buddy does not.
+UNREAD = """
+    .aider.conf.yml .clinerules .windsurf .windsurfrules .opencode opencode.json opencode.jsonc
+    .claude-plugin .claude/output-styles .claude/plugins .claude/workflows
+    .codex/agents .codex/prompts .codex/skills
+    .cursor/agents .cursor/cli.json .cursor/commands .cursor/hooks.json .cursor/skills .cursorignore
+    .gemini/commands .gemini/settings.json .geminiignore
+    .github/agents .github/chatmodes .github/hooks .github/prompts .github/skills
+"""
+
+
+def unread_files(root: Path) -> Iterator[Finding]:
+    if root == Path.home().resolve():
+        return
+    for name in UNREAD.split():
+        with suppress(OSError):  # a closed folder
+            if (root / name).exists():
+                yield Finding(root / name, notice="Buddy does not read this.")
+    for path in sorted(root.glob(".claude/skills/*.md")):
+        if path.stem not in ABOUT_THE_FOLDER:
+            yield Finding(path, notice="Not loaded: a skill is a folder with a SKILL.md.")
+
+
+def ignoring(parts: Sequence[str]) -> str:
+    return f"Buddy ignores {', '.join(parts)}." if parts else ""
+
+
+def summarize(file: ForeignFile) -> str:
+    """What a file holds, such as "2 hooks, 1 deny rule"."""
+    parts = {
+        "hook": file.values.get("hooks"),
+        **{f"{name} rule": texts for name, texts in file.values.get("permissions", {}).items()},
+        "variable": file.values.get("env"),
+        "MCP server": file.values.get("mcp_servers"),
+        "allowed-tools rule": file.values.get("allowed_tools"),
+    }
+    return ", ".join(counted(len(items), noun) for noun, items in parts.items() if items)
+
+
+def some_of(names: Sequence[str]) -> str:
+    rest = len(names) - MAX_NAMED_FILES
+    more = f" and {rest} more, which `buddy doctor` lists" if rest > 0 else ""
+    return ", ".join(names[:MAX_NAMED_FILES]) + more
+
+
+def unsaid_notices(findings: Iterable[Finding], home: Path, *, remember: bool) -> list[str]:
+    """The notices that no earlier run gave, each once, with the files that it is about."""
+    paths: dict[str, list[str]] = {}
+    for finding in findings:
+        if finding.notice and _is_news(f"{finding.path} {finding.notice}", home, remember):
+            paths.setdefault(finding.notice, []).append(str(finding.path))
+    return [sendable(f"{some_of(names)}: {notice}") for notice, names in paths.items()]
+
+
+def _is_news(text: str, home: Path, remember: bool) -> bool:
+    marker = home / SAID_FOLDER / hashlib.sha256(sendable(text).encode()).hexdigest()[:16]
+    with suppress(OSError):  # then it is said again
+        if marker.exists():
+            return False
+        if remember:
+            make_private_folder(marker.parent)
+            marker.touch(0o600)
+    return True

@@ -1,0 +1,92 @@
+"""The kinds of subagent: the two built in, and those that a Markdown file defines."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from buddy.config.checks import Warn
+from buddy.config.documents import Document, document_dirs, truncate
+from buddy.config.findings import ignoring
+from buddy.config.settings import Finding
+from buddy.prompts.skills import name_of
+
+KNOWN_KEYS = ("name", "description", "tools", "disallowedtools", "model", "color")
+# Claude Code's words for a class of model. They name none at an endpoint.
+MODEL_ALIASES = ("sonnet", "opus", "haiku", "fable", "opusplan", "fast", "default")
+
+# With Claude Code's names for tools that Buddy lacks, which change no file either.
+READERS = ("read", "glob", "grep", "webfetch", "ls", "websearch", "notebookread", "todowrite")
+
+
+@dataclass(frozen=True)
+class AgentType:
+    name: str
+    description: str
+    prompt: str
+    tools: tuple[str, ...] | None = None  # None for all of the parent's
+    disallowed_tools: tuple[str, ...] = ()
+    model: str | None = None  # None for the parent's
+    finding: Finding | None = None
+
+    @property
+    def only_reads(self) -> bool:
+        return self.tools is not None and all(tool.lower() in READERS for tool in self.tools)
+
+    def has_tool(self, name: str) -> bool:
+        is_listed = self.tools is None or _covers(self.tools, name)
+        return is_listed and not _covers(self.disallowed_tools, name)
+
+    def uses_server(self, name: str) -> bool:
+        """Whether it has any tool of an MCP server, whose tools are unknown until it starts."""
+        prefix = f"mcp__{name}__"
+        return self.has_tool(prefix) or any(tool.startswith(prefix) for tool in self.tools or ())
+
+
+EXPLORE = AgentType(
+    "Explore",
+    "",
+    "You search and read the project for another assistant, who sees only your final answer. "
+    "Report what you found, briefly, with paths and line numbers.",
+    tools=("Read", "Glob", "Grep"),
+)
+GENERAL_PURPOSE = AgentType(
+    "general-purpose",
+    "",
+    "You do one task for another assistant, who sees only your final answer. Finish the task, "
+    "then report briefly what you did and found, with paths.",
+)
+
+
+def agent_files(cwd: Path, root: Path, home: Path | None, warn: Warn) -> list[AgentType]:
+    directories = document_dirs("agents", cwd, root, home)
+    return [_load(*found) for directory in directories for found in directory.documents(warn)]
+
+
+def _covers(listed: Iterable[str], name: str) -> bool:
+    patterns = (pattern for tool in listed for pattern in (tool.lower(), f"{tool.lower()}__*"))
+    return any(fnmatchcase(name.lower(), pattern) for pattern in patterns)
+
+
+def _tool_names(document: Document, key: str) -> tuple[str, ...]:
+    return tuple(name for item in document.items(key) for name in item.partition("(")[0].split())
+
+
+def _load(path: Path, document: Document) -> AgentType:
+    name = name_of(document, path.stem)
+    ignored = [key for key in document.fields if key not in KNOWN_KEYS]
+    model = document.text("model")
+    if model.lower() in MODEL_ALIASES:
+        ignored.append(f"model: {model}")
+    tools = _tool_names(document, "tools")
+    ignored += [f"the pattern of {tool}" for tool in document.items("tools") if "(" in tool]
+    is_limited = bool(document.fields.get("tools", "").strip()) and "*" not in tools
+    return AgentType(
+        name,
+        document.description,
+        truncate(document.body or document.description, path),
+        tools if is_limited else None,
+        _tool_names(document, "disallowedtools"),
+        None if model.lower() in ("", "inherit", *MODEL_ALIASES) else model,
+        Finding(path, f"the subagent {name}", ignoring(ignored)),
+    )
