@@ -1,6 +1,7 @@
 """Measure Buddy against its baselines, both sides in the same run.
 
-python benchmarks/run.py [launch] [rounds] [memory] [drawing] [search] [edits] [history] [local]
+python benchmarks/run.py [launch] [rounds] [memory] [drawing] [search] [edits] [history]
+    [proxy] [local]
 """
 
 import compileall
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import buddy
 
-PARTS = ("launch", "rounds", "memory", "drawing", "search", "edits", "history", "local")
+PARTS = ("launch", "rounds", "memory", "drawing", "search", "edits", "history", "proxy", "local")
 
 
 def main(parts: list[str]) -> int:

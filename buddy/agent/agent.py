@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 from buddy.agent.approval import store_conversation_rules
 from buddy.agent.commands import run_check, run_user_command
 from buddy.agent.compaction import compact_on_request
+from buddy.agent.hosts import HostApprovals
 from buddy.agent.limits import Budget
 from buddy.agent.request import Request
 from buddy.agent.runtime import Run, Runtime
@@ -58,6 +59,7 @@ class Agent:
         self._work: asyncio.Task[Any] | None = None
         self._unsent: list[str] = []  # steering that the last request ended without
         self._streams: set[asyncio.Task[Reply]] = set()
+        self._hosts = HostApprovals(runtime)
         runtime.restore_shell_folder()
 
     async def __aenter__(self) -> Self:
@@ -296,7 +298,8 @@ class Agent:
         self.runtime.context = replace(self.runtime.context, delegate=delegate)
         self._request = Request(user_input, run)
         try:
-            await self._request.serve()
+            async with self._hosts.during(run):
+                await self._request.serve()
         finally:
             self.runtime.policy.drop(Origin.REQUEST)
             self._unsent = self.take_queued()

@@ -167,6 +167,7 @@ class Dispatch:
                 invoked = time.monotonic()
                 chunk = await self._invoke(proposal)
                 self.result, self.display = _result(call, chunk), chunk.display
+                await self._add_network_notes()
                 await self._run_hooks_after(proposal, round((time.monotonic() - invoked) * 1000))
             if any(isinstance(access, RunCommand) for access in accesses):
                 await self._report_denied({*changed, *self._changed_in_request() - changed_before})
@@ -222,6 +223,11 @@ class Dispatch:
             Invocation(tool.name, proposal.arguments, context),
             lambda text: self.emit(ToolProgress(call, sendable(text))),
         )
+
+    async def _add_network_notes(self) -> None:
+        sandbox = self.run.runtime.shell.sandbox
+        notes = [TextBlock(f"[{note}]") for note in await sandbox.take_notes()] if sandbox else []
+        self.result = replace(self.result, content=(*self.result.content, *notes))
 
     async def _run_hooks_after(self, proposal: Proposal, duration_ms: int) -> None:
         run, result, hooks = self.run, self.result, self.run.runtime.hooks

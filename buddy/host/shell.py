@@ -278,7 +278,7 @@ class Shell:
             env = {name: value for name, value in env.items() if name not in ("LINES", "COLUMNS")}
         output, report = OutputBuffer(self._scratch, screen), _Report()
         try:
-            spawn, notes = await self._spawner(sandboxed, env)
+            spawn, notes = await self._spawner(sandboxed, env, command)
             if cwd is None:
                 notes += self._check_folder(sandboxed)
             folder = cwd or self.cwd
@@ -301,13 +301,15 @@ class Shell:
         job = Job(command, " ".join(argv), folder, process, output, sandboxed, screen)
         return job, report, notes
 
-    async def _spawner(self, sandboxed: bool, env: dict[str, str]) -> tuple[Spawn, list[str]]:
+    async def _spawner(
+        self, sandboxed: bool, env: dict[str, str], command: str = ""
+    ) -> tuple[Spawn, list[str]]:
         """What starts a program, in the sandbox or here, and notes for the model."""
         if not sandboxed:
             return spawn_here, []
         if not self.sandbox:
             raise ToolError("There is no sandbox, so the command did not run.")
-        return self.sandbox.spawn, await self.sandbox.prepare(self._scratch.make(), env)
+        return self.sandbox.spawn, await self.sandbox.prepare(self._scratch.make(), env, command)
 
     def _has_folder(self, path: Path, sandboxed: bool) -> bool:
         exists = self.sandbox.has_folder if sandboxed and self.sandbox else os.path.isdir

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import logging
 import os
 import re
 import shutil
@@ -15,7 +16,9 @@ from pathlib import Path
 from typing import Self
 
 from buddy.host.process import Child, Program
-from buddy.host.sandbox.policy import Kind, Mounts, existing, kind_at
+from buddy.host.sandbox.caches import users_caches
+from buddy.host.sandbox.policy import Kind, Mounts, Plan, existing, is_shown, kind_at
+from buddy.host.sandbox.relay import readable
 from buddy.host.threads import in_thread
 
 ANSWER_SECONDS = 30
@@ -26,26 +29,47 @@ ISOLATION = (
     *("--die-with-parent", "--as-pid-1", "--chdir", "/"),
     "--disable-userns",  # in a namespace of its own, a command could rename what is protected
 )
+APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+APPARMOR_SIGNS = "RTM_NEWADDR|uid map|new namespace"
+APPARMOR_ADVICE = """\
+AppArmor keeps bubblewrap from making namespaces, as on Ubuntu 24.04. To allow it, run:
+echo 'abi <abi/4.0>, profile bwrap {program} flags=(unconfined) {{ userns, }}' \
+| sudo tee /etc/apparmor.d/bwrap && sudo systemctl reload apparmor"""
 
 
 class Bubblewrap:
     def __init__(
-        self, bwrap: "subprocess.Popen[bytes]", requests: socket.socket, pid: int, network: bool
+        self,
+        bwrap: "subprocess.Popen[bytes]",
+        requests: socket.socket,
+        pid: int,
+        plan: Plan,
+        overlays: Sequence[Path],
     ) -> None:
         self._bwrap = bwrap
         self._requests = requests
         self._init = pid
-        self._network = network
+        self._plan = plan
+        self._overlays = overlays
+        self._cache_variables: dict[str, str] | None = None
         self.root = f"/proc/{pid}/root"
+        self.network_tables = None if plan.network else Path(f"/proc/{pid}/net")
 
     @classmethod
-    async def start(cls, mounts: Mounts, temporary: Path | None, network: bool) -> Self:
-        if sys.platform != "linux":
-            raise OSError("the sandbox needs Linux")
+    async def start(cls, plan: Plan) -> Self:
         if not (program := shutil.which("bwrap")):
             raise OSError("bubblewrap is not installed (the package `bubblewrap`)")
-        words = await in_thread(lambda: _arguments(mounts | _host_sockets(mounts), temporary))
-        words += ["--share-net"] if network else []
+        if overlays := _overlays(plan):
+            try:
+                return await cls._start(program, plan, overlays)
+            except OSError as error:  # they need bubblewrap 0.11, and not every disk can hold one
+                logging.getLogger(__name__).debug("The caches get no overlay: %s", error)
+        return await cls._start(program, plan, [])
+
+    @classmethod
+    async def _start(cls, program: str, plan: Plan, overlays: Sequence[Path]) -> Self:
+        words = await in_thread(_arguments, plan, overlays)
+        words += ["--share-net"] if plan.network else []
         words += ["--ro-bind", str(Path(__file__).with_name("pid1.py")), INIT]
         python = [os.path.realpath(sys.executable), "-I", "-S", INIT]
         ours, theirs = _socket_pair()
@@ -59,17 +83,21 @@ class Bubblewrap:
                 start_new_session=True,
             )
         try:
-            return cls(bwrap, ours, await _greeter_pid(ours), network)
+            return cls(bwrap, ours, await _greeter_pid(ours), plan, overlays)
         except BaseException as error:
             ours.close()
             bwrap.kill()
             complaint = os.fsdecode(bwrap.communicate()[1]).strip()
             if complaint and isinstance(error, OSError):
-                raise OSError(complaint) from error
+                raise OSError(_explain(complaint, program)) from error
             raise
 
     async def spawn(self, program: Program, streams: Sequence[int]) -> Child:
-        request = json.dumps([program.argv, str(program.cwd), program.env]).encode()
+        if self._cache_variables is None:
+            caches = self._plan.caches
+            self._cache_variables = caches.move(program.env, self._is_writable) if caches else {}
+        env = {**program.env, **self._cache_variables, "TMPDIR": "/tmp"}
+        request = json.dumps([program.argv, str(program.cwd), env]).encode()
         ours, theirs = _socket_pair()
         try:
             with theirs:
@@ -83,9 +111,26 @@ class Bubblewrap:
             raise
         return Child(pid, asyncio.ensure_future(_exit_status(ours)))
 
-    def enforces(self, mounts: Mounts) -> bool:
-        # With the network shared, the sandbox's own sockets are listed with the host's.
-        paths = mounts if self._network else mounts | _host_sockets(mounts)
+    async def new_socket(self, family: int) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        with ours:
+            if sys.platform == "linux":
+                with theirs:
+                    socket.send_fds(self._requests, [bytes([family])], [theirs.fileno()])
+                await _answer(ours)
+                for descriptor in socket.recv_fds(ours, 1, 1)[1]:
+                    os.set_inheritable(descriptor, False)
+                    return socket.socket(fileno=descriptor)
+        raise OSError("the sandbox gave no socket")
+
+    def adopt(self, plan: Plan) -> bool:
+        # What is guarded for no reason any more is not worth ending a job for.
+        is_strict_enough = plan.mounts.items() <= self._plan.mounts.items()
+        if not is_strict_enough or (plan.mounts != self._plan.mounts and not self.is_busy()):
+            return False
+        # Replacing a file from outside, as `git config` does, takes its mount away. And with the
+        # network shared, the sandbox's own sockets are listed with the host's.
+        paths = plan.mounts if plan.network else plan.mounts | _host_sockets(plan.mounts)
         try:
             table = Path(f"/proc/{self._init}/mountinfo").read_bytes()
         except OSError:
@@ -107,17 +152,36 @@ class Bubblewrap:
                 os.kill(self._init, KILLED)
         await in_thread(self._bwrap.communicate)
 
+    def _is_writable(self, path: Path) -> bool:
+        overlays = dict.fromkeys(self._overlays, Kind.WRITABLE)
+        return kind_at(self._plan.mounts | overlays, path) is Kind.WRITABLE
+
+
+def _explain(complaint: str, program: str) -> str:
+    with contextlib.suppress(OSError):
+        if re.search(APPARMOR_SIGNS, complaint) and APPARMOR_SWITCH.read_text().strip() == "1":
+            return f"{complaint}. {APPARMOR_ADVICE.format(program=os.path.realpath(program))}"
+    return complaint
+
+
+def _overlays(plan: Plan) -> list[Path]:
+    """Choose the user's caches that a command is to see, and to change only for its project."""
+    places = {*existing(users_caches(os.environ))} if plan.caches else set()
+    shown = {place for place in places if kind_at(plan.mounts, place) is Kind.READ_ONLY}
+    return [place for place in shown if shown.isdisjoint(place.parents)]
+
 
 def _host_sockets(mounts: Mounts) -> Mounts:
     """Hide the sockets that would show. A read-only mount does not stop a connection."""
     table = os.fsdecode(Path("/proc/net/unix").read_bytes())
     bound = existing(set(re.findall(r"^(?:\S+ +){7}(/.*)$", table, re.MULTILINE)))
-    shown = (path for path in bound if kind_at(mounts, path) in (Kind.WRITABLE, Kind.READ_ONLY))
-    return {path: Kind.HIDDEN for path in shown if path.is_socket()}
+    return {path: Kind.HIDDEN for path in bound if is_shown(mounts, path) and path.is_socket()}
 
 
-def _arguments(mounts: Mounts, temporary: Path | None) -> list[str]:
-    """Spell out the mounts, outer folders first. `temporary` holds /tmp, to outlast a restart."""
+def _arguments(plan: Plan, overlays: Sequence[Path]) -> list[str]:
+    """Spell out the mounts, outer folders first."""
+    mounts = plan.mounts | _host_sockets(plan.mounts) | dict.fromkeys(overlays, Kind.WRITABLE)
+    temporary = plan.temporary
     tmp = Path("/tmp").resolve()
     # A mount point cannot be swapped for a link that would mislead the next start.
     anchors = {tmp / p.relative_to(tmp).parts[0] for p in mounts if tmp in p.parents}
@@ -126,17 +190,24 @@ def _arguments(mounts: Mounts, temporary: Path | None) -> list[str]:
     words: list[str | Path] = []
     sealed: list[str | Path] = []
     for path, kind in sorted(mounts.items(), key=lambda mount: mount[0]):
-        if kind is Kind.WRITABLE:
+        if plan.caches and path in overlays:
+            inner = [other.relative_to(path) for other in mounts if path in other.parents]
+            changes, work = plan.caches.overlay(path, inner)
+            if any(path.iterdir()):
+                words += ["--overlay-src", path, "--overlay", changes, work, path]
+            else:  # the same, and quicker to end
+                words += ["--bind", changes, path]
+        elif kind is Kind.WRITABLE:
             words += ["--bind", path, path]
         elif kind is Kind.READ_ONLY:
             words += ["--ro-bind", path, path]
         elif kind is Kind.PRIVATE:
             words += ["--bind", temporary, path] if temporary and path == tmp else ["--tmpfs", path]
         elif path.is_dir():
-            words += ["--tmpfs", path]
+            words += ["--perms", "0755" if kind is Kind.HIDDEN else "0000", "--tmpfs", path]
             sealed += ["--remount-ro", path]
-        else:
-            words += ["--dev-bind", os.devnull, path]  # an empty ~/.npmrc upsets no program
+        else:  # an empty ~/.npmrc upsets no program; without --dev-bind, a device does not open
+            words += ["--dev-bind" if kind is Kind.HIDDEN else "--ro-bind", os.devnull, path]
         if path == path.parent:
             words += ["--dev", "/dev", "--proc", "/proc"]
     return [*map(str, words + sealed)]
@@ -150,17 +221,16 @@ def _socket_pair() -> tuple[socket.socket, socket.socket]:
     return ours, theirs
 
 
-async def _greeter_pid(channel: socket.socket) -> int:
-    """Return the id of the process that greets on this channel. The kernel vouches for it."""
-    loop, readable = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(channel, readable.set)
+async def _answer(channel: socket.socket) -> None:
     try:
-        async with asyncio.timeout(ANSWER_SECONDS):
-            await readable.wait()
+        await asyncio.wait_for(readable(channel), ANSWER_SECONDS)
     except TimeoutError:
         raise OSError("the sandbox does not answer") from None
-    finally:
-        loop.remove_reader(channel)
+
+
+async def _greeter_pid(channel: socket.socket) -> int:
+    """Return the id of the process that greets on this channel. The kernel vouches for it."""
+    await _answer(channel)
     if sys.platform == "linux":
         greeting, attached, _, _ = channel.recvmsg(1, socket.CMSG_SPACE(struct.calcsize("3i")))
         if greeting:

@@ -1,15 +1,30 @@
-"""The parts of a repository that `git commit` must write, and those that make git run programs."""
+"""The parts of a repository that `git commit` must write, and those that make git run programs.
+
+Also Buddy's end of `git_wrapper`.
+"""
 
 import contextlib
+import json
 import os
+import re
+import shlex
+import shutil
 import subprocess
-from collections.abc import Iterator
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 # In a git folder, these hold commands or say where git finds them.
 CONTROLS = ("config", "config.worktree", "hooks", "commondir", "gitdir")
 NESTED = ("*/.git", "*/*/.git", "*/*/*/.git")
+WRAPPER = """\
+#!/bin/sh
+case $1 in status|diff|log|show|add|commit|rev-parse|ls-files|cat-file) exec {git} "$@"; esac
+[ -e {state} ] || exec {git} "$@"
+exec {python} -I -S {script} {state} "$@"
+"""
 
 
 @dataclass(frozen=True)
@@ -63,16 +78,107 @@ class Repository:
             elif key.startswith("include") and key.endswith(".path"):
                 yield origin.parent / path
 
+    def config_text(self) -> bytes:
+        config = self.shared / "config"
+        return config.read_bytes() if config.is_file() else b""
+
+    def tracks(self, path: Path) -> bool:
+        where = f"--git-dir={self.own}", f"--work-tree={self.tree}", "--literal-pathspecs"
+        return bool(_git(*where, "-c", "core.fsmonitor=", "ls-files", "--", path))
+
     def _config(self) -> Iterator[tuple[Path, str, str]]:
-        command = ["git", f"--git-dir={self.own}", "config", "--list", "--show-origin", "-z"]
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            listed = subprocess.run(
-                command, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=10
-            )
-            fields = os.fsdecode(listed.stdout).split("\0")
-            for origin, entry in zip(fields[::2], fields[1::2], strict=False):
-                key, _, value = entry.partition("\n")
-                yield Path("/", origin.removeprefix("file:")), key, value
+        listed = _git(f"--git-dir={self.own}", "config", "--list", "--show-origin", "-z")
+        fields = (listed or "").split("\0")
+        for origin, entry in zip(fields[::2], fields[1::2], strict=False):
+            key, _, value = entry.partition("\n")
+            yield Path("/", origin.removeprefix("file:")), key, value
+
+
+class GitWrapper:
+    """Installs `git_wrapper` for a sandbox, and saves the harmless settings that it sends."""
+
+    def __init__(self, programs: Path, scratch: Path, search_path: str) -> None:
+        self.url = f"http://buddy.invalid/{os.urandom(16).hex()}"  # no other user can guess it
+        self._state = scratch / "git.json"
+        self._git = shutil.which("git", path=search_path)
+        self._protected: Sequence[Path] = ()
+        self._configs: set[Path] = set()
+        (programs / "git").unlink(missing_ok=True)
+        if self._git:
+            script = shutil.copy(Path(__file__).with_name("git_wrapper.py"), scratch)
+            python = os.path.realpath(sys.executable)
+            paths = {"git": self._git, "state": self._state, "python": python, "script": script}
+            quoted = {name: shlex.quote(str(path)) for name, path in paths.items()}
+            (programs / "git").write_bytes(os.fsencode(WRAPPER.format(**quoted)))
+            (programs / "git").chmod(0o700)
+
+    def protect(self, paths: Sequence[Path], repositories: Sequence[Repository]) -> None:
+        """Tell the wrapper which paths git must leave alone."""
+        self._configs = {folder / "config" for each in repositories for folder in each.folders()}
+        if paths != self._protected:
+            self._protected = paths
+            state = {"git": self._git, "url": self.url, "protected": [*map(str, paths)]}
+            self._state.with_suffix(".new").write_text(json.dumps(state))
+            self._state.with_suffix(".new").replace(self._state)
+
+    def save_settings(self, message: bytes) -> str:
+        """Apply the changes of a config, if all are harmless. Return what went wrong."""
+        try:
+            request = json.loads(message)
+            config, changes = Path(request["config"]), dict(request["changes"])
+            if config not in self._configs or config.resolve() != config:
+                return f"{config} is not the project's"
+            lock = config.with_suffix(".lock")
+            lock.touch(exist_ok=False)
+            try:
+                return _change_config(config, changes)
+            finally:
+                lock.unlink()
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            return str(error)
+
+
+def _change_config(config: Path, changes: dict[str, list[str]]) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copy(config, folder)
+        entries = (_git("config", "--file", copy, "--list", "-z") or "").split("\0")
+        for key, values in changes.items():
+            if not re.fullmatch(r"branch\..+\.[a-z-]+", key) or not all(
+                _is_harmless(key.rpartition(".")[2], value, entries) for value in values
+            ):
+                return f"the sandbox may not change {key}"
+            _git("config", "--file", copy, "--unset-all", key)
+            if any(_git("config", "--file", copy, "--add", key, v) is None for v in values):
+                return f"git does not take {key}"
+        text = Path(copy).read_bytes()
+    # In place, because a new file would take the sandbox's read-only mount away.
+    with os.fdopen(os.open(config, os.O_WRONLY | getattr(os, "O_NOFOLLOW", 0)), "wb") as file:
+        file.write(text)
+        file.truncate()
+    return ""
+
+
+def _is_harmless(name: str, value: str, entries: list[str]) -> bool:
+    """Whether a branch's setting only names its upstream, or moves with a renamed branch."""
+    if name == "merge":
+        return value.startswith("refs/")
+    if name == "remote" and (
+        value == "." or any(e.startswith(f"remote.{value}.url\n") for e in entries)
+    ):
+        return True
+    is_moved = any(e.startswith("branch.") and e.endswith(f".{name}\n{value}") for e in entries)
+    return is_moved or (name, value) == ("rebase", "true")
+
+
+def _git(*arguments: str | Path) -> str | None:
+    """Return what git prints, or None if it fails."""
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        command = ["git", *map(str, arguments)]
+        quiet = subprocess.DEVNULL
+        return os.fsdecode(
+            subprocess.check_output(command, cwd="/", stdin=quiet, stderr=quiet, timeout=10)
+        )
+    return None
 
 
 def nested_trees(folder: Path) -> list[Path]:

@@ -1,7 +1,8 @@
 """Process 1 of the sandbox: it starts each command that Buddy sends, and reports how it ended.
 
-It runs as `python -I -S`, so it imports nothing of Buddy's. A request is four
-descriptors: a channel to Buddy, then the command's stdin, stdout and stderr.
+It runs as `python -I -S`, so it imports nothing of Buddy's. A request is a byte with descriptors.
+The first is a channel for the answer. A command's stdin, stdout and stderr follow; without them,
+the request is for a socket on the sandbox's network, and the byte is its family.
 """
 
 import contextlib
@@ -73,8 +74,15 @@ def serve(requests: socket.socket) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # process 1 gets no signal that it does not handle
     signal.signal(signal.SIGCHLD, reap)
     requests.send(b"!")
-    while descriptors := socket.recv_fds(requests, 1, 4)[1]:
+    while True:
+        family, descriptors, _, _ = socket.recv_fds(requests, 1, 4)
+        if not descriptors:
+            return
         channel, streams = socket.socket(fileno=descriptors[0]), descriptors[1:]
+        if not streams:
+            with channel, contextlib.suppress(OSError), socket.socket(family[0]) as made:
+                socket.send_fds(channel, [b"!"], [made.fileno()])
+            continue
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         if (pid := os.fork()) == 0:
             become_command(channel, streams)

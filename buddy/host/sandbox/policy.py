@@ -3,29 +3,42 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
 from buddy.config.settings import SandboxSettings
 from buddy.config.storage import buddy_home
 from buddy.core.sensitive import CONTROL_FILES, credential_paths, is_secret_variable
+from buddy.host.sandbox.caches import Caches
 from buddy.host.sandbox.git import CONTROLS, Repository, nested_trees
 
 # These hold other programs' sockets and files, so the sandbox gets empty ones of its own.
 PRIVATE = ("/tmp", "/var/tmp", "/run", "/var/run")
 HOST_SERVICES = ("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR")
-# These tools fail if they cannot write their cache.
-CACHES = ("GOCACHE", "UV_CACHE_DIR", "npm_config_cache", "CCACHE_DIR")
 
 
 class Kind(Enum):
     WRITABLE = auto()
     READ_ONLY = auto()
-    HIDDEN = auto()
+    HIDDEN = auto()  # it seems empty
+    UNREADABLE = auto()  # opening it fails
     PRIVATE = auto()
 
 
-Mounts = dict[Path, Kind]
+Mounts = dict[Path, Kind]  # the deepest entry above a path decides
+DeniedPaths = tuple[Sequence[Path], Sequence[Path]]  # by rules: for reading, and for writing
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a back end is to enforce."""
+
+    mounts: Mounts
+    network: bool  # all of it, with no proxy
+    temporary: Path | None = None  # for temporary files, which outlast a restart
+    caches: Caches | None = None
+    protected: list[Path] = field(default_factory=list)  # also those that do not exist yet
 
 
 class SandboxPolicy:
@@ -47,12 +60,21 @@ class SandboxPolicy:
         nested = [tree for folder in self._workspace for tree in nested_trees(folder)]
         self._trees = {*self._workspace, *self._granted, *self._outer_trees, *existing(nested)}
         self._configured: dict[tuple[Repository, bytes], list[Path]] = {}
+        # Only the user's own `.env` is guarded: not a folder, nor a file that a command made.
+        self._free = {tree / ".env" for tree in self._trees if not (tree / ".env").is_file()}
+        self.project = next(iter(self._stores), workspace[0])  # the same for all its worktrees
 
     def repositories(self) -> list[Repository]:
         return [*filter(None, map(Repository.at, self._trees))]
 
-    def mounts(self, env: Mapping[str, str], scratch: Path | None) -> Mounts:
-        """Map paths to their treatment as of now. The deepest entry above a path decides."""
+    def plan(
+        self,
+        env: Mapping[str, str],
+        denied: DeniedPaths = ((), ()),
+        scratch: Path | None = None,
+        caches: Caches | None = None,
+    ) -> Plan:
+        """Work out how each path is to be treated, as of now."""
         mounts = {Path("/"): Kind.READ_ONLY} | dict.fromkeys(existing(PRIVATE), Kind.PRIVATE)
         writable = [*self._workspace, *self._stores, *self._granted]
         for path in sorted(set(writable).intersection(existing(writable))):
@@ -61,28 +83,31 @@ class SandboxPolicy:
         for path in sorted({*needed, *existing(needed)}):
             if path not in mounts and kind_at(mounts, path) is Kind.PRIVATE:
                 mounts[path] = Kind.READ_ONLY
-        for path in sorted(existing(self._protected())):
+        controls = [path for path in self._controls() if path not in (*self._granted, *self._free)]
+        for path in sorted(existing(controls)):
             if path not in self._granted and kind_at(mounts, path) is Kind.WRITABLE:
                 _guard(mounts, path, Kind.READ_ONLY)
         for path in sorted(existing([*credential_paths(), *self._homes])):
-            if path not in writable and kind_at(mounts, path) in (Kind.WRITABLE, Kind.READ_ONLY):
+            if path not in writable and is_shown(mounts, path):
                 _guard(mounts, path, Kind.HIDDEN)
+        _apply_rules(mounts, denied)
+        guarded = [*controls, *existing([*controls, *denied[0], *denied[1]])]
         if scratch:
             _guard(mounts, scratch, Kind.READ_ONLY)
-        return mounts
+        if caches:
+            _guard(mounts, caches.programs, Kind.READ_ONLY)
+            _guard(mounts, caches.moved, Kind.WRITABLE)
+        return Plan(mounts, self._settings.network, scratch and scratch / "tmp", caches, guarded)
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """Return `env` without its secrets and what points at the host's services."""
 
         def is_withheld(name: str) -> bool:
-            # A proxy that cannot be reached would also swallow requests to the sandbox's servers.
-            is_lost_proxy = name.lower().endswith("_proxy") and not self._settings.network
-            is_secret = is_secret_variable(name, env[name])
-            return is_secret or is_lost_proxy or name in HOST_SERVICES
+            is_users_proxy = name.lower().endswith("_proxy") and not self._settings.network
+            return is_secret_variable(name, env[name]) or is_users_proxy or name in HOST_SERVICES
 
         passed = self._settings.pass_env
-        kept = {name: env[name] for name in env if name in passed or not is_withheld(name)}
-        return kept | {"TMPDIR": "/tmp"} | {name: f"/tmp/.cache/{name.lower()}" for name in CACHES}
+        return {name: env[name] for name in env if name in passed or not is_withheld(name)}
 
     def absent_controls(self, mounts: Mounts) -> list[Path]:
         """List git's control files that a command could create, as no mount can protect them."""
@@ -103,12 +128,12 @@ class SandboxPolicy:
         if self._settings.network:
             yield Path("/etc/resolv.conf")
 
-    def _protected(self) -> Iterator[Path]:
+    def _controls(self) -> Iterator[Path]:
+        """What decides which programs run later, outside the sandbox."""
         yield from (tree / name for tree in self._trees for name in CONTROL_FILES)
         for repository in self.repositories():
             yield from repository.controls()
-            config = repository.shared / "config"
-            key = repository, config.read_bytes() if config.is_file() else b""
+            key = repository, repository.config_text()
             if key not in self._configured:
                 self._configured[key] = [*set(repository.configured())]
             yield from (path for path in self._configured[key] if path != repository.tree)
@@ -116,6 +141,16 @@ class SandboxPolicy:
 
 def kind_at(mounts: Mounts, path: Path) -> Kind:
     return next(mounts[above] for above in (path, *path.parents) if above in mounts)
+
+
+def is_shown(mounts: Mounts, path: Path) -> bool:
+    return kind_at(mounts, path) in (Kind.WRITABLE, Kind.READ_ONLY)
+
+
+def existing(paths: Iterable[Path | str]) -> list[Path]:
+    """Return the real paths of those that exist, less devices."""
+    real = [Path(os.path.realpath(path)) for path in paths if os.path.exists(path)]  # noqa: PTH110
+    return [path for path in real if path.parts[1:2] not in (("dev",), ("proc",)) or path.is_dir()]
 
 
 def _guard(mounts: Mounts, path: Path, kind: Kind) -> None:
@@ -126,7 +161,20 @@ def _guard(mounts: Mounts, path: Path, kind: Kind) -> None:
     mounts[path] = kind
 
 
-def existing(paths: Iterable[Path | str]) -> list[Path]:
-    """Return the real paths of those that exist, less devices."""
-    real = [Path(os.path.realpath(path)) for path in paths if os.path.exists(path)]  # noqa: PTH110
-    return [path for path in real if path.parts[1:2] not in (("dev",), ("proc",)) or path.is_dir()]
+def _apply_rules(mounts: Mounts, denied: DeniedPaths) -> None:
+    """Have deny rules outrank whatever is mounted at or below their paths."""
+    unreadable, unwritable = (sorted(existing(paths)) for paths in denied)
+    for path in unwritable:
+        for inner, kind in mounts.items():
+            if kind is Kind.WRITABLE and inner.is_relative_to(path):
+                mounts[inner] = Kind.READ_ONLY
+        if kind_at(mounts, path) is Kind.WRITABLE:
+            _guard(mounts, path, Kind.READ_ONLY)
+    for path in unreadable:
+        if is_shown(mounts, path):
+            for inner in [inner for inner in mounts if path in inner.parents]:
+                del mounts[inner]
+            # An empty folder upsets no test runner, but git would commit its files as deleted.
+            repository = Repository.around(path.parent) if path.is_dir() else None
+            may_seem_empty = path.is_dir() and not (repository and repository.tracks(path))
+            _guard(mounts, path, Kind.HIDDEN if may_seem_empty else Kind.UNREADABLE)

@@ -4,73 +4,74 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import Mapping, Sequence
+import shutil
+import socket
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import TYPE_CHECKING
 
 from buddy.config.settings import SandboxSettings
 from buddy.core.errors import ToolError
 from buddy.host.process import Child, Program, command_environment
+from buddy.host.sandbox.approver import HostApprover
 from buddy.host.threads import in_thread
 
-if TYPE_CHECKING:
-    from buddy.host.sandbox.policy import Mounts, SandboxPolicy
+if TYPE_CHECKING:  # only `auto` pays for these
+    from buddy.host.sandbox.backend import Backend
+    from buddy.host.sandbox.caches import Caches
+    from buddy.host.sandbox.git import GitWrapper
+    from buddy.host.sandbox.network import Network
+    from buddy.host.sandbox.policy import DeniedPaths, Plan, SandboxPolicy
 
 RESTARTED = (
     "The sandbox was restarted to protect files that are new or were replaced. That ended what"
     " ran in it; start your jobs again."
 )
-NO_NETWORK = "there is no network, and only servers started in the sandbox can be reached"
-# Each limit, and what programs print when they hit it.
+INDEX_VARIABLES = "(?i)INDEX|REGISTRY|MIRROR|GOPROXY"  # these may name a server on this machine
+NO_NETWORK = (
+    "there is no network but through $HTTP_PROXY, and a server on the user's machine is reached"
+    " only if the command names it as localhost:PORT"
+)
+DENIED = "paths under the user's deny rules are read-only or unreadable, and must stay untouched"
+# Each limit, and what programs print when they meet it.
 SYMPTOMS = {
     "only the workspace and /tmp are writable, less git's hooks and config and agents' settings": (
-        r"Read-only file system|EROFS|resource busy|could not (write|lock) config"
+        r"Read-only file system|\bEROFS\b|resource busy|could not (write|lock) config"
     ),
+    DENIED: r"Read-only file system|Permission denied|\b(EROFS|EACCES)\b|resource busy",
     NO_NETWORK: (
-        r"Network is unreachable|ENETUNREACH|name resolution|not resolve|Name or service not known"
-        r"|EAI_AGAIN|ENOTFOUND|dns error|no such host|Connection refused|ECONNREFUSED"
+        r"Network is unreachable|name resolution|resolve host|Name or service not known|dns error"
+        r"|\b(ENETUNREACH|EAI_AGAIN|ENOTFOUND|ECONNREFUSED)\b|no such host|Connection refused"
         r"|(failed to|couldn't|cannot) connect"
     ),
     "credentials and the host's sockets are hidden": (
-        r"\(publickey|(locate|find|no) credentials|gpg failed|/\.(ssh|aws|gnupg|kube)\b|\.sock\b"
+        r"\(publickey|(locate|find|no) credentials|could not read Username|gpg failed"
+        r"|/\.(ssh|aws|gnupg|kube)\b|/[\w.-]+\.sock\b"
     ),
-    "/tmp is not the host's /tmp": r"[\s'\"]/tmp/.{1,200}No such file|No such file.{1,20}'/tmp/",
 }
-
-
-class Backend(Protocol):
-    """A running sandbox."""
-
-    root: str  # the prefix under which Buddy sees its file system
-
-    @classmethod
-    async def start(cls, mounts: "Mounts", temporary: Path | None, network: bool) -> Self:
-        """Start one, with `temporary` for its temporary files, or raise OSError with the cause."""
-
-    async def spawn(self, program: Program, streams: Sequence[int]) -> Child: ...
-
-    def enforces(self, mounts: "Mounts") -> bool:
-        """Whether the next command would meet all of these. If not, the sandbox is restarted."""
-
-    def is_busy(self) -> bool:
-        """Whether stopping it would end a process."""
-
-    async def stop(self) -> None: ...
+OWN_TMP = "/tmp is not the host's /tmp"
 
 
 class Sandbox:
+    """Its owner sets `approver` and `denied_paths` before the first command."""
+
     def __init__(
         self, workspace: Sequence[Path], settings: SandboxSettings, home: Path | None
     ) -> None:
+        self.approver = HostApprover()
+        self.denied_paths: Callable[[], DeniedPaths] = lambda: ((), ())
         self._workspace = workspace
         self._settings = settings
         self._home = home
-        self._running: Backend | None = None
+        self._running: tuple[Backend, Network] | None = None
+        self._files: tuple[Caches, GitWrapper] | None = None  # these outlast a restart
         self._lock = asyncio.Lock()
         self._is_tried = False
         self._problem: str | None = None
+        self._has_denied_paths = False
         self._absent_controls: list[Path] = []
 
     async def problem(self) -> str | None:
@@ -78,8 +79,9 @@ class Sandbox:
         async with self._lock:
             if not self._is_tried:
                 try:
-                    env = command_environment(self._workspace[0], ())
-                    await (await self._start(env, None)).stop()
+                    backend, env = _choose_backend(), command_environment(self._workspace[0], ())
+                    plan = await in_thread(lambda: self._policy.plan(env))
+                    await (await backend.start(plan)).stop()
                 except OSError as error:
                     self._problem = str(error)
                 self._is_tried = True
@@ -90,45 +92,63 @@ class Sandbox:
         async with self._lock:
             notes = self._set_aside_controls(only="commondir")
             try:
-                # Replacing a file from outside, as `git config` does, takes its mount away.
-                running = self._running
-                if running and not await in_thread(
-                    lambda: running.enforces(self._plan(env, scratch))
-                ):
-                    notes += [RESTARTED] if running.is_busy() else []
-                    await self.aclose()
-                self._running = self._running or await self._start(env, scratch)
+                caches, git = self._files = self._files or await self._open_files(scratch, env)
+                plan, urls = await in_thread(self._plan, env, scratch, caches, git)
+                if self._running and not await in_thread(self._running[0].adopt, plan):
+                    notes += [RESTARTED] if self._running[0].is_busy() else []
+                    await self._stop()
+                    plan, urls = await in_thread(self._plan, env, scratch, caches, git)
+                _, network = self._running = self._running or await self._start(plan, git)
             except OSError as error:
                 raise ToolError(
                     f"The sandbox failed, so the command did not run: {error}"
                 ) from None
+            if command:  # and not a program of Buddy's own
+                self.approver.start_command(command)
+            await network.admit(f"{urls} {command}")
             return notes
 
     async def spawn(self, program: Program, streams: Sequence[int]) -> Child:
-        if not self._running:
+        from buddy.host.sandbox.backend import proxy_variables
+
+        if not self._running or not self._files:
             raise OSError("the sandbox has ended")
+        (backend, network), (caches, _) = self._running, self._files
         env = self._policy.environment(program.env)
-        return await self._running.spawn(replace(program, env=env), streams)
+        env |= {} if self._settings.network else proxy_variables(network.proxy_url)
+        env |= {"BUDDY_PROXY": network.proxy_url, "PATH": f"{caches.programs}:{env['PATH']}"}
+        return await backend.spawn(replace(program, env=env), streams)
 
     def after_command(self) -> list[str]:
         """Disarm what a command added to git's controls. Return notes for the model."""
         return self._set_aside_controls()
 
+    async def take_notes(self) -> list[str]:
+        """Return what the model has yet to hear about the network, once all is decided."""
+        if self._running:
+            await self._running[1].forward()
+        return await self.approver.take_notes()
+
     def has_folder(self, path: Path) -> bool:
-        root = self._running.root if self._running else ""
-        return os.path.isdir(f"{root}{path}")  # noqa: PTH112
+        return os.path.isdir(f"{self._root}{path}")  # noqa: PTH112
 
     def likely_violations(self, output: str) -> list[str]:
         """List the limits that a command seems to have run into."""
-        met = [limit for limit, signs in SYMPTOMS.items() if re.search(signs, output, re.I)]
-        return [limit for limit in met if not (limit == NO_NETWORK and self._settings.network)]
+        applies = {NO_NETWORK: not self._settings.network, DENIED: self._has_denied_paths}
+        met = [
+            limit
+            for limit, signs in SYMPTOMS.items()
+            if applies.get(limit, True) and re.search(signs, output, re.IGNORECASE)
+        ]
+        missed = re.findall(r"/tmp/[^\s'\":]+", output) if "No such file" in output else []
+        is_outside = (os.path.lexists(p) and not os.path.lexists(self._root + p) for p in missed)
+        return [*met, OWN_TMP] if any(is_outside) else met
 
     async def aclose(self) -> None:
-        running, self._running = self._running, None
-        if running:
-            await running.stop()
-            self._set_aside_controls(only="commondir")
-            self._absent_controls = []
+        await self._stop()
+        files, self._files = self._files, None
+        if files:
+            files[0].close()
 
     @cached_property
     def _policy(self) -> "SandboxPolicy":
@@ -136,18 +156,60 @@ class Sandbox:
 
         return SandboxPolicy(self._workspace, self._settings, self._home)
 
-    def _plan(self, env: Mapping[str, str], scratch: Path | None) -> "Mounts":
-        mounts = self._policy.mounts(env, scratch)
-        if scratch:
-            (scratch / "tmp").mkdir(exist_ok=True)
-            self._absent_controls = self._policy.absent_controls(mounts)
-        return mounts
+    @property
+    def _root(self) -> str:
+        return self._running[0].root if self._running else ""
 
-    async def _start(self, env: Mapping[str, str], scratch: Path | None) -> Backend:
-        from buddy.host.sandbox.bubblewrap import Bubblewrap
+    async def _open_files(
+        self, scratch: Path, env: Mapping[str, str]
+    ) -> "tuple[Caches, GitWrapper]":
+        from buddy.host.sandbox.caches import MAX_GB, Caches
+        from buddy.host.sandbox.git import GitWrapper
 
-        mounts = await in_thread(self._plan, env, scratch)
-        return await Bubblewrap.start(mounts, scratch and scratch / "tmp", self._settings.network)
+        store = (self._home or scratch) / "sandbox"
+        caches = await in_thread(lambda: Caches(store, self._policy.project))
+        if caches.was_emptied:
+            self.approver.warn(
+                f"The sandbox's caches had passed {MAX_GB} GB, so they were emptied."
+            )
+        (scratch / "tmp").mkdir(exist_ok=True)
+        return caches, GitWrapper(caches.programs, scratch, env["PATH"])
+
+    def _plan(
+        self, env: Mapping[str, str], scratch: Path, caches: "Caches", git: "GitWrapper"
+    ) -> "tuple[Plan, str]":
+        """Return the plan, and the settings that name the project's remotes and indexes."""
+        denied = self.denied_paths()
+        plan = self._policy.plan(env, denied, scratch, caches)
+        self._has_denied_paths = any(denied)
+        self._absent_controls = self._policy.absent_controls(plan.mounts)
+        repositories = self._policy.repositories()
+        git.protect(plan.protected, repositories)
+        configs = [os.fsdecode(each.config_text()) for each in repositories]
+        indexes = [value for name, value in env.items() if re.search(INDEX_VARIABLES, name)]
+        return plan, " ".join([*configs, *indexes])
+
+    async def _start(self, plan: "Plan", git: "GitWrapper") -> "tuple[Backend, Network]":
+        from buddy.host.sandbox.network import Network
+
+        backend = await _choose_backend().start(plan)
+        try:
+            listener = await backend.new_socket(socket.AF_INET)
+            return backend, Network(backend, listener, self.approver, {git.url: git.save_settings})
+        except BaseException:
+            await backend.stop()
+            raise
+
+    async def _stop(self) -> None:
+        running, self._running = self._running, None
+        if running:
+            backend, network = running
+            try:
+                await network.aclose()
+            finally:
+                await backend.stop()
+            self._set_aside_controls(only="commondir")
+            self._absent_controls = []
 
     def _set_aside_controls(self, only: str | None = None) -> list[str]:
         """Rename git's new hooks or config: a mount cannot protect a file that is not there.
@@ -162,3 +224,16 @@ class Sandbox:
                 path.rename(aside)
                 notes.append(f"The sandbox may not add {path}, so it is now named {aside.name}.")
         return notes
+
+
+def _choose_backend() -> "type[Backend]":
+    if sys.platform == "win32":
+        raise OSError("the sandbox needs Linux or macOS")
+    wants_srt = os.environ.get("BUDDY_SANDBOX", "").lower() == "srt" or sys.platform != "linux"
+    if wants_srt or (not shutil.which("bwrap") and shutil.which("srt")):
+        from buddy.host.sandbox.srt import Srt
+
+        return Srt
+    from buddy.host.sandbox.bubblewrap import Bubblewrap
+
+    return Bubblewrap

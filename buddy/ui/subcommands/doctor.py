@@ -114,7 +114,7 @@ def _rows(settings: Settings) -> Iterator[Row]:
     yield setting("permission_mode", settings.mode)
     yield setting("max_turns", settings.max_turns)
     yield setting("verify", settings.verify or "none")
-    network = "network" if settings.sandbox.network else "no network"
+    network = "network" if settings.sandbox.network else "network by host"
     writable = (f"writes {path}" for path in settings.sandbox.writable)
     yield setting("sandbox", ", ".join([network, *writable]))
     yield from ((rule.behavior, rule.text, rule.source) for rule in settings.rules)

@@ -4,7 +4,7 @@ import os
 import shutil
 import socket
 import sys
-from contextlib import AsyncExitStack, aclosing
+from contextlib import aclosing
 from pathlib import Path
 
 import pytest
@@ -12,66 +12,21 @@ import pytest
 from buddy.config.settings import SandboxSettings
 from buddy.core.access import RunCommand
 from buddy.core.errors import ToolError
-from buddy.core.permission import Mode, PermissionBehavior
-from buddy.host.sandbox import Sandbox
+from buddy.core.permission import Mode, PermissionBehavior, Rule
+from buddy.host.sandbox import bubblewrap
 from buddy.host.shell import Shell
 from buddy.permissions.engine import decide
 from buddy.permissions.policy import Policy
-from buddy.tools.commands.bash import Bash, PowerShell
+from buddy.tools.commands.bash import PowerShell
 from buddy.tools.commands.jobs import BashOutput, KillShell
-from buddy.tools.context import ToolContext
 from support.commands import needs_sandbox, result_of, until
 from support.running import git, needs
+from support.sandbox import Confined, plant
 
 pytestmark = needs_sandbox
 
 PYTHON = f"{os.path.realpath(sys.executable)} -IS"
 COMMIT = "echo new >file && git add file && git commit -qm inside"
-
-
-class Confined:
-    def __init__(self, workspace, home, settings):
-        cwd = workspace[0]
-        self.shell = Shell(cwd, sandbox=Sandbox(workspace, settings, home))
-        self.ctx = ToolContext(cwd, Policy(cwd, cwd, Mode.AUTO, sandboxed=True), self.shell)
-
-    async def text(self, command, **options):
-        return (await result_of(Bash(), self.ctx, command, **options)).text
-
-    async def can(self, command):
-        return (await result_of(Bash(), self.ctx, command)).state == "success"
-
-
-@pytest.fixture
-async def confine(project, home):
-    async with AsyncExitStack() as stack:
-
-        def make(*workspace, **settings):
-            box = Confined(workspace or [project], home, SandboxSettings(**settings))
-            stack.push_async_callback(box.shell.aclose)
-            return box
-
-        yield make
-
-
-@pytest.fixture
-def box(confine):
-    return confine()
-
-
-@pytest.fixture
-def repository(project):
-    git("init")
-    plant(project / "src/kept")
-    git("add", ".")
-    git("commit", "-m", "first")
-    return project
-
-
-def plant(path, text="planted\n"):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-    return path
 
 
 def listening(address, family=socket.AF_UNIX):
@@ -358,6 +313,85 @@ async def test_a_git_file_cannot_make_another_repository_writable(box, project):
 async def test_a_granted_folder_cannot_be_swapped_for_a_link(confine, project):
     box = confine(writable=(plant(project / "a/b/file").parent,))
     assert not await box.can("mv a old")
+
+
+async def test_a_new_env_file_is_the_commands_own_and_ends_no_job(box, project):
+    plant(project / ".env.example")
+    await box.text("sleep 999 & cp .env.example .env")
+    assert await box.text("echo A=1 >>.env") == "(no output)" and box.shell.running_jobs == 1
+
+
+async def test_the_users_env_file_stays_but_an_environment_of_that_name_is_writable(
+    confine, project, tmp_path
+):
+    plant(project / ".env")
+    plant(tmp_path / "added/.env/pyvenv.cfg")
+    box = confine(project, tmp_path / "added")
+    assert not await box.can("echo A=1 >>.env")
+    assert await box.can(f"touch {tmp_path}/added/.env/installed")
+
+
+async def test_a_missing_file_gets_advice_only_if_the_sandbox_hides_it(box, project, tmp_path):
+    for code in (f"open('{project}/missing')", "open('/tmp/missing/too')", "import missing"):
+        assert "sandbox" not in (await box.text(f'{PYTHON} -c "{code}"')).splitlines()[-1]
+    if tmp_path.is_relative_to("/tmp"):
+        assert "not the host's /tmp" in await box.text(f"cat {plant(tmp_path / 'beside')}")
+
+
+async def test_denied_paths_are_read_only_or_unreadable(box, repository):
+    for name in ("db/1.sql", "vault/tracked", "data/untracked", "key.txt"):
+        plant(repository / name)
+    git("add", "db", "vault")
+    git("commit", "-m", "second")
+    await box.can("true")
+    for text in ("Edit(db/**)", "Read(vault/**)", "Read(data/**)", "Read(key.txt)"):
+        box.ctx.policy.add(Rule(PermissionBehavior.DENY, text, "a test"))
+    box.shell.sandbox.denied_paths = box.ctx.policy.denied_paths
+    for command in ("ls db/* | xargs sed -i s/p/x/", "mv db old", "cat key.txt", "cat vault/*"):
+        text = await box.text(command)
+        assert "deny rules" in text and "planted" not in text, command
+    assert await box.text("cat db/1.sql; ls data") == "planted"
+    assert await box.can("echo new >src/kept && git commit -qam third")
+    assert git("show", "--name-only", "--format=") == "src/kept\n"
+
+
+@pytest.mark.parametrize("overlays", [True, False])
+async def test_caches_last_and_are_each_projects_own(confine, tmp_path, monkeypatch, overlays):
+    if not overlays:  # as before bubblewrap 0.11
+        old = (
+            f'#!/bin/sh\ncase "$*" in *--overlay*) exit 1; esac; exec {shutil.which("bwrap")} "$@"'
+        )
+        plant(tmp_path / "bin/bwrap", old).chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    users = [plant(Path.home() / name) for name in (".cache/huggingface/model", ".cache/pip/a")]
+    plant(Path.home() / ".cache/huggingface/token", "secret")
+    cache, npm = "${XDG_CACHE_HOME:-~/.cache}", "$npm_config_cache"
+    first = confine()
+    assert await first.can(f"mkdir -p {cache}/pip && echo own | tee {cache}/pip/a {npm}/b")
+    assert await first.text(f"cat {cache}/huggingface/*") == "planted"
+    await first.shell.aclose()
+    assert await confine().text(f"cat {cache}/pip/a {npm}/b") == "own\nown"
+    other = confine(plant(tmp_path / "other/file").parent)
+    assert not await other.can(f"grep -qs own {cache}/pip/a {npm}/b")
+    assert {path.read_text() for path in users} == {"planted\n"}
+
+
+async def test_caches_are_bounded(confine, home):
+    idle = plant(home / "sandbox/idle-1/moved/file").parents[1]
+    os.utime(idle, (0, 0))
+    first = confine()
+    assert await first.can("cd ~/.cache && mkdir d && truncate -s 6G d/big && chmod 555 d")
+    await first.shell.aclose()
+    assert await confine().text("ls ~/.cache") == "(no output)" and not idle.exists()
+
+
+async def test_apparmors_refusal_comes_with_its_cure(box, tmp_path, monkeypatch):
+    refusal = "bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted"
+    plant(tmp_path / "bwrap", f"#!/bin/sh\necho {refusal} >&2; exit 1").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(bubblewrap, "APPARMOR_SWITCH", plant(tmp_path / "switch", "1\n"))
+    problem = await box.shell.sandbox.problem()
+    assert refusal in problem and f"profile bwrap {tmp_path}/bwrap" in problem
 
 
 async def test_it_works_and_starts_only_when_used(box):
