@@ -15,6 +15,7 @@ from buddy.core.events import CommandOutput, Emit, ToolFinished, ToolProgress, T
 from buddy.core.messages import TextBlock, ToolCall, ToolResult, UserMessage, failure
 from buddy.core.text import cut_middle, sendable
 from buddy.host.terminal import Terminal
+from buddy.host.threads import in_thread
 
 CHECK_TIMEOUT = 30 * 60
 
@@ -41,6 +42,11 @@ async def run_check(command: str, run: Run) -> str | None:
             notes.append(f"The check ran in the sandbox, where {'; and '.join(limits)}.")
         output = sendable("\n".join([outcome.output.rstrip("\n"), *notes]))
         shown.finish(output, status, is_error=not run.verified)
+    is_at_risk = run.verified and any(runtime.shell.jobs)  # a job goes on while the check runs
+    if is_at_risk and run.protected and not await in_thread(run.protected.are_intact):
+        run.verified = False
+        await run.restore_protected()
+        return f"The user's check `{command}` does not count: protected files changed while it ran."
     ending = "timed out" if status is None else f"failed with exit status {status}"
     return None if run.verified else f"The user's check `{command}` {ending}:\n{output}"
 

@@ -77,7 +77,7 @@ class Request:
         run.rolled_back = not left
         if left:
             run.warn("\n  ".join(["The rollback is not whole. What is left:", *left]))
-        elif run.changed_files:
+        elif run.has_changed:
             run.warn("Rolled back: files and git are as they were.")
 
     @property

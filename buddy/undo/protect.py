@@ -43,6 +43,10 @@ class KeptFolder:
         make_private_folder(self._folder)
         return self._folder / name
 
+    def delete(self) -> None:
+        if self._folder and self._folder.exists():
+            shutil.rmtree(self._folder)
+
 
 class _State(NamedTuple):
     mode: int  # with the file's type
@@ -111,6 +115,11 @@ class ProtectedFiles:
             return []
         now = {path: _state_of(path) for a in self._areas for path in a.paths(is_first=False)}
         return sorted(p for p in {*now, *self._saved} if now.get(p) != self._saved.get(p))
+
+    def are_intact(self) -> bool:
+        """Whether the saved files are as they were, whatever has been added beside them."""
+        saved = self._saved or {}
+        return all(_state_of(p) == saved[p] for p in saved if CACHES.isdisjoint(p.parts))
 
     def restore(self, paths: Sequence[Path], copies: Path) -> list[Path]:
         """Put these differences back, moving the run's versions into `copies`.

@@ -8,7 +8,7 @@ import pytest
 from buddy import LimitError, UsageError, create_agent
 from support.agents import ask
 from support.headless import run_job
-from support.running import BUDDY, git, is_running, needs, wait_for
+from support.running import BUDDY, git, is_running, needs, run_buddy, wait_for
 from support.scripted import call, fail
 from support.trees import sh
 
@@ -56,6 +56,13 @@ def test_a_run_that_fails_leaves_nothing_but_a_patch(model, before, flags, endin
     assert result["patch"] in stderr
     git("apply", result["patch"])
     assert [Path(name).read_bytes() for name in ("a", "bin", "b")] == [b"new\n", b"\0\1", b"more\n"]
+
+
+def test_deleting_a_conversation_deletes_its_patch(model, before):
+    model.script(call("Bash", command=WORK), fail(400))
+    _, result, _ = job("--atomic")
+    run_buddy("sessions", "delete", result["session_id"], check=True)
+    assert not Path(result["patch"]).exists()
 
 
 def test_a_run_that_passes_stays(model, before):

@@ -31,7 +31,6 @@ def test_editing_the_tests_does_not_pass_the_check(model, tests, project):
     assert copy.read_text() == "true\n" and str(copy.parents[1]) in done.stderr
 
 
-@pytest.mark.parametrize("glob", ["tests/**", "tests", "./tests/"])
 @pytest.mark.parametrize(
     "command",
     [
@@ -43,12 +42,28 @@ def test_editing_the_tests_does_not_pass_the_check(model, tests, project):
         "rm -r tests/unit tests/check.sh; touch tests/unit; mkdir -p tests/check.sh/x",
     ],
 )
-async def test_whatever_the_means_it_is_put_back(model, tests, project, home, glob, command):
+async def test_whatever_the_means_it_is_put_back(model, tests, project, command):
     before = tree(tests)
     model.script(call("Bash", command=command), "done")
-    reply = await ask(permission_mode="bypass", protect=glob, verify="true")
+    reply = await ask(permission_mode="bypass", protect="tests/**", verify="true")
     assert tree(tests) == before and not tests.is_symlink() and reply.protected_restored
     assert "moved" not in command or (project / "moved/mine").exists()
+
+
+@pytest.mark.parametrize("glob", ["tests", "./tests/", "*.sh", "../project/tests/*.sh"])
+async def test_a_glob_as_people_type_it(model, tests, glob):
+    model.script(call("Bash", command="rm tests/check.sh"), "done")
+    reply = await ask(permission_mode="bypass", protect=glob)
+    assert reply.protected_restored == (str(tests / "check.sh"),)
+
+
+async def test_a_check_does_not_count_if_a_job_edits_the_tests_meanwhile(model, tests):
+    job = "until [ -e checking ]; do sleep 0.02; done; echo true >tests/check.sh; touch edited"
+    check = "touch checking; until [ -e edited ]; do sleep 0.02; done; sh tests/check.sh"
+    model.script(call("Bash", command=job, run_in_background=True))
+    model.otherwise = "done"
+    reply = await ask(permission_mode="bypass", protect="tests", verify=check)
+    assert reply.verified is False and "does not count" in model.last_text
 
 
 async def test_a_bare_name_matches_at_any_depth_but_not_among_dependencies(model, project):

@@ -12,6 +12,7 @@ from buddy.sessions.export import transcript
 from buddy.sessions.journal import open_as_writer, read_entries
 from buddy.sessions.store import LATEST, describe, find_journal, list_sessions
 from buddy.undo.log import UndoFolder
+from buddy.undo.protect import KeptFolder
 from buddy.undo.prune import forget
 
 EXAMPLES = """\
@@ -19,7 +20,7 @@ examples:
   buddy sessions                      this folder's, the latest first
   buddy sessions show                 the latest, with long output cut
   buddy sessions export 3f2a > a.md   all of one, as Markdown
-  buddy sessions delete 3f2a          its journal and its undo history"""
+  buddy sessions delete 3f2a          its journal, undo history and patches"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,6 +44,7 @@ def run(args: argparse.Namespace) -> int:
         if args.action == "delete":
             with open_as_writer(journal):  # refused while it is open elsewhere
                 forget(UndoFolder(home), journal.stem)
+                KeptFolder(home, journal.stem).delete()
                 journal.unlink()
             print(f"Deleted conversation {journal.stem}.")
         else:
