@@ -11,6 +11,7 @@ from buddy.core.permission import Mode
 from buddy.host.sandbox import Sandbox
 from buddy.permissions.shell import sweep
 from support.app import opened, send
+from support.headless import run_job
 from support.running import git
 from support.scripted import call
 from support.settings import write
@@ -87,6 +88,13 @@ async def test_auto_is_not_offered_where_no_sandbox_works(model, monkeypatch):
         await send(app, "go")
     assert not any("auto" in option for option in app.front.asked[0].options)
     assert "bwrap" not in app.front.text
+
+
+@pytest.mark.parametrize(("command", "mode"), [("pytest -x", "auto"), ("cat .env", "bypass")])
+def test_a_scripts_refusal_names_auto_where_that_would_do(model, sandbox_works, command, mode):
+    model.script(*bash(command), "Done.")
+    stderr = run_job("-p", "go").stderr
+    assert f"' or --permission-mode {mode}" in stderr and stderr.count("--allow") == 1
 
 
 async def test_a_conversations_rules_return_with_it_until_they_are_removed(model):

@@ -234,9 +234,12 @@ def test_approving_refusing_and_typing_through_a_question(model, project, gate):
         assert_a_signal_ends_it_cleanly(t, model, project, signal.SIGTERM)
 
 
-def test_modes_and_approving_a_plan(model, project):
+def test_modes_and_approving_a_plan(model, project, tmp_path):
+    editor = tmp_path / "editor"
+    editor.write_text('#!/bin/sh\nsed -i s/better/shorter/ "$1"\n')
+    editor.chmod(0o755)
     model.script("A plan.", "A better plan.", call("Write", file_path="b", content=""), "Built.")
-    with Terminal("--permission-mode", "bypass") as t:
+    with Terminal("--permission-mode", "bypass", env={"EDITOR": str(editor)}) as t:
         t.wait_for("bypass mode")
         for mode in ("default", "acceptEdits", "auto", "plan", "ask", "default"):
             t.press(SHIFT_TAB)
@@ -247,7 +250,10 @@ def test_modes_and_approving_a_plan(model, project):
         t.choose("Go ahead with this plan?", "shorter please" + ENTER)
         t.wait_for("A better plan.")
         assert last_said(model) == "shorter please"
-        t.choose("Go ahead with this plan?", "2")
+        t.choose("Go ahead with this plan?", control("g"))
+        t.wait_for("A shorter plan.")
+        t.choose("Go ahead with this plan?", SHIFT_TAB)
+        t.choose("ask mode · y/n", "2")
         t.wait_for("Changed 1 file: b")
         t.wait_for("acceptEdits mode")
         assert (project / "b").exists()
