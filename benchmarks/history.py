@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -14,6 +15,8 @@ from buddy.core.conversation import RequestStarted, Spent
 from buddy.core.messages import AssistantMessage, TextBlock, ToolCall, ToolResult, Usage
 from buddy.sessions.store import open_session
 from buddy.undo.checkpoints import Checkpoints
+from buddy.undo.log import UndoFolder
+from buddy.undo.store import Store
 from support.running import BUDDY
 from support.scripted import call
 
@@ -26,11 +29,12 @@ def measure() -> Iterator[Row]:
     stored = [path for path in home.rglob("*") if path.is_file() and "sessions" not in path.parts]
     yield Row("Snapshot files stored for read-only calls", "", "", len(stored), 0, "")
 
+    add_node_modules(root)
     checkpoints = Checkpoints(home, [root], "benchmark")
     status = partial(seconds, lambda: run("git", "status", cwd=root))
     with asyncio.Runner() as runner:
         yield compare(
-            "A warm snapshot, 50,000 files",
+            "A warm snapshot, 50,000 files beside as many in `node_modules`",
             lambda: runner.run(snapshot_after_a_change(checkpoints, root)),
             "`git status`",
             status,
@@ -43,9 +47,40 @@ def measure() -> Iterator[Row]:
             status,
             3,
         )
+        full, empty = (partial(small_call, runner, small_project(n)) for n in (20_000, 0))
+        yield compare("A call, with 20,000 blobs in the store", full, "an empty store", empty, 1.5)
+    shutil.rmtree(root / "node_modules")  # other benchmarks use this repository too
 
     long, short = (partial(resume, home, conversation(home, calls)) for calls in (5000, 500))
     yield compare("Resuming 5,000 calls", long, "500", short, 12)
+
+
+def add_node_modules(root: Path) -> None:
+    for number in range(50_000):
+        file = root / "node_modules" / f"m{number // 10}" / f"f{number}.js"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(f"exports.n = {number}\n")
+    (root / ".git/info/exclude").write_text("node_modules\n")
+
+
+def small_project(blobs: int) -> tuple[Checkpoints, Path]:
+    """An empty folder, with a home of its own whose store holds that many loose blobs."""
+    home, root = Path.home() / f"home{blobs}", Path.home() / f"small{blobs}"
+    root.mkdir()
+    (home / "undo").mkdir(parents=True)
+    store = Store(UndoFolder(home).store)
+    for number in range(blobs):
+        with store:
+            store.add(b"%d" % number)
+    return Checkpoints(home, [root], "benchmark"), root
+
+
+def small_call(runner: asyncio.Runner, project: tuple[Checkpoints, Path]) -> float:
+    async def write(checkpoints: Checkpoints, root: Path) -> None:
+        async with checkpoints.around(1, [RunCommand("make", root)], print):
+            (root / "out").write_bytes(os.urandom(1_000_000))
+
+    return seconds(lambda: runner.run(write(*project)))
 
 
 async def snapshot_before_a_call(checkpoints: Checkpoints, root: Path) -> float:

@@ -89,8 +89,8 @@ def _file_patch(
         yield f"Binary files {old_name} and {new_name} differ\n"
     else:
         old_lines, new_lines = ([*map(_text, io.BytesIO(data))] for data in (old, new))
-        names = (each + "\t" * (" " in each) for each in (old_name, new_name))
-        for line in difflib.unified_diff(old_lines, new_lines, *names):
+        end = "\t" if " " in name else ""
+        for line in difflib.unified_diff(old_lines, new_lines, old_name + end, new_name + end):
             yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
 
 

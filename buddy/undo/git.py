@@ -18,7 +18,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from time import time_ns
+from time import monotonic, sleep, time_ns
 from typing import NamedTuple
 
 from buddy.host.files import write_whole
@@ -47,6 +47,7 @@ _IN_PROGRESS = (
 )
 _PLAIN_COMMIT = ("commit:", "commit (initial):", "commit (amend):")  # as the reflog says
 _MOST_REFLOG_ENTRIES = 1000
+_LOCK_WAIT_SECONDS = 1
 _REFLOG_MESSAGE = "buddy: undo or redo"
 _INTENT_TO_ADD = "intent-to-add"
 _FLAGS = {"S": "skip-worktree", "h": "assume-unchanged", "s": "skip-worktree assume-unchanged"}
@@ -62,7 +63,7 @@ class GitState(NamedTuple):
 
     git_dir: str
     items: str = ""  # a blob: all items but those of the index
-    index: str = ""  # a blob: the index as git lists it
+    entries: str = ""  # a blob: the index as git lists it
     stamp: int = 0
     index_stamp: int = 0
 
@@ -92,7 +93,7 @@ class Repository:
         """Put the state into the store. Git is asked only about what may have changed."""
         old = previous or GitState(self.git_dir)
         stamp, index_stamp = self._stamp(), stamp_of(self._own / "index")
-        items, index = old.items, old.index
+        items, index = old.items, old.entries
         if not (items and stamp and stamp == old.stamp):
             items = store.add(json.dumps(self.items(), sort_keys=True).encode())
         if not (index and index_stamp == old.index_stamp):
@@ -141,7 +142,11 @@ class Repository:
 
     def plain_commits_since(self, ref: str, old: str) -> Iterator[str]:
         """Yield what `git commit` made on `ref` since it pointed at `old`."""
-        for line in self._reflog(ref, f"-{_MOST_REFLOG_ENTRIES}"):
+        entries = self._reflog(ref, f"-{_MOST_REFLOG_ENTRIES}")
+        if not entries:  # with reflogs off, a commit is new if no other branch has it
+            others = (f"--exclude={ref.removeprefix(BRANCH)}", "--branches", "--remotes")
+            yield from self._lines("rev-list", "--no-merges", ref, "--not", *old.split(), *others)
+        for line in entries:
             commit, _, subject = line.partition(" ")
             if commit == old:
                 return
@@ -188,8 +193,12 @@ class Repository:
     def lock_held(self, keys: Iterable[str]) -> Path | None:
         """Return a lock file of another git that would stop these items from being written."""
         locks = {self._own / "index.lock", self._own / "HEAD.lock"}
+        locks |= {self._common / "packed-refs.lock", self._common / "config.lock"}
         locks |= {self._common / f"{key}.lock" for key in keys if key.startswith("refs/")}
-        return next((lock for lock in sorted(locks) if lock.exists()), None)
+        deadline = monotonic() + _LOCK_WAIT_SECONDS  # an editor's `git status` is soon done
+        while (held := sorted(filter(Path.exists, locks))) and monotonic() < deadline:
+            sleep(0.05)
+        return held[0] if held else None
 
     def last_moved_ns(self) -> int:
         """Return when HEAD or a local ref last moved."""
@@ -207,7 +216,8 @@ class Repository:
             self._write_file(self._own / name, value)
         refs = {key: value for key, value in items.items() if key.startswith((BRANCH, TAG))}
         # Deleted first, for a branch "a/b" cannot be made while there is a branch "a".
-        self._update_refs(f"delete {ref}" for ref, value in refs.items() if not value)
+        gone = [ref for ref in (self.items() if refs else ()) if refs.get(ref) == ""]
+        self._update_refs(f"delete {ref}" for ref in gone)
         self._update_refs(f"update {ref} {value}" for ref, value in refs.items() if value)
         if HEAD in items:
             self._write_head(*split_head(items[HEAD]))
@@ -338,8 +348,8 @@ def git_changes(top: str, old: GitState, new: GitState, store: Store) -> list[Gi
         before, after = (json.loads(store.read(state.items)) for state in (old, new))
         for branch in Repository(new.git_dir).branches_in_other_worktrees():
             before[branch] = after[branch] = ""
-    if old.index != new.index:
-        listings = store.read(old.index), store.read(new.index)
+    if old.entries != new.entries:
+        listings = store.read(old.entries), store.read(new.entries)
         differing = set(_records(listings[0])).symmetric_difference(_records(listings[1]))
         keys = {INDEX + os.fsdecode(record.partition(b"\t")[2]) for record in differing}
         before.update(_index_items(listings[0], keys))

@@ -54,7 +54,7 @@ class GitPlan(Verdicts):
                 if key == HEAD and branch and branch not in self._items:
                     wanted = f"{branch} {now[branch]}"
                 self.changes.append(change._replace(before=now[key], after=wanted))
-        self._check_objects_and_locks()
+        self._find_obstacles(now)
         if self._options.never_refuses:
             self._skip_conflicts()
         self._note_commits_taken_back()
@@ -119,10 +119,14 @@ class GitPlan(Verdicts):
         else:  # the files alone would look like a local reversal of what git did
             self.conflicts[HEAD if HEAD in self._items else STASH] = MAY_BE_A_COPY
 
-    def _check_objects_and_locks(self) -> None:
+    def _find_obstacles(self, now: dict[str, str]) -> None:
         if not self.changes:
             return
         wanted = {change.key: change.after for change in self.changes}
+        refs = [key for key, value in (now | wanted).items() if value and key.startswith("refs/")]
+        for new in wanted.keys() & refs:
+            for other in (r for r in refs if r.startswith(f"{new}/") or new.startswith(f"{r}/")):
+                self.obstacles[new] = f"cannot exist beside {item_name(other)}; rename that"
         first = min(wanted, key=lambda key: (key.startswith(INDEX), key == HEAD))
         if self.repository.lacks_objects_for(wanted):
             self.obstacles[first] = "needs a commit or file that git has collected since"

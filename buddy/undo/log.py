@@ -15,7 +15,7 @@ from filelock import lock_descriptor
 from buddy.config.storage import refuse_newer
 from buddy.core.errors import BuddyError
 from buddy.host.records import Record, from_line, line_break_needed, open_private, to_line
-from buddy.undo.paths import PathChange, PathState
+from buddy.undo.paths import PathChange, PathState, parent_of
 
 FORMAT = "buddy-undo"
 VERSION = 2
@@ -265,7 +265,9 @@ class UndoState:
             case "step":
                 step = Step.parse(record)
                 if self.watch:
-                    step.roots = set(self.watch.get("roots", self.watch["snapshots"]))
+                    # Version 1 named no workspace for a Write, so each folder must still be there.
+                    folders = self.watch["snapshots"] or (parent_of(c.path) for c in step.changes)
+                    step.roots = set(self.watch.get("roots") or folders)
                 self._add(record["request"], step)
                 self.watch = None
                 self.partial = None if step.has_effect else self.partial

@@ -65,6 +65,7 @@ class Plan(Verdicts):
         self._edited: dict[str, list[PathState]] = {}  # by someone else, between two calls
         self._now: dict[str, PathState] = {}
         self._sources: dict[str, str] = {}  # for each unsaved thing to put back, where it is
+        self._databases: dict[str, list[str]] = {}  # the files of each, which go back together
         self._begun: dict[str, PathState] = {}
         self._stranded: list[PathState] = []  # saved, but its path is left alone
         self._folders = {c.path: s for c in step.changes for s in c[1:] if s.is_folder}
@@ -76,7 +77,7 @@ class Plan(Verdicts):
         """Fill in the plan. `half_done` are the changes of an attempt that was cut short."""
         for path, before, after in half_done:
             self._wanted.setdefault(path, after)
-            self._expected[path] = self._expected.get(path, before)
+            self._expected.setdefault(path, before)
         self._follow_moved_folders()
         self._begun = {each.path: each.before for each in half_done if self._is_midway(each)}
         self._find_conflicts()
@@ -134,17 +135,15 @@ class Plan(Verdicts):
             for path, state in self._expected.items()
             if state == self._wanted[path] and path not in self._edited
         }
-        self._databases = {
-            database: files
-            for database in databases_among(self._net())
-            for files in [[path for path in files_of(database) if path in self._wanted]]
-            if set(files) - unchanged - {database + SHARED_MEMORY}
-        }
+        net = (
+            PathChange(path, state, self._expected[path]) for path, state in self._wanted.items()
+        )
+        for database in databases_among(net):
+            files = [path for path in files_of(database) if path in self._wanted]
+            if set(files) - unchanged - {database + SHARED_MEMORY}:
+                self._databases[database] = files
         for path in unchanged.difference(*self._databases.values()):
             del self._wanted[path]
-
-    def _net(self) -> Iterator[PathChange]:
-        return (PathChange(p, state, self._expected[p]) for p, state in self._wanted.items())
 
     def _is_ignored(self, path: str) -> bool:
         return PathChange(path, self._wanted[path], self._expected[path]).is_ignored
@@ -260,26 +259,31 @@ class Plan(Verdicts):
 
     def _find_unsaved(self) -> None:
         """Match each unsaved thing that is wanted back with the place where it is now."""
-        out_of_place = [
-            path for path, state in self._wanted.items() if self._current(path) != state
-        ]
-        places = {self._current(p).identity: p for p in out_of_place if self._current(p).identity}
-        for path in out_of_place:
-            if path not in self._wanted or (wanted := self._wanted[path]).is_saved:
-                continue
-            source = places.get(wanted.identity) or self._trash.find(wanted)
-            if wanted.identity and source not in (None, path):
-                self._sources[path] = str(source)
-                continue
-            if wanted.kind in ("cache", "special", "private"):
-                self._wanted[path] = ABSENT if self._current(path).is_saved else self._current(path)
-                continue
-            if self._is_destroyed(path):
+        misplaced = {p: state for p, state in self._wanted.items() if self._current(p) != state}
+        places = {self._current(p).identity: p for p in misplaced if self._current(p).identity}
+        missing = {}
+        for path, wanted in misplaced.items():
+            source = wanted.identity and (places.get(wanted.identity) or self._trash.find(wanted))
+            if source and source != path:
+                self._sources[path] = source
+            elif not wanted.is_saved:
+                missing[path] = wanted
+        moving = set(self._sources.values())
+        for path, wanted in missing.items():
+            is_dispensable = wanted.kind in ("cache", "special", "private")
+            if not is_dispensable and self._is_destroyed(path):
                 self.lost[path] = wanted
-            else:
+            elif not is_dispensable:
                 self.skipped[path] = "is a log too large to save"
-            for each in next((f for f in self._databases.values() if path in f), [path]):
-                self._wanted.pop(each, None)
+            if path in moving or (is_dispensable and self._current(path).is_saved):
+                self._wanted[path] = ABSENT
+            else:
+                self._wanted[path] = self._current(path)
+        for files in self._databases.values():
+            if self.lost.keys() & files and moving.isdisjoint(files):
+                self._wanted |= {
+                    path: self._current(path) for path in files if path in self._wanted
+                }
 
     def _leave_caches(self) -> None:
         """A new cache stays, unless the folder that holds it goes."""

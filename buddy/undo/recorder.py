@@ -6,7 +6,7 @@ import stat
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import time_ns
@@ -26,13 +26,12 @@ from buddy.undo.paths import (
     is_inside,
     is_real_folder,
     parent_of,
-    status_of,
 )
 from buddy.undo.prune import prune_if_due
 from buddy.undo.scan import Snapshotter
 from buddy.undo.snapshot import Snapshot, differences
 from buddy.undo.store import Store
-from buddy.undo.unseen import arrivals, may_move, named_paths
+from buddy.undo.unseen import arrivals, losses, may_move, named_paths
 
 CLOCK_LAG_NS = 10_000_000  # the times of files come from a clock that ticks only this often
 
@@ -69,6 +68,14 @@ class Baseline:
 
     def is_seen(self, path: str) -> bool:
         return any(parent_of(path) in each.listings for each in self.snapshots.values())
+
+    def is_dispensable(self, path: str) -> bool:
+        """Whether it is inside something rebuildable, or a .git, whose state has its own record."""
+        for snapshot in self.snapshots.values():
+            for folder in map(str, Path(path).parents):
+                if parent_of(folder) in snapshot.listings:
+                    return snapshot.state_of(folder).kind in ("cache", "repository")
+        return False
 
     def not_covered(self, root: Path, error: OSError) -> None:
         self.notes.append(report.not_covered(root, error))
@@ -125,14 +132,15 @@ class Recorder:
                         call.warnings[f"pruned {request}"] = report.pruned(request)
 
     def why_commands_are_uncovered(self) -> str | None:
-        with self._lock, ExitStack() as held:
-            for root in self._roots:
-                try:
-                    if not self._held and root is self._roots[0]:
-                        held.enter_context(self._folder.enter(self._log, wait=True))
+        try:
+            with (
+                self._lock,
+                nullcontext() if self._held else self._folder.enter(self._log, wait=True),
+            ):
+                for root in self._roots:
                     self._snapshotter(str(root)).before()
-                except OSError as error:
-                    return f"Undo cannot cover {root}: {report.reason_of(error)}"
+        except OSError as error:
+            return f"Undo cannot cover commands here: {report.reason_of(error)}"
         return None
 
     def progress(self) -> str:
@@ -256,7 +264,9 @@ class Recorder:
         )
 
     def _step_since(self, baseline: Baseline) -> Step:
-        step, found = Step(), {}
+        step = Step()
+        found: dict[str, PathChange] = {}
+        # A file that left a folder which no snapshot lists may turn up in one that does.
         gone = {
             identity(path, status): path
             for path, status in baseline.named.items()
@@ -309,32 +319,16 @@ class Recorder:
         """Return what was moved in from, or destroyed in, a place that no snapshot sees."""
         request = self.requests[baseline.request]
         request.created.update(path for path, before, _ in changes if before == ABSENT)
-        moving = may_move(baseline.commands)
-        missed = dict.fromkeys(arrivals(changes, request.started_ns, may_move=moving), "arrived")
-        paths = {change.path for change in changes}
-        destroyed = {
-            path: old
-            for path, old in baseline.named.items()
-            if path not in paths and path not in request.written and _is_destroyed(path, old)
-            if old.st_ctime_ns < request.started_ns + CLOCK_LAG_NS
-            and not _is_in_a_cache(path, baseline)
+        arrived = arrivals(changes, request.started_ns, may_move=may_move(baseline.commands))
+        recorded = request.written | {change.path for change in changes}
+        named = {
+            path: status
+            for path, status in baseline.named.items()
+            if path not in recorded
+            and status.st_ctime_ns < request.started_ns + CLOCK_LAG_NS
+            and not baseline.is_dispensable(path)
         }
-        if not destroyed:
-            return missed
-        made = {path: status for path in request.created | paths if (status := status_of(path))}
-        for path, old in destroyed.items():
-            same_size = [each for each, now in made.items() if now.st_size == old.st_size]
-            moved = [each for each in same_size if made[each].st_mtime_ns == old.st_mtime_ns]
-            if moved and stat.S_ISREG(old.st_mode) and not os.path.lexists(path):
-                missed[moved[0]] = "arrived"
-            # Commands often write to a scratch file outside, which matters only if it was copied.
-            elif (
-                request.created.intersection(same_size)
-                or self._holds(path)
-                or not os.path.lexists(path)
-            ):
-                missed[path] = "unseen"
-        return missed
+        return dict.fromkeys(arrived, "arrived") | losses(named, request.created, self._holds)
 
     def _capture(self, paths: list[str], notes: list[str]) -> dict[str, PathState]:
         try:
@@ -391,19 +385,3 @@ def _commits_made(changes: list[GitChange]) -> list[str]:
         elif key == HEAD and not split_head(after)[0]:
             commits += Repository(git_dir).plain_commits_since(key, split_head(before)[1])
     return commits
-
-
-def _is_destroyed(path: str, old: os.stat_result) -> bool:
-    now = status_of(path)
-    if not now or stat.S_ISDIR(old.st_mode):
-        return not now
-    return bool(old.st_size) and (now.st_size, now.st_mtime_ns) != (old.st_size, old.st_mtime_ns)
-
-
-def _is_in_a_cache(path: str, baseline: Baseline) -> bool:
-    """Whether it is inside something rebuildable, or a .git, whose state has its own record."""
-    for snapshot in baseline.snapshots.values():
-        for folder in map(str, Path(path).parents):
-            if parent_of(folder) in snapshot.listings:
-                return snapshot.state_of(folder).kind in ("cache", "repository")
-    return False

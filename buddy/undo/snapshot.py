@@ -104,7 +104,7 @@ class Snapshot:
             self.id,
             *(listing.id for listing in self.listings.values()),
             *(state.content for state in self.states(*BLOB_KINDS)),
-            *(blob for git in self.repositories.values() for blob in (git.items, git.index)),
+            *(blob for git in self.repositories.values() for blob in (git.items, git.entries)),
         }
 
 

@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice, pairwise
 
@@ -52,6 +52,32 @@ def _candidates(command: RunCommand) -> Iterator[str]:
             yield os.path.join(parent, name)  # noqa: PTH118
             if "*" in name or "?" in name:
                 yield from glob.iglob(os.path.join(glob.escape(parent), name))  # noqa: PTH118, PTH207
+
+
+def losses(
+    named: Mapping[str, os.stat_result], created: Collection[str], is_ours: Callable[[str], bool]
+) -> dict[str, str]:
+    """Return those of `named` that are destroyed, or else the `created` file that each became."""
+    destroyed = {path: old for path, old in named.items() if _is_destroyed(path, old)}
+    made = {path: status for path in created if destroyed and (status := status_of(path))}
+    found = {}
+    for path, old in destroyed.items():
+        is_gone = not os.path.lexists(path)
+        copies = [each for each, new in made.items() if new.st_size == old.st_size]
+        moved = [each for each in copies if made[each].st_mtime_ns == old.st_mtime_ns]
+        if moved and is_gone and stat.S_ISREG(old.st_mode):
+            found[moved[0]] = "arrived"
+        # Commands often overwrite a scratch file outside, which matters only if it was copied.
+        elif is_gone or copies or is_ours(path):
+            found[path] = "unseen"
+    return found
+
+
+def _is_destroyed(path: str, old: os.stat_result) -> bool:
+    now = status_of(path)
+    if not now or stat.S_ISDIR(old.st_mode):
+        return not now
+    return bool(old.st_size) and (now.st_size, now.st_mtime_ns) != (old.st_size, old.st_mtime_ns)
 
 
 def may_move(commands: Iterable[RunCommand]) -> bool:

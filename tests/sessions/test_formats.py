@@ -17,8 +17,10 @@ from buddy.models.prices import Catalogue
 from buddy.sessions.journal import decode, encode, read_entries
 from buddy.sessions.store import list_sessions, open_session
 from buddy.ui.repl.draft import PromptHistory
+from buddy.undo.snapshot import Snapshot
+from buddy.undo.store import Store
 from support.running import needs
-from support.trees import Work, sh, tree
+from support.trees import Work, git_state, sh, tree
 
 SAMPLES = Path(__file__).with_name("formats")
 
@@ -101,6 +103,33 @@ def test_undo_log_and_snapshot_1(v1, project):
     for _ in range(3):
         work.redo()
     assert os.listdir() == ["b"]  # noqa: PTH208
+    assert '"version": 2' in (v1 / "undo/logs/sample.jsonl").read_text()  # so version 1 refuses it
+
+
+@needs("git")
+def test_undo_log_and_snapshot_2(home, project):
+    """Request 1 changed an ignored file, the index and HEAD. Request 2, a tag, is undone."""
+    shutil.copytree(SAMPLES / "v2/undo", home / "undo", copy_function=shutil.copyfile)
+    log = home / "undo/logs/sample.jsonl"
+    log.write_text(log.read_text().replace("/project", str(project)))
+    sh(
+        "export GIT_{AUTHOR,COMMITTER}_{NAME=Sample,EMAIL=sample@example.invalid};"
+        "export GIT_{AUTHOR,COMMITTER}_DATE='1700000000 +0000'; umask 22; git init -qb main;"
+        "echo .env >.gitignore; git add .; git commit -qm first; echo key >.env"
+    )
+    before = git_state()
+    sh("umask 22; echo new >.env; echo 1 >a; git add a; git switch -qc side")
+    work = Work(home, project, session="sample")
+    work.undo()
+    assert (git_state(), Path(".env").read_text()) == (before, "key\n")
+    work.redo()
+    assert "tag v1 is at" in work.redo()
+
+    snapshot_id = json.loads(log.read_text().split("\n")[1])["snapshots"][str(project)]
+    with Store(home / "undo/store.git") as store:
+        snapshot = Snapshot.load("/project", snapshot_id, store)
+        assert snapshot.state_of("/project/.env").is_ignored
+        assert "HEAD" in json.loads(store.read(snapshot.repositories["/project"].items))
 
 
 def test_config_and_project_record_1(v1, project):

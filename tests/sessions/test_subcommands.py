@@ -1,6 +1,7 @@
 """`buddy sessions`, `undo`, `redo` and `diff`, run in this process."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from buddy.sessions.store import open_session
 from buddy.ui.arguments import subcommand_parser
 from buddy.undo.store import Store, blob_id
 from support.running import needs
-from support.trees import Work, sh, tree
+from support.trees import Work, git_state, sh, tree
 
 LONG = "```\n" + "x" * 1000
 
@@ -109,3 +110,39 @@ def test_undo_with_no_conversation_says_so_and_stores_nothing(buddy, home):
     with pytest.raises(BuddyError, match="nothing to undo"):
         buddy("undo")
     assert list(home.iterdir()) == []
+
+
+@needs("git")
+async def test_undo_works_from_a_subfolder_and_takes_commits(buddy, session, home, monkeypatch):
+    sh("git init -q; mkdir -p a/b; git commit -q --allow-empty -m first")
+    before = git_state()
+    await Work(home, Path.cwd(), session=session.id).bash("touch f; git add f; git commit -qm f")
+    monkeypatch.chdir("a/b")
+    assert "removed   f\n" in buddy("undo", "--commits")
+    assert git_state("../..") == before
+
+
+async def test_undo_names_the_conversation_that_changed_something(buddy, session, home, project):
+    await Work(home, project, session=session.id).write("a", "1")
+    os.utime(session.path, (1, 1))
+    later = open_session(home, project, None, secrets=(), warn=print)
+    later.conversation.add(RequestStarted(1, "only a question"))
+    later.close()
+    with pytest.raises(BuddyError, match=f"nothing to undo.*--session {session.id[:8]}"):
+        buddy("undo")
+    assert Path("a").exists()
+
+
+@pytest.mark.parametrize("has_roots", [True, False], ids=["version 2", "version 1"])
+async def test_undo_never_recreates_a_renamed_project(buddy, session, home, project, has_roots):
+    Path("a").write_text("old")
+    await Work(home, project, session=session.id).write("a", "new")
+    if not has_roots:
+        log = home / f"undo/logs/{session.id}.jsonl"
+        log.write_text(log.read_text().replace('"roots"', '"unknown"'))
+    project.rename(project.with_name("renamed"))
+    with pytest.raises(BuddyError, match="has no conversation"):
+        buddy("undo")
+    with pytest.raises(BuddyError, match="is gone"):
+        buddy("undo", "--force", "--session", session.id)
+    assert not project.exists()

@@ -1,12 +1,19 @@
 """Undo and redo restore git's state, and leave alone what the user did to it since."""
 
+import asyncio
+import os
+import random
+import signal
+import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from buddy.core.errors import BuddyError
-from buddy.undo.log import PartlyUndoneError
-from support.running import git, needs
+from buddy.undo.log import NothingToUndoError, PartlyUndoneError
+from support.running import git, needs, wait_for
 from support.trees import Work, git_state, sh, tree
 
 pytestmark = needs("git")
@@ -114,6 +121,7 @@ async def test_what_has_moved_again_is_a_conflict(work, command, since, said):
     ("since", "said"),
     [
         ("git reflog expire --expire=now --all; git gc -q --prune=now", "git has collected"),
+        ("git branch side/mine", "cannot exist beside branch side/mine"),
         ("touch .git/index.lock", "locked by another git"),
     ],
 )
@@ -127,7 +135,12 @@ async def test_what_git_cannot_take_is_refused_before_anything_is_touched(work, 
     assert state() == after
 
 
-@pytest.mark.parametrize("start", [REPO, REPO + "git switch -qd", "git init -q; echo 1 >a"])
+NO_REFLOG = "git config core.logAllRefUpdates false; rm -r .git/logs"
+
+
+@pytest.mark.parametrize(
+    "start", [REPO, REPO + "git switch -qd", "git init -q; echo 1 >a", REPO + NO_REFLOG]
+)
 async def test_plain_commits_stay_until_commits_is_given(work, start):
     sh(start)
     before = state()
@@ -239,3 +252,43 @@ async def test_a_rollback_takes_commits_back_and_leaves_what_others_changed(work
     assert git("rev-parse", "HEAD") == head
     assert git("status", "--porcelain").split() == ["M", "b"]
     assert not work.checkpoints.rollback(1).left
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("action", ["undo", "rollback"])
+def test_a_kill_at_any_moment_is_finished_by_the_next_undo(work, action):
+    """BUDDY_TEST_KILLS=50 runs it at length."""
+
+    def take_back():
+        return work.undo(commits=True) if action == "undo" else work.checkpoints.rollback(1)
+
+    sh(DIVERGED + "echo 2 >b; git stash -q; touch c; git add -N c; git branch old; mkdir d")
+    sh("truncate -s 11M d/big; git init -q d/lib; git merge side || true")
+    before = state()
+    command = "git reset -q --hard; git stash drop; git branch -qD old; git switch -qc old/new;"
+    command += "mv d e; truncate -s 12M new; touch f{1..30}; git add f*; git commit -qm x"
+    asyncio.run(work.bash(command))
+    after, rng, start = state(), random.Random(1), time.perf_counter()
+    take_back()
+    seconds = time.perf_counter() - start
+    for _ in range(int(os.environ.get("BUDDY_TEST_KILLS", "3"))):
+        work.redo()
+        assert state() == after
+        if (pid := os.fork()) == 0:
+            try:
+                take_back()
+            finally:
+                os._exit(0)
+        time.sleep(rng.uniform(0.3, 1.2) * seconds)
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+        wait_for(lambda: not any_git_in(work.cwd))
+        with suppress(NothingToUndoError):  # it had finished
+            work.undo(commits=True)
+        assert state() == before
+
+
+def any_git_in(folder):
+    """Git runs in a session of its own, so the kill lets it finish its step."""
+    processes = psutil.process_iter(["name", "cwd"])
+    return any(p.info["name"] == "git" and str(folder) in (p.info["cwd"] or "") for p in processes)

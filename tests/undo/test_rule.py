@@ -79,6 +79,7 @@ async def test_what_was_saved_or_only_moved_comes_back(work, project, start, com
 
 PARTIAL = {
     "compressed": (f"{BIG}data.csv", "gzip data.csv", "data.csv.gz"),
+    "over another large file": (f"{BIG}a; sleep 0.01; {BIG}b", "gzip -k b; mv a b", "b.gz"),
     "split": (f"{BIG}data", "split -b 3000 data; rm data", "xaa"),
     "over a tracked file": (f"{BIG}data; echo 1 >z", "gzip <data >z; rm data", "z"),
     "backed up and changed": (f"{BIG}a.db", "cp a.db copy; echo >a.db", "copy"),

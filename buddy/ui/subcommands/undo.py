@@ -39,7 +39,8 @@ def run(args: argparse.Namespace) -> int:
     else:
         raise BuddyError(f"There is nothing to {args.subcommand}: {cwd} has no conversation.")
     # A conversation that was resumed in a renamed project has requests in the new place.
-    checkpoints = Checkpoints(home, [session.cwd if session.cwd.is_dir() else cwd], session.id)
+    folder = session.cwd if session.cwd.is_dir() else cwd
+    checkpoints = Checkpoints(home, [folder], session.id)
     if args.subcommand == "diff":
         _show(checkpoints, args.request, cwd)
         return 0
@@ -51,7 +52,8 @@ def run(args: argparse.Namespace) -> int:
     except NothingToUndoError as error:
         others = sessions if args.subcommand == "undo" else []
         raise BuddyError(f"{error} {_hint(home, session, others)}") from error
-    print(printable("\n".join(restored.lines)))
+    where = [] if folder == cwd else [f"The paths are in {folder}."]
+    print(printable("\n".join([*restored.lines, *where])))
     return 0
 
 
