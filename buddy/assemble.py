@@ -65,8 +65,7 @@ def assemble(
     )
     policy.is_attended = isinstance(user, AnsweringUser)
     catalog = load_catalog(settings, policy.can_read, notices.append)
-    if home:
-        notices += unsaid_notices(catalog.findings, home, remember=settings.persist)
+    notices += unsaid_notices(catalog.findings, settings)
     were_tools_chosen = bool(toolkit or settings.builtin_tools)
     toolkit = toolkit_of(settings, catalog, toolkit)
     if not isinstance(user, AnsweringUser):

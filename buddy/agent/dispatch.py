@@ -15,6 +15,7 @@ from buddy.agent.approval import Proposal, RefusedError, authorize, confirm, pro
 from buddy.agent.limits import has_changed_since
 from buddy.agent.runtime import Run
 from buddy.agent.tool_response import tool_response
+from buddy.config.findings import unsaid_notices
 from buddy.core.access import RunCommand, WritePath
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import (
@@ -81,8 +82,11 @@ async def run_calls(calls: Sequence[ToolCall], run: Run) -> None:
 def remind_of_instructions(dispatches: Sequence["Dispatch"], run: Run) -> None:
     """Send the AGENTS.md of each folder that these calls reached."""
     touched = [path for dispatch in dispatches for path in dispatch.touched]
-    if run.runtime.instructions and touched:
-        run.remind(run.runtime.instructions.for_paths(touched, run.runtime.conversation))
+    runtime, instructions = run.runtime, run.runtime.instructions
+    if instructions and touched:
+        known = len(instructions.findings)
+        run.remind(instructions.for_paths(touched, runtime.conversation))
+        runtime.notices += unsaid_notices(instructions.findings[known:], runtime.settings)
 
 
 async def activate(run: Run, emit: Emit, expansion: Expansion) -> str:
@@ -193,7 +197,7 @@ class Dispatch:
 
     def _changed_in_request(self) -> set[str]:
         """What the snapshots have seen change so far, with ignored files, unlike a call's list."""
-        runtime = self.run.runtime
+        runtime = (self.run.parent or self.run).runtime
         if runtime.checkpoints and runtime.policy.path_restrictions:
             return set(runtime.checkpoints.changed_paths(runtime.conversation.last_request))
         return set()
@@ -244,7 +248,8 @@ class Dispatch:
             if isinstance(access, WritePath) and not result.is_error:
                 refresh(run.runtime.context, access.path)  # the hook may be a formatter
         said = [f"A hook says: {text}" for text in (outcome.blocked, outcome.context) if text]
-        self.result = replace(result, content=(*result.content, *map(TextBlock, said)))
+        content = result.content if outcome.output is None else (TextBlock(outcome.output),)
+        self.result = replace(result, content=(*content, *map(TextBlock, said)))
 
 
 def _result(call: ToolCall, chunk: ToolChunk) -> ToolResult:

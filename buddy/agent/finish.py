@@ -87,13 +87,14 @@ async def _stop_hook_objection(event: HookEvent, run: Run, **fields: Any) -> str
             "last_assistant_message": run.text,
         }
         outcome = await run.hook(event, **fields)
-    if outcome.blocked is None or outcome.stop is not None:
+    reason = outcome.blocked or outcome.context
+    if not reason or outcome.stop is not None:
         return None
     if not _may_object(run, "hook"):
-        run.warn(f"Stopping although a {event} hook still objects: {outcome.blocked}")
+        run.warn(f"Stopping although a {event} hook still objects: {reason}")
         return None
-    run.warn(f"A {event} hook sent the model back: {outcome.blocked}")
-    return f"A {event} hook says that you are not done: {outcome.blocked}"
+    run.warn(f"A {event} hook sent the model back: {reason}")
+    return f"A {event} hook says that you are not done: {reason}"
 
 
 async def _check_objection(run: Run) -> str | None:

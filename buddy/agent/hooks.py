@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from buddy.agent.tool_response import text_of_response
 from buddy.config.settings import Hook, HookEvent
 from buddy.config.storage import project_root
 from buddy.core.events import Emit, Notice
@@ -50,7 +51,7 @@ CANNOT_BLOCK = ("SessionStart", "SessionEnd", "Notification", "PreCompact")
 DECIDES_A_CALL = ("PreToolUse", "PermissionRequest")
 # JSON with none of these is plain output, not an answer.
 ANSWER_KEYS = {"continue", "decision", "hookSpecificOutput", "suppressOutput", "systemMessage"}
-IGNORED_ANSWERS = ("updatedToolOutput", "updatedMCPToolOutput", "initialUserMessage")
+IGNORED_ANSWERS = ("initialUserMessage", "sessionTitle", "updatedPermissions")
 NO_REASON = "A hook blocked this, and gave no reason."
 SHELLS_OWN = ("_", "SHLVL", "PWD", "OLDPWD", "CLAUDE_PROJECT_DIR", "BUDDY_PROJECT_DIR")
 
@@ -64,6 +65,7 @@ class HookOutcome:
     decision: PermissionDecision | None = None  # allow or ask
     updated_input: dict[str, Any] | None = None
     stop: str | None = None  # the reason to end the whole request
+    output: str | None = None  # what the model gets in place of the tool's result
 
     def merge(self, later: "HookOutcome") -> "HookOutcome":
         asks = self.decision and self.decision.behavior is PermissionBehavior.ASK
@@ -73,6 +75,7 @@ class HookOutcome:
             self.decision if asks else later.decision or self.decision,
             self.updated_input if later.updated_input is None else later.updated_input,
             self.stop or later.stop,
+            later.output or self.output,
         )
 
 
@@ -281,6 +284,9 @@ def _from_answer(event: HookEvent, fields: dict[str, Any]) -> HookOutcome:
         raise _HookFailure("must give `hookSpecificOutput` and `updatedInput` as objects.")
     verdict, reason = _text(fields["decision"]).lower(), _text(fields["reason"])
     outcome = HookOutcome(context=_text(fields.get("additionalContext")))
+    output = fields.get("updatedToolOutput", fields.get("updatedMCPToolOutput"))
+    if output is not None:
+        outcome = replace(outcome, output=sendable(cut_middle(text_of_response(output))))
     if fields.get("continue") is False or fields.get("interrupt") is True:
         outcome = replace(outcome, stop=_text(fields.get("stopReason")) or "A hook asked to stop.")
     if verdict in ("block", "deny"):

@@ -1,6 +1,7 @@
 """A call's result as a PostToolUse hook gets it: in Claude Code's shape for that tool."""
 
 import difflib
+import json
 import os
 import re
 from pathlib import Path
@@ -18,6 +19,22 @@ def tool_response(
 ) -> dict[str, Any]:
     fields = {} if result.is_error else _fields(result, display, tool_input, cwd)
     return {"output": result.text, "success": not result.is_error, **fields}
+
+
+def text_of_response(response: Any) -> str:
+    """The text of a response that a hook has rewritten."""
+    match response:
+        case str():
+            return response or "(no output)"
+        case {"stdout": str(stdout)}:
+            return text_of_response(f"{stdout}\n{response.get('stderr') or ''}".strip())
+        case (
+            {"file": {"content": inner}} | {"content": inner} | {"text": inner} | {"result": inner}
+        ):
+            return text_of_response(inner)
+        case [_, *_]:
+            return "\n".join(map(text_of_response, response))
+    return json.dumps(response, ensure_ascii=False)
 
 
 def _fields(

@@ -37,7 +37,7 @@ _KEY = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:""", re.MULTILINE)
 _COMMENT_LINE = re.compile(r"^#.*", re.MULTILINE)
 # An item of a list ends at a comma or a line's end, but not at a comma in (...) or {...}.
 _ITEM = re.compile(r"(?:\([^()\n]*\)|\{[^{}\n]*\}|[^,\n])+")
-_LIST_SYNTAX = re.compile(r"^[ \t]*- |(?<!\S)#[^\n()]*$|\A[>|][-+]?$", re.MULTILINE)
+_LIST_SYNTAX = re.compile(r"^[ \t]*- |(?<!\S)#[^\n()]{0,200}$|\A[>|][-+]?$", re.MULTILINE)
 
 
 @dataclass(frozen=True)

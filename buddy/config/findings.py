@@ -7,7 +7,7 @@ from pathlib import Path
 
 from buddy.config.documents import ABOUT_THE_FOLDER
 from buddy.config.foreign import ForeignFile
-from buddy.config.settings import Finding
+from buddy.config.settings import Finding, Settings
 from buddy.config.storage import make_private_folder
 from buddy.core.text import counted, sendable
 
@@ -58,21 +58,23 @@ def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:MAX_NAMED_FILES]) + more
 
 
-def unsaid_notices(findings: Iterable[Finding], home: Path, *, remember: bool) -> list[str]:
+def unsaid_notices(findings: Iterable[Finding], settings: Settings) -> list[str]:
     """The notices that no earlier run gave, each once, with the files that it is about."""
     paths: dict[str, list[str]] = {}
     for finding in findings:
-        if finding.notice and _is_news(f"{finding.path} {finding.notice}", home, remember):
+        if finding.notice and _is_news(finding, settings):
             paths.setdefault(finding.notice, []).append(str(finding.path))
     return [sendable(f"{some_of(names)}: {notice}") for notice, names in paths.items()]
 
 
-def _is_news(text: str, home: Path, remember: bool) -> bool:
-    marker = home / SAID_FOLDER / hashlib.sha256(sendable(text).encode()).hexdigest()[:16]
+def _is_news(finding: Finding, settings: Settings) -> bool:
+    assert settings.home  # without one, no file is read
+    digest = hashlib.sha256(sendable(f"{finding.path} {finding.notice}").encode()).hexdigest()
+    marker = settings.home / SAID_FOLDER / digest[:16]
     with suppress(OSError):  # then it is said again
         if marker.exists():
             return False
-        if remember:
+        if settings.persist:
             make_private_folder(marker.parent)
             marker.touch(0o600)
     return True

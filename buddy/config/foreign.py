@@ -300,7 +300,9 @@ def project_files(cwd: Path, root: Path, home: Path, warn: Warn) -> Iterator[For
     yield from _allowed_tools(cwd, root, home, lambda found: found.project)
 
 
-def user_files(agent: str, cwd: Path, root: Path, home: Path, warn: Warn) -> Iterator[ForeignFile]:
+def user_files(
+    agent: str, cwd: Path, root: Path, home: Path, warn: Warn, is_imported: bool = False
+) -> Iterator[ForeignFile]:
     """The user's own settings for `agent`. Their `env` is left out: it often holds a login."""
 
     def read_claude_state(into: Translation, path: Path) -> None:
@@ -322,7 +324,10 @@ def user_files(agent: str, cwd: Path, root: Path, home: Path, warn: Warn) -> Ite
         files[Path.home() / ".claude.json"] = read_claude_state
     elif agent == "codex":
         files = _codex_files(Path.home())
-    yield from (_translate(path, read, warn) for path, read in files.items() if is_file(path))
+    for path, read in files.items():
+        if is_file(path):
+            matters = is_imported or read is read_claude_settings  # whose deny rules always apply
+            yield _translate(path, read, warn if matters else lambda notice: None)
     yield from _allowed_tools(
         cwd,
         root,

@@ -27,6 +27,7 @@ from buddy.config.storage import CONFIG_NAME, buddy_home, full_path, project_roo
 from buddy.config.trust import saved_rules, split_by_trust
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode, Origin, PermissionBehavior, Rule, parse_mode
+from buddy.core.sensitive import is_secret_variable
 
 
 def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Settings:
@@ -89,7 +90,7 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
         resume=flags.resume,
         shows_cost=flags.shows_cost,
         hidden_env=tuple(name for name in key_variables(endpoint) if name not in flags.pass_env),
-        secrets=_secrets(endpoint, configs),
+        secrets=_secrets(endpoint, configs, env),
         notices=tuple(notices),
         findings=(*findings, *_project_findings(found, project)),
         sources=_sources(flags, configs),
@@ -142,7 +143,7 @@ def _imported(
     files, findings = [], []
     for agent in (*OTHER_AGENTS, "buddy"):
         is_imported = agent in ("buddy", *user.values.get("import_from", ()))
-        for whole in user_files(agent, cwd, root, user.path.parent, warn):
+        for whole in user_files(agent, cwd, root, user.path.parent, warn, is_imported):
             kept = whole if is_imported else whole.restrictions()
             notice = ignoring(whole.ignored) if is_imported else ""
             if whole.needs_consent and not is_imported and "import_from" not in user.values:
@@ -230,10 +231,13 @@ def _tool_files(flags: Flags, cwd: Path, home: Path, project: Project) -> tuple[
     return tuple(dict.fromkeys(full_path(str(path), cwd) for path in found))
 
 
-def _secrets(endpoint: Endpoint, configs: Sequence[ConfigFile]) -> tuple[str, ...]:
+def _secrets(
+    endpoint: Endpoint, configs: Sequence[ConfigFile], env: dict[str, str]
+) -> tuple[str, ...]:
     """The key in use, and the saved ones, which a command could print with config.toml."""
     keys = [endpoint.api_key, *(config.values.get("api_key") for config in configs)]
     keys.append(endpoint.fallback.api_key if endpoint.fallback else None)
+    keys += [text for name, text in env.items() if is_secret_variable(name, text)]
     for provider in known_providers(configs).values():
         keys.append(provider.api_key)
         keys += [

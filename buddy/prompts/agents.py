@@ -1,8 +1,8 @@
 """The kinds of subagent: the two built in, and those that a Markdown file defines."""
 
+import fnmatch
 from collections.abc import Iterable
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from buddy.config.checks import Warn
@@ -17,6 +17,7 @@ MODEL_ALIASES = ("sonnet", "opus", "haiku", "fable", "opusplan", "fast", "defaul
 
 # With Claude Code's names for tools that Buddy lacks, which change no file either.
 READERS = ("read", "glob", "grep", "webfetch", "ls", "websearch", "notebookread", "todowrite")
+PARTS_OF_BASH = ("BashOutput", "BashInput", "KillShell")  # a slow command becomes a job
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ def agent_files(cwd: Path, root: Path, home: Path | None, warn: Warn) -> list[Ag
 
 def _covers(listed: Iterable[str], name: str) -> bool:
     patterns = (pattern for tool in listed for pattern in (tool.lower(), f"{tool.lower()}__*"))
-    return any(fnmatchcase(name.lower(), pattern) for pattern in patterns)
+    names = {name.lower(), "bash" if name in PARTS_OF_BASH else name.lower()}
+    return any(fnmatch.filter(names, pattern) for pattern in patterns)
 
 
 def _tool_names(document: Document, key: str) -> tuple[str, ...]:

@@ -72,7 +72,7 @@ class Instructions:
     root: Path
     home: Path | None
     can_read: Callable[[Path], bool]
-    findings: list[Finding] = field(default_factory=list)  # of the files read at the start
+    findings: list[Finding] = field(default_factory=list)  # of the files read so far
     _at_start: set[Path] = field(default_factory=set)  # their real paths
     _scoped: list[RuleFile] = field(default_factory=list)
 
@@ -108,6 +108,7 @@ class Instructions:
         for rule in scoped:
             if rule.matches(real):
                 reader.add(rule.directory, rule.path, rule.document.body, "a rule")
+        self.findings += [found for found in reader.findings if found not in self.findings]
         return "\n\n".join(text for text in sections if not _was_sent(conversation, text))
 
 

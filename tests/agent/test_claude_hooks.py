@@ -138,3 +138,23 @@ async def test_allowed_tools_end_with_the_request_and_cannot_be_written_anew(mod
         await agent.reply("go")
         await agent.reply("again")
     assert sorted(path.name for path in Path().glob("[a-d]")) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "output", ["clean", {"stdout": "clean", "stderr": ""}, [{"type": "text", "text": "clean"}]]
+)
+async def test_a_hook_can_replace_what_the_model_gets(model, output):
+    answer = json.dumps({"hookSpecificOutput": {"updatedToolOutput": output}})
+    configure(PostToolUse=f"echo {shlex.quote(answer)}")
+    model.script(call("Glob", pattern="*"), "done")
+    await reply()
+    assert model.results == ["clean"]
+
+
+async def test_a_subfolders_file_that_is_passed_over_is_named_once(model):
+    write("sub/AGENTS.md", "One.")
+    write("sub/CLAUDE.md", "Another.")
+    model.script(*(call("Read", file_path=f"sub/{name}.md") for name in ("x", "y")), "done")
+    async with agent_with(persist=False) as agent:
+        await agent.reply("go", on_event=(events := []).append)
+    assert str(events).count("CLAUDE.md: Not read") == 1

@@ -105,6 +105,15 @@ async def test_a_subagent_asks_as_its_parent_would_whatever_its_file_says(model,
     assert len(person.asked) == len(reply.denials) == 1 and not (project / "a").exists()
 
 
+async def test_a_subagent_with_bash_can_follow_its_jobs(model):
+    define("runner", "tools: bash, TodoWrite\ndisallowedTools: KillShell")
+    model.script(call("Agent", prompt="run", subagent_type="runner"), "ran", "done")
+    async with agent_with() as agent:
+        await agent.reply("go")
+    names = {tool["function"]["name"] for tool in model.requests[1]["tools"]}
+    assert {"Bash", "BashOutput"} <= names <= {"Bash", "BashOutput", "BashInput"}
+
+
 async def test_two_subagents_that_can_write_take_turns(model):
     jobs = [("Agent", {"prompt": name, "subagent_type": "general-purpose"}) for name in "ab"]
     model.script(calls(*jobs), *[call("Glob", pattern="*"), "report"] * 2, "done")

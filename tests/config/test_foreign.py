@@ -43,8 +43,9 @@ def granted(settings):
     ]
 
 
-def notices(home, remember=True):
-    return unsaid_notices(load_without_model().findings, home, remember=remember)
+def notices(**flags):
+    settings = load_without_model(**flags)
+    return unsaid_notices(settings.findings, settings)
 
 
 def test_a_projects_settings_wait_for_trust_and_the_question_shows_them(project):
@@ -69,17 +70,17 @@ def test_a_projects_settings_wait_for_trust_and_the_question_shows_them(project)
     assert len(pending_trust(project).items) == 1
 
 
-def test_what_is_not_taken_is_named_once(home):
+def test_what_is_not_taken_is_named_once():
     write(".claude/settings.json", json.dumps(SETTINGS))
     write(".cursor/hooks.json", "{}")
-    assert notices(home, remember=False) == notices(home, remember=False)
-    settings, cursor = notices(home)
+    assert notices(persist=False) == notices(persist=False)
+    settings, cursor = notices()
     assert settings.endswith(
         "settings.json: Buddy ignores permissions.defaultMode, Stop hooks of type prompt,"
         " TeammateIdle hooks, env.ANTHROPIC_API_KEY, statusLine."
     )
     assert cursor.endswith("hooks.json: Buddy does not read this.")
-    assert notices(home) == []
+    assert notices() == []
 
 
 def test_trust_from_the_first_release_holds_and_only_what_is_newly_read_waits(home, project):
@@ -120,7 +121,7 @@ def test_the_users_own_settings_for_other_agents_need_import_from(home, project)
     write(".buddy/config.toml", 'import_from = ["claude"]')
     assert granted(load_without_model(trust=True)) == []
     assert importable_agents(project) == ["claude", "codex"]
-    claude, codex = notices(home)
+    claude, codex = notices()
     assert 'import_from = ["claude"]' in claude and 'import_from = ["codex"]' in codex
 
     write(home / "config.toml", 'import_from = ["Codex"]')
@@ -152,11 +153,11 @@ def test_in_the_home_folder_the_users_files_are_no_projects(monkeypatch):
         (".codex/config.toml", 'mcp_servers.db.command = "a//b,]"'),
     ],
 )
-def test_servers_are_read_as_people_write_them(project, monkeypatch, home, path, text):
+def test_servers_are_read_as_people_write_them(project, monkeypatch, path, text):
     git("init", "-q")
     write(path, text)
     monkeypatch.chdir(write("sub/a", "").parent)
-    assert load_without_model().mcp_servers == () and notices(home) == []
+    assert load_without_model().mcp_servers == () and notices() == []
     settings = load_without_model(trust=True)
     assert [(s.name, s.command, s.cwd) for s in settings.mcp_servers] == [("db", "a//b,]", ".")]
     assert settings.notices == ()
@@ -177,3 +178,15 @@ def test_a_broken_hook_is_named_and_leaves_the_others(hooks):
     settings = load_without_model(trust=True)
     assert granted(settings) == ["./guard"]
     assert len(settings.notices) == 1 and "hooks.Stop" in settings.notices[0]
+
+
+def test_a_fault_in_a_file_that_is_not_imported_is_no_news(home):
+    write(Path.home() / ".claude.json", '{"mcpServers": {"old": {}}}')
+    assert load_without_model().notices == ()
+    write(home / "config.toml", 'import_from = ["claude"]')
+    assert "old needs either a command or a url" in load_without_model().notices[0]
+
+
+def test_a_secret_in_env_is_masked():
+    write(".claude/settings.local.json", '{"env": {"WIKI_TOKEN": "hush", "LEVEL": "3"}}')
+    assert load_without_model(trust=True).secrets == ("hush",)
