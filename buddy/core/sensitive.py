@@ -13,7 +13,8 @@ from pathlib import Path
 # Whoever writes one of these, in any folder, can run a program later or change the rules.
 # So can whoever writes in `.git`, of which the sandbox protects only a part.
 CONTROL_FILES = """
-    .buddy .claude .mcp.json .env .envrc .githooks .husky .gitconfig .config/git
+    .buddy .claude .codex .mcp.json .cursor/mcp.json .vscode/mcp.json
+    .env .envrc .githooks .husky .gitconfig .config/git
     .bashrc .bash_profile .profile .zshrc .zshenv .zprofile
 """.split()  # noqa: SIM905
 

@@ -20,6 +20,8 @@ CONTROL_FILES = [
     ".claude/settings.json",
     ".claude/settings.local.json",
     ".mcp.json",
+    ".vscode/mcp.json",
+    ".codex/hooks.json",
     ".claude/hooks/check.sh",
     ".claude/worktrees/a/.claude/settings.json",
     ".bashrc",
