@@ -35,6 +35,13 @@ def write_whole(path: Path, data: bytes, *, mode: int | None = None, is_copy: bo
     return _overwrite(target, data, stat.S_IMODE(old.st_mode) if mode is None else mode)
 
 
+def remove_drafts(folder: Path) -> None:
+    """Remove what a `write_whole` that was killed may have left there."""
+    with contextlib.suppress(OSError):
+        for draft in folder.glob(f".buddy-{'[0-9a-f]' * 12}.tmp"):
+            draft.unlink()
+
+
 def is_read_only(path: Path) -> bool:
     """Whether a file is not to be written. The mode counts even for root: it was set on purpose."""
     return not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))

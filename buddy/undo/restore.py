@@ -12,7 +12,7 @@ from typing import TypeVar
 from buddy.config.storage import make_private_folder
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.text import counted
-from buddy.host.files import write_whole
+from buddy.host.files import remove_drafts, write_whole
 from buddy.undo import report
 from buddy.undo.apply import apply_changes
 from buddy.undo.git_plan import GitPlan, plan_git
@@ -147,6 +147,8 @@ class Restorer:
         earlier, half_done = state.unfinished, Step()
         if earlier and (earlier.action, earlier.requests) == (action, requests):
             half_done = earlier.made
+            for folder in {Path(change.path).parent for change in half_done.changes}:
+                remove_drafts(folder)
             options = replace(options, commits=options.commits or earlier.with_commits)
         verb = "redo" if action == "redo" else "undo"
         cannot = f"Cannot {verb} {report.requests_named(requests)}, so no file was touched:"

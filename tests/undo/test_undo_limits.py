@@ -195,6 +195,7 @@ def test_an_undo_that_was_killed_is_finished_by_the_next(work, project, monkeypa
     sh("echo mine >c")
     after = tree(project)
     until_killed(undo)
+    sh("touch .buddy-0123456789ab.tmp")  # as a kill just before a rename leaves it
     with pytest.raises(BuddyError, match="cut short"):
         work.redo()
     work.undo()
