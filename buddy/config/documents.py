@@ -8,9 +8,9 @@ in one cannot spoil the others.
 
 import re
 import textwrap
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from os.path import realpath
+from os.path import lexists, realpath
 from pathlib import Path
 
 from buddy.config.checks import Warn
@@ -105,9 +105,14 @@ class DocumentDir:
 
 def document_dirs(kind: str, cwd: Path, root: Path, home: Path | None) -> list[DocumentDir]:
     """Folders such as `.claude/KIND`, strongest first: `cwd` up to `root`, then the user's."""
-    names = AGENT_FOLDERS[kind]
-    own = [home / kind, *(Path.home() / name / kind for name in names)] if home else []
-    near = [folder / name / kind for folder in folders_down_to(cwd, root)[::-1] for name in names]
+
+    def within(folders: Iterable[Path]) -> list[Path]:
+        # Strings, as most of these do not exist and launching looks for them several times.
+        paths = (f"{folder}/{name}/{kind}" for folder in folders for name in AGENT_FOLDERS[kind])
+        return [Path(path) for path in paths if lexists(path)]
+
+    own = [home / kind, *within([Path.home()])] if home else []
+    near = within(reversed(folders_down_to(cwd, root)))
     return [
         DocumentDir(folder, None if folder in own else root)
         for folder in dict.fromkeys([*near, *own])

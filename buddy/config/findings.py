@@ -1,6 +1,7 @@
 """Another agent's file takes effect, or Buddy says once that it does not."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -28,9 +29,8 @@ def unread_files(root: Path) -> Iterator[Finding]:
     if root == Path.home().resolve():
         return
     for name in UNREAD.split():
-        with suppress(OSError):  # a closed folder
-            if (root / name).exists():
-                yield Finding(root / name, notice="Buddy does not read this.")
+        if os.path.lexists(f"{root}/{name}"):
+            yield Finding(root / name, notice="Buddy does not read this.")
     for path in sorted(root.glob(".claude/skills/*.md")):
         if path.stem not in ABOUT_THE_FOLDER:
             yield Finding(path, notice="Not loaded: a skill is a folder with a SKILL.md.")

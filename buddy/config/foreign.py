@@ -285,15 +285,16 @@ def mcp_config(text: str, source: Path) -> ForeignFile:
 
 def project_files(cwd: Path, root: Path, home: Path, warn: Warn) -> Iterator[ForeignFile]:
     """The project's settings for other agents, weakest first."""
+    users_home = Path.home().resolve()
     at_root = {
         **_codex_files(root),
         **{root / name: _read_mcp_json for name in (".cursor/mcp.json", ".vscode/mcp.json")},
     }
     # In the home folder, those are the user's own files and no project's.
-    files = [] if root == Path.home().resolve() else [(*file, root) for file in at_root.items()]
+    files = [] if root == users_home else [(*file, root) for file in at_root.items()]
     files.append((root / ".mcp.json", _read_mcp_json, root))
     for folder in folders_down_to(cwd, root):
-        if folder != Path.home().resolve():
+        if folder != users_home:
             files.append((folder / ".claude/settings.json", _read_settings, folder))
         files.append((folder / ".claude/settings.local.json", _read_settings, folder))
     yield from (_translate(path, read, warn, at) for path, read, at in files if is_file(path))
