@@ -9,7 +9,7 @@ from buddy.agent.approval import remember
 from buddy.agent.runtime import Run, Runtime
 from buddy.core.permission import Mode, PermissionBehavior
 from buddy.core.user import Approval, ApprovalRequest
-from buddy.host.sandbox import HostApprover
+from buddy.host.sandbox.approver import HostApprover, authority
 from buddy.permissions.engine import Verdict, decide_connection
 from buddy.tools.base import call_sync_or_async
 
@@ -44,7 +44,7 @@ class HostApprovals(HostApprover):
 
     def start_command(self, command: str) -> None:
         self._command = command
-        self._answers = {to: t for to, t in self._answers.items() if not t.done() or t.result()}
+        self._answers = {to: t for to, t in self._answers.items() if not _is_yes(t)}
 
     def has_rules(self) -> bool:
         return any(rule.text.startswith("Network(") for rule in self._runtime.policy.rules)
@@ -53,7 +53,7 @@ class HostApprovals(HostApprover):
         return self._decide(host, port, ()).behavior is PermissionBehavior.ALLOW
 
     async def refusal(self, host: str, port: int, addresses: Sequence[str]) -> str | None:
-        verdict, to = self._decide(host, port, addresses), _authority(host, port)
+        verdict, to = self._decide(host, port, addresses), authority(host, port)
         if verdict.behavior is PermissionBehavior.ALLOW:
             return None
         if verdict.behavior is PermissionBehavior.DENY:
@@ -84,7 +84,7 @@ class HostApprovals(HostApprover):
     async def take_notes(self) -> list[str]:
         late = {to: task for to, task in self._answers.items() if not task.done()}
         await self._wait()
-        allowed = [to for to, task in late.items() if not task.cancelled() and not task.result()]
+        allowed = [to for to, task in late.items() if _is_yes(task)]
         notes, self._notes = self._notes, []
         return notes + [
             f"The user has only now allowed {to}. If that was too late, try again."
@@ -105,7 +105,7 @@ class HostApprovals(HostApprover):
         return Verdict(PermissionBehavior.ALLOW) if is_open and not verdict.rule else verdict
 
     async def _ask(self, host: str, port: int, addresses: Sequence[str], run: Run) -> str | None:
-        to, user = _authority(host, port), self._runtime.context.user
+        to, user = authority(host, port), self._runtime.context.user
         async with self._one_at_a_time:
             verdict = self._decide(host, port, addresses)  # the last answer may have added a rule
             if verdict.behavior is PermissionBehavior.ALLOW:
@@ -136,5 +136,5 @@ class HostApprovals(HostApprover):
         return text
 
 
-def _authority(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+def _is_yes(answer: asyncio.Task[str | None]) -> bool:
+    return answer.done() and not answer.cancelled() and answer.result() is None

@@ -130,7 +130,7 @@ def listeners(tables: Path) -> dict[int, str]:
     found: dict[int, str] = {}
     for name, loopback in (("tcp6", "::1"), ("tcp", "127.0.0.1")):
         with contextlib.suppress(OSError), (tables / name).open() as table:
-            next(table)
+            next(table, None)
             for row in takewhile(lambda row: row[3] == LISTENING, map(str.split, table)):
                 words, port = row[1].split(":")
                 packed = (struct.pack("=I", int(word, 16)) for word in re.findall(".{8}", words))

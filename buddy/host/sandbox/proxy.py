@@ -16,6 +16,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 import h11
 
+from buddy.host.sandbox.approver import authority
 from buddy.host.sandbox.relay import CHUNK, connect, pump, relay
 from buddy.host.threads import in_thread
 
@@ -85,22 +86,22 @@ async def _pass_on(client: Peer, request: h11.Request, refusal: Refusal) -> None
     addresses = await in_thread(_resolve, host)
     if reason := await refusal(host, port, addresses):
         raise ProxyError(HTTPStatus.FORBIDDEN, reason)
-    authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    to = authority(host, port)
     try:
-        upstream = await in_thread(_upstream, authority, addresses, is_tunnel)
+        upstream = await in_thread(_upstream, to, addresses, is_tunnel)
         if upstream:
             addresses, port = await in_thread(_resolve, upstream.hostname), upstream.port or 80
         connection = await connect(addresses, port)
     except (OSError, ValueError) as error:
-        message = f"Buddy's proxy could not reach {authority}: {str(error) or 'it timed out'}"
+        message = f"Buddy's proxy could not reach {to}: {str(error) or 'it timed out'}"
         raise ProxyError(HTTPStatus.BAD_GATEWAY, message) from None
     with connection:
         server = Peer(connection, h11.Connection(h11.CLIENT))
         if is_tunnel:
-            await _tunnel(client, server, authority, upstream)
+            await _tunnel(client, server, to, upstream)
             return
         # Rebuilt from what was judged, so that an upstream proxy cannot read another host into it.
-        origin = authority.removesuffix(":80")
+        origin = to.removesuffix(":80")
         target = url._replace(scheme="", netloc="", path=url.path or "/", fragment="").geturl()
         headers = [(b"Host", origin.encode()), *_end_to_end(request.headers.raw_items(), b"host")]
         if upstream:
@@ -128,12 +129,12 @@ def _resolve(host: str | None) -> list[str]:
     return [*dict.fromkeys(str(address[0]) for *_, address in found)]
 
 
-def _upstream(authority: str, addresses: Sequence[str], is_tunnel: bool) -> SplitResult | None:
+def _upstream(to: str, addresses: Sequence[str], is_tunnel: bool) -> SplitResult | None:
     """Return the user's own proxy, if they have one for this host."""
     proxies = urllib.request.getproxies()
     url = proxies.get("https" if is_tunnel else "http") or proxies.get("all")
     is_local = any(ipaddress.ip_address(address).is_loopback for address in addresses)
-    if not url or is_local or urllib.request.proxy_bypass(authority):
+    if not url or is_local or urllib.request.proxy_bypass(to):
         return None
     upstream = urlsplit(url if "://" in url else f"http://{url}")
     if upstream.scheme != "http":
@@ -153,14 +154,14 @@ def _end_to_end(headers: Iterable[tuple[bytes, bytes]], *dropped: bytes) -> Head
     return [*kept, (b"Connection", b"close")]
 
 
-async def _tunnel(client: Peer, server: Peer, authority: str, upstream: SplitResult | None) -> None:
+async def _tunnel(client: Peer, server: Peer, to: str, upstream: SplitResult | None) -> None:
     if upstream:
-        headers = [(b"Host", authority.encode()), *_credentials(upstream)]
-        await server.send(h11.Request(method="CONNECT", target=authority, headers=headers))
+        headers = [(b"Host", to.encode()), *_credentials(upstream)]
+        await server.send(h11.Request(method="CONNECT", target=to, headers=headers))
         response = await server.receive()
         status = response.status_code if isinstance(response, h11.Response) else None
         if status != HTTPStatus.OK:
-            message = f"The user's own proxy answered {status} for {authority}."
+            message = f"The user's own proxy answered {status} for {to}."
             raise ProxyError(HTTPStatus.BAD_GATEWAY, message)
     await client.send(b"HTTP/1.1 200 Connection established\r\n\r\n" + server.unparsed)
     await server.send(client.unparsed)
