@@ -32,7 +32,7 @@ class AskUser(BookkeepingTool):
         return str(args["question"])
 
     async def call(self, ctx: ToolContext, question: str, options: list[str]) -> str:
-        """Ask the user to choose, when only they can decide. They may also answer freely."""
+        """Ask the user to choose, when only they can decide."""
         if not isinstance(ctx.user, AnsweringUser):
             raise ToolError("Nobody can answer. Choose sensibly, and say what you assumed.")
         answer = await call_sync_or_async(ctx.user.answer, Question(question, tuple(options)))
@@ -135,7 +135,7 @@ class TaskCreate(BookkeepingTool):
         return str(args["subject"])
 
     async def call(self, ctx: ToolContext, subject: str, description: str = "") -> ToolChunk:
-        """Add a step to the checklist that the user sees. For jobs of 3 or more steps."""
+        """Add a step to the user's checklist. For work of 3 or more steps."""
         task = Task(max(ctx.conversation.tasks, default=0) + 1, subject, description)
         ctx.conversation.add(task)
         return _with_checklist(f"Created task #{task.id}.", ctx)

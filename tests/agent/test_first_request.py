@@ -18,4 +18,5 @@ async def test_the_first_request_with_every_built_in_is_small(model, project, mo
     async with agent_with(user=Person()) as agent:
         await agent.reply("go")
     assert sorted(model.tool_names) == sorted(ALL_NAMES)
-    assert len(model.received[0].body) <= BUDGET_BYTES
+    body = model.received[0].body.replace(bytes(project), b"/home/someone/work/some-project")
+    assert len(body) <= BUDGET_BYTES

@@ -51,7 +51,7 @@ class BashOutput(_JobTool):
 
         Args:
             timeout: Wait up to these ms for it to end.
-            until: A regex. Stop waiting once new output matches.
+            until: Or until new output matches this regex.
         """
         job = ctx.shell.jobs.find(job_id)
         pattern = _compile(until) if until else None
