@@ -25,7 +25,7 @@ from buddy.permissions.policy import Policy
 from buddy.prompts.catalog import Catalog, load_catalog
 from buddy.sessions.store import open_session
 from buddy.tools.builtin import ALL_NAMES, CORE_NAMES, AskUser, builtin_tools
-from buddy.tools.context import ToolContext
+from buddy.tools.context import ToolContext, Unsaved
 from buddy.tools.mcp.group import McpGroup
 from buddy.tools.mcp.names import dedupe_server_names
 from buddy.tools.toolkit import ToolGroup, Toolkit, load_tool_files
@@ -42,6 +42,7 @@ def assemble(
     toolkit: Toolkit | None = None,
     budget: Budget | None = None,
     model: ModelClient | None = None,
+    unsaved: Unsaved | None = None,
 ) -> Agent:
     """Build an agent from settings. Pass an earlier agent's `budget` to go on spending it."""
     check_options(settings)
@@ -76,10 +77,16 @@ def assemble(
     model = model or connect_to(settings.endpoint)
 
     # Last, because it takes a lock that a failure above would leave held.
-    session_id, journal, conversation, checkpoints = str(uuid.uuid4()), None, Conversation(), None
+    session_id = settings.new_id or str(uuid.uuid4())
+    journal, conversation, checkpoints = None, Conversation(), None
     if home and (settings.persist or settings.resume):
         session = open_session(
-            home, cwd, settings.resume, secrets=settings.secrets, warn=notices.append
+            home,
+            cwd,
+            settings.resume,
+            secrets=settings.secrets,
+            warn=notices.append,
+            new_id=session_id,
         )
         resources.callback(session.close)
         session_id, journal, conversation = session.id, session.path, session.conversation
@@ -101,7 +108,13 @@ def assemble(
         system_prompt=system_prompt(settings, catalog.opening),
         all_tools=toolkit,
         context=ToolContext(
-            cwd, policy, shell, conversation, user, language_servers=language_servers
+            cwd,
+            policy,
+            shell,
+            conversation,
+            user,
+            language_servers=language_servers,
+            unsaved=unsaved,
         ),
         hooks=Hooks(
             settings.hooks,

@@ -29,6 +29,7 @@ from buddy.host.terminal import Terminal
 from buddy.host.threads import in_thread, uninterrupted
 from buddy.models.model import ModelClient
 from buddy.permissions.engine import explain
+from buddy.sessions.store import TITLE
 from buddy.undo.checkpoints import Checkpoints, Restored
 from buddy.undo.log import NothingToUndoError
 
@@ -203,6 +204,10 @@ class Agent:
 
     def set_mode(self, mode: str) -> None:
         self.runtime.policy.mode = parse_mode(mode)
+
+    def set_title(self, title: str) -> None:
+        """Name the conversation, for lists and for `--resume`."""
+        self.runtime.conversation.add(StateSet(TITLE, " ".join(title.split())))
 
     def set_verify(self, command: str | None) -> None:
         self.runtime.verify = command

@@ -8,7 +8,7 @@ from pathlib import Path
 from buddy.agent.dispatch import Dispatch, activate, remind_of_instructions
 from buddy.agent.prompt import announce_mode
 from buddy.agent.runtime import Run
-from buddy.core.errors import BuddyError, ToolError, UsageError
+from buddy.core.errors import BlockedError, BuddyError, ToolError, UsageError
 from buddy.core.events import Event, Notice, Steered, Summary
 from buddy.core.messages import (
     Block,
@@ -61,7 +61,7 @@ async def run_prompt_hooks(message: UserMessage, run: Run) -> str:
     outcome = await run.hook("UserPromptSubmit", prompt=sendable(text_of(message.content)))
     for reason in (outcome.blocked, outcome.stop):
         if reason is not None:
-            raise BuddyError(f"A UserPromptSubmit hook blocked the request. {reason}".strip())
+            raise BlockedError(f"A UserPromptSubmit hook blocked the request. {reason}".strip())
     return outcome.context
 
 

@@ -1,21 +1,28 @@
 """The built-in slash commands. Each yields what to show. To add one, add a row to `BUILT_IN`."""
 
+import re
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
+from buddy import __version__
 from buddy.agent.tokens import breakdown
 from buddy.app.controller import Controller, SlashCommand
 from buddy.app.frontend import Activity, Output, Refill, Report, Table
+from buddy.app.input import Input
 from buddy.app.models import EFFORTS, Listing
 from buddy.app.questions import pick
-from buddy.app.status import money
+from buddy.app.status import money, stored_conversations
+from buddy.app.worktree import uncommitted_changes
 from buddy.core.errors import UsageError
 from buddy.core.events import Notice
 from buddy.core.messages import Usage
 from buddy.core.permission import Mode, Origin, Rule
-from buddy.core.text import counted, cut_end
+from buddy.core.text import counted, cut_end, mask, sendable
 from buddy.host.threads import in_thread
-from buddy.sessions.store import list_sessions
+from buddy.sessions.export import transcript
+from buddy.sessions.store import TITLE, SessionInfo
 from buddy.tools.mcp.group import McpGroup
 
 Outputs = AsyncIterator[Output]
@@ -48,17 +55,50 @@ async def clear(app: Controller, arguments: str) -> Outputs:
 
 async def resume(app: Controller, wanted: str) -> Outputs:
     if not wanted:
-        home = app.settings.home
-        stored = await in_thread(list_sessions, home, app.settings.cwd) if home else []
+        stored = await in_thread(stored_conversations, app.settings.cwd)
         others = [info for info in stored if info.id != app.agent.session_id]
         if not others:
             yield Notice("There is no other conversation in this folder.")
             return
         titles = [f"{info.updated:%b %d %H:%M}  {info.title}" for info in others]
         wanted = others[await pick(app.ask, "Resume which conversation?", titles)].id
-    if app.agent.session_id.startswith(wanted):
+    if app.agent.session_id.startswith(wanted) and not app.flags.fork_session:
         raise UsageError("That conversation is the open one.")
     await app.reopen(wanted)
+
+
+async def rename(app: Controller, title: str) -> Outputs:
+    if not title.strip():
+        raise UsageError("Give a title, such as /rename login bug.")
+    app.agent.set_title(title)
+    yield Notice(f"Renamed. /resume and `buddy -r` find it as: {_title(app)}")
+
+
+async def export(app: Controller, name: str) -> Outputs:
+    """Write the conversation as Markdown, to a file that does not exist yet."""
+    runtime, session_id = app.agent.runtime, app.agent.session_id
+    path = runtime.context.locate(_unquoted(name) or f"buddy-{session_id[:8]}.md")
+    info = SessionInfo(session_id, app.settings.cwd, datetime.now().astimezone(), _title(app))
+    text = "\n\n".join(transcript(info, runtime.conversation.history(), brief=False))
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(sendable(mask(text, app.settings.secrets)) + "\n")
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write {path}: {error.strerror}. /export FILE names one."
+        ) from error
+    yield Notice(f"Wrote the conversation to {runtime.context.short(path)}.")
+
+
+def _title(app: Controller) -> str:
+    conversation = app.agent.runtime.conversation
+    first = conversation.requests[0].text if conversation.requests else "(no title)"
+    return conversation.state.get(TITLE) or " ".join(first.split())
+
+
+def _unquoted(path: str) -> str:
+    """A path as people type it: bare, in quotes, or with its spaces escaped."""
+    return path.strip().removeprefix("@").strip("'\"").replace("\\ ", " ")
 
 
 async def model(app: Controller, arguments: str) -> Outputs:
@@ -115,8 +155,9 @@ async def redo(app: Controller, arguments: str) -> Outputs:
 async def diff(app: Controller, arguments: str) -> Outputs:
     if arguments not in ("", "all"):
         raise UsageError("/diff takes `all` or nothing.")
-    has_shown = False
-    for request in app.agent.runtime.conversation.requests if arguments else [None]:
+    runtime, has_shown = app.agent.runtime, False
+    requests = runtime.conversation.requests if arguments else [None]
+    for request in requests if runtime.checkpoints else ():
         diffs = await app.agent.diffs(request.number if request else None)
         if diffs and request:
             yield Notice(f"Request {request.number}: {request.text}")
@@ -124,7 +165,13 @@ async def diff(app: Controller, arguments: str) -> Outputs:
             has_shown = True
             yield each
     if not has_shown:
-        yield Notice("There are no changes to show.")
+        changes = await in_thread(uncommitted_changes, app.settings.cwd)
+        if changes:
+            yield Notice("This conversation has no changes to show. These are uncommitted:")
+        else:
+            yield Notice("There are no changes to show.")
+        for change in changes:
+            yield change
 
 
 async def rewind(app: Controller, arguments: str) -> Outputs:
@@ -165,7 +212,54 @@ def _options(arguments: str, *names: str) -> dict[str, bool]:
     return {name: f"--{name}" in arguments.split() for name in names}
 
 
-# Modes and rules
+# Jobs
+
+
+async def jobs(app: Controller, arguments: str) -> Outputs:
+    every = app.agent.runtime.shell.jobs
+    found = re.fullmatch(r"(?:(stop|kill|show)\s+)?(\d{1,9})|", arguments.strip().lower())
+    if not found:
+        raise UsageError("/jobs lists the jobs, /jobs ID shows one, and /jobs stop ID stops it.")
+    if not found[2]:
+        rows = [(str(job.id), job.state, _one_line(job.command)) for job in every]
+        yield Table(rows) if rows else Notice("There are no jobs.")
+        return
+    job = every.find(int(found[2]))
+    if found[1] in ("stop", "kill"):
+        await every.stop(job)
+    else:
+        yield Report(job.last_lines or "(no output)")
+    log = f" All its output is in {job.log}" if job.log else ""
+    yield Notice(f"{job.title} {job.state}.{log}")
+
+
+def _one_line(text: str) -> str:
+    return cut_end(" ".join(text.split()), 100)
+
+
+# Modes, rules and the workspace
+
+
+async def plan(app: Controller, request: str) -> Outputs:
+    async for output in mode(app, Mode.PLAN):
+        yield output
+    if request:
+        await app.converse(app.compose(Input(request)))
+
+
+async def add_dir(app: Controller, name: str) -> Outputs:
+    """Widen the workspace. The sandbox and undo are built on it, so the conversation reopens."""
+    folder, status = app.agent.runtime.context.locate(_unquoted(name)).resolve(), app.status
+    if not (name and folder.is_dir()):
+        raise UsageError(f"{folder} is not a folder." if name else "Give one as /add-dir FOLDER.")
+    if status.jobs:
+        raise UsageError("That would stop the running jobs. Wait for them, or use /jobs stop ID.")
+    if status.requests and not status.is_stored:
+        raise UsageError("With --no-session-persistence, start Buddy with --add-dir instead.")
+    app.flags = replace(app.flags, add_dirs=(*app.flags.add_dirs, str(folder)))
+    await app.ask_for_trust()
+    await app.reload()
+    yield Notice(f"{folder} is part of the workspace until you leave.")
 
 
 async def mode(app: Controller, name: str) -> Outputs:
@@ -218,6 +312,26 @@ def _origin(app: Controller, rule: Rule) -> str:
 async def show_help(app: Controller, arguments: str) -> Outputs:
     commands = app.commands.values()
     yield Table([(f"/{c.name} {c.argument_hint}".strip(), _gist(c.description)) for c in commands])
+
+
+async def show_status(app: Controller, arguments: str) -> Outputs:
+    status, settings = app.status, app.settings
+    window = f" of {status.window:,}" if status.window else ""
+    sandbox = ", commands in the sandbox" if app.agent.runtime.policy.confines_commands else ""
+    rows = {
+        "Buddy": __version__,
+        "Workspace": ", ".join(map(str, (settings.cwd, *settings.add_dirs))),
+        "Conversation": f"{status.session_id[:8]}, {counted(status.requests, 'request')}",
+        "Title": _one_line(_title(app)) if status.requests else "",
+        "Model": f"{status.model} from {app.models.in_use[0]}, {app.models.effort} effort",
+        "Mode": f"{status.mode}{sandbox}",
+        "Context": f"{status.tokens:,}{window} tokens",
+        "Cost": money(status.usage.cost_usd),
+        "Check": status.verify or "",
+        "Jobs": f"{status.jobs} running" if status.jobs else "",
+        "MCP servers": ", ".join(server.name for server in settings.mcp_servers),
+    }
+    yield Table([(name, value) for name, value in rows.items() if value])
 
 
 async def tools(app: Controller, arguments: str) -> Outputs:
@@ -278,17 +392,26 @@ BUILT_IN = (
     SlashCommand("mode", "[NAME]", "Show or set the permission mode", mode, is_instant=True),
     SlashCommand("model", "[PROVIDER] [NAME]", "List the models, or switch", model),
     SlashCommand("effort", "[LEVEL]", "Show or set the reasoning effort", effort),
-    SlashCommand("diff", "[all]", "Show what the last request changed, or all did", diff),
+    SlashCommand("plan", "[REQUEST]", "Plan first, and change nothing yet", plan),
+    SlashCommand(
+        "diff", "[all]", "Show what the last request changed, or all did", diff, is_instant=True
+    ),
     SlashCommand("undo", "[--force] [--commits]", "Take back the last request's changes", undo),
     SlashCommand("redo", "[--force]", "Bring back what was undone", redo),
     SlashCommand("rewind", "[--force] [--commits]", "Return to before an earlier request", rewind),
     SlashCommand("verify", "[COMMAND|off]", "Run a check now and after each change", verify),
     SlashCommand("permissions", "[remove|COMMAND]", "List, remove or explain rules", permissions),
+    SlashCommand("add-dir", "FOLDER", "Widen the workspace", add_dir),
+    SlashCommand("jobs", "[[stop] ID]", "List, show or stop jobs", jobs, is_instant=True),
     SlashCommand("compact", "[FOCUS]", "Summarise the conversation to free context", compact),
+    SlashCommand("status", "", "Show the folder, model and mode", show_status, is_instant=True),
     SlashCommand("context", "", "Show what fills the context", context, is_instant=True),
     SlashCommand("cost", "", "Show tokens and money spent", cost, is_instant=True),
     SlashCommand("tools", "", "List the model's tools", tools, is_instant=True),
     SlashCommand("mcp", "", "Show the state of MCP servers", mcp, is_instant=True),
     SlashCommand("resume", "[ID]", "Open an earlier conversation", resume),
     SlashCommand("clear", "", "Start a new conversation", clear),
+    SlashCommand("new", "", "The same as /clear", clear),
+    SlashCommand("rename", "TITLE", "Name this conversation", rename),
+    SlashCommand("export", "[FILE]", "Save this conversation as Markdown", export),
 )

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 from buddy.agent.agent import Agent
 from buddy.app.dialog import Choice, Dialog, DismissedError
 from buddy.app.frontend import Activity, Echo, Failure, FrontEnd, Opened, Output, Refill, Report
-from buddy.app.input import Input, find_mentions, split_command
+from buddy.app.input import Input, dragged_images, find_mentions, split_command
 from buddy.app.models import ModelChooser
 from buddy.app.questions import DialogUser, is_trusted, review_plan
-from buddy.app.status import Status, history_of, status_of
+from buddy.app.status import Status, replay, status_of
 from buddy.assemble import assemble
 from buddy.config.load import load_settings
-from buddy.config.settings import Flags, Settings
+from buddy.config.settings import Flags, McpServer, Settings
 from buddy.config.trust import Offer, grant_trust, pending_trust
 from buddy.core.errors import BuddyError, UsageError
-from buddy.core.events import Checklist, Notice
+from buddy.core.events import Checklist, Event, Notice
 from buddy.core.messages import Expansion, Mention, UserMessage
 from buddy.core.permission import Mode, Origin, Rule
 from buddy.core.text import counted, did_you_mean
@@ -27,10 +27,12 @@ from buddy.host import debug
 from buddy.host.terminal import Terminal
 from buddy.host.threads import in_thread
 from buddy.prompts.commands import Command, find_commands
+from buddy.sessions.store import fork_session
+from buddy.tools.context import Unsaved
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Work = Coroutine[Any, Any, None]
+Work = Coroutine[Any, Any, object]
 
 MODE_CYCLE = (Mode.DEFAULT, Mode.ACCEPT_EDITS, Mode.AUTO, Mode.PLAN, Mode.ASK)
 MOST_FILES_NAMED = 3
@@ -68,11 +70,14 @@ class Controller:
         self.models = ModelChooser(
             flags, cwd, lambda: self.agent, lambda event: self.front.show(event)
         )
+        self.unsaved: Unsaved | None = None  # reads an editor's buffers
+        self.servers: Sequence[McpServer] = ()  # the front end's own MCP servers
         self._agent: Agent | None = None
-        self._work: asyncio.Task[None] | None = None
+        self._work: asyncio.Task[object] | None = None
         self._instant: set[asyncio.Task[None]] = set()
         self._has_mail = asyncio.Event()
         self._is_replying = False
+        self._steered: dict[str, Input] = {}  # by text, in case the reply ends before they arrive
         self._chosen_check: str | None = None  # "" for none
         self._declined: Offer | None = None
         self._removed_rules: set[Rule] = set()
@@ -83,16 +88,27 @@ class Controller:
     async def configure(self) -> Settings:
         """Read the settings as they are now. What the user has not trusted is left out."""
         settings = await self._load(load_settings, self.flags, self.cwd)
+        if self.flags.fork_session and settings.resume and settings.home and settings.persist:
+            copy = await self._load(fork_session, settings.home, settings.cwd, settings.resume)
+            self.flags = replace(self.flags, resume=copy)
+            settings = replace(settings, resume=copy)
+        self.flags = replace(
+            self.flags, fork_session=self.flags.fork_session and not settings.resume
+        )
         debug.keep_secret(settings.secrets)
-        return settings
+        names = {server.name for server in settings.mcp_servers}
+        added = (server for server in self.servers if server.name not in names)
+        return replace(settings, mcp_servers=(*settings.mcp_servers, *added))
 
-    async def ask_for_trust(self) -> None:
-        """Ask about what the project would run or loosen, unless that was just declined."""
+    async def ask_for_trust(self) -> bool:
+        """Ask about what the project would run or loosen, once. Return whether it was granted."""
         offer = None if self.flags.trust else await in_thread(pending_trust, self.cwd)
         if offer and offer != self._declined:
             self._declined = offer
             if await is_trusted(self.front.ask, offer):
                 grant_trust(offer)
+                return True
+        return False
 
     async def open(self, settings: Settings) -> None:
         """Open the conversation that the settings name. If that fails, the open one goes on."""
@@ -108,6 +124,7 @@ class Controller:
                 settings, rules=rules, notices=(), start_source="clear" if previous else "startup"
             ),
             user=user if self.flags.interactive else None,
+            unsaved=self.unsaved,
             budget=previous.budget if previous else None,
         )
         self.stored = stored
@@ -116,8 +133,8 @@ class Controller:
             self.agent.set_mode(previous.runtime.policy.mode)
             await asyncio.shield(self._close(previous))
         await self.models.restore(warnings.append)
-        history = list(history_of(self.agent)) if self.flags.interactive else []
-        self.front.show(Opened(len(self.agent.runtime.conversation.requests), history))
+        is_same = previous is not None and previous.session_id == self.agent.session_id
+        self.front.show(Opened(0 if is_same else self.status.requests))
         for text in (*warnings, *(notice.text for notice in self.agent.take_notices())):
             if text not in self._warned:
                 self._warned.add(text)
@@ -130,6 +147,15 @@ class Controller:
         self.flags = replace(self.flags, resume=session_id)
         await self.ask_for_trust()
         await self.open(await self.configure())
+
+    async def reload(self) -> None:
+        """Open the same conversation again, with the settings as they are now."""
+        status = self.status
+        if status.is_stored:
+            self.flags = replace(self.flags, resume=status.session_id)
+        settings = await self.configure()
+        await self._close(self.agent)
+        await self.open(replace(settings, new_id=status.session_id))
 
     async def close(self) -> None:
         for task in self._instant:
@@ -186,11 +212,19 @@ class Controller:
     def queued(self) -> list[str]:
         return [*(self._agent.queued if self._agent else ()), *(each.text for each in self.inbox)]
 
+    def history(self, messages: int | None = None) -> Iterator[Event]:
+        """The conversation, or that many of its last messages, as the events that showed it."""
+        return replay(self.agent, self.agent.runtime.conversation.history()[-(messages or 0) :])
+
     def set_mode(self, mode: str) -> None:
         self.agent.set_mode(mode)
 
     def cycle_mode(self) -> None:
         self.set_mode(dict(pairwise(MODE_CYCLE)).get(self.agent.runtime.policy.mode, Mode.DEFAULT))
+
+    def move_to_background(self) -> bool:
+        """Make a job of the command that the model waits for. Return whether there was one."""
+        return self.agent.runtime.shell.move_to_background()
 
     def set_verify(self, command: str | None) -> None:
         self.agent.set_verify(command)
@@ -232,6 +266,7 @@ class Controller:
         elif sent.is_request and self._is_replying and self._work and not self._work.cancelling():
             request = self.compose(sent)
             self.agent.steer(request.message, mentions=request.mentions)
+            self._steered[request.message.text] = sent
         else:
             self.inbox.append(sent)
             self._has_mail.set()
@@ -271,12 +306,14 @@ class Controller:
         if self._work and not self._work.cancelling() and self._work.cancel():
             self.give_back_queued()
 
-    def give_back_queued(self) -> None:
-        """Empty the queue into the user's hands."""
-        if self._agent and self.queued:
-            self.front.show(Refill("\n".join(self.queued)))
-            self.agent.take_queued()
-            self.inbox.clear()
+    def give_back_queued(self) -> bool:
+        """Empty the queue into the user's hands. Return whether it held anything."""
+        if not (self._agent and self.queued):
+            return False
+        self.front.show(Refill("\n".join(self.queued)))
+        self.agent.take_queued()
+        self.inbox.clear()
+        return True
 
     async def _reporting(self, work: Work) -> None:
         try:
@@ -295,14 +332,14 @@ class Controller:
         """Carry out a request, a `/command` or a `!command`."""
         self.front.show(Echo(sent.text))
         name, arguments = split_command(sent.text)
-        if sent.text.startswith("!"):
+        if sent.is_request or (name in self.stored and str(name).lower() not in self.built_in):
+            await self.converse(self.compose(sent))
+        elif name is None:
             if not (line := sent.expand(sent.text[1:]).strip()):
                 raise UsageError("Type a command after the !, such as !git status.")
             await self.agent.run_user_command(line, self.front.show, self.terminal())
-        elif name is not None and name.lower() in self.built_in:
-            await self.show_all(self.built_in[name.lower()].run(self, sent.expand(arguments)))
-        elif name is None or name in self.stored:
-            await self._converse(self.compose(sent))
+        elif command := self.built_in.get(name.lower()):
+            await self.show_all(command.run(self, sent.expand(arguments)))
         else:
             near = did_you_mean(f"/{name}", (f"/{each}" for each in self.commands))
             raise UsageError(f"There is no command /{name}.{near} /help lists them.")
@@ -314,9 +351,10 @@ class Controller:
         # Naming a file approves reading it, so only the user's own words can attach one.
         own_words = arguments if command else sent.text
         locate = self.agent.runtime.context.locate
-        mentions = find_mentions(own_words, locate, self.warn, approved=self.flags.interactive)
+        mentions = [*find_mentions(own_words, locate, self.warn, approved=sent.is_typed)]
+        mentions += [*dragged_images(own_words if sent.is_typed else ""), *sent.mentions]
         expansion = command.expand(arguments) if command else None
-        return Request(sent.message(str(expansion or sent.text)), list(mentions), expansion)
+        return Request(sent.message(str(expansion or sent.text)), mentions, expansion)
 
     async def send(self, request: Request) -> None:
         """Work until the model answers."""
@@ -334,7 +372,7 @@ class Controller:
     async def roll_back(self) -> None:
         await self.agent.roll_back()
 
-    async def _converse(self, request: Request) -> None:
+    async def converse(self, request: Request) -> None:
         """Send a request and sum it up. If it ends in a plan, offer to carry that out."""
         before = self.status
         try:
@@ -342,7 +380,8 @@ class Controller:
         finally:
             for output in self._summary(before):
                 self.front.show(output)
-        self.inbox[:0] = map(Input, self.agent.take_queued())  # sent just as the reply ended
+        self.inbox[:0] = [self._steered[text] for text in self.agent.take_queued()]
+        self._steered.clear()
         if self.status.mode is Mode.PLAN:
             await self._offer_plan(self.status.last_reply.text)
 

@@ -41,10 +41,9 @@ class Activity:
 
 @dataclass(frozen=True)
 class Opened:
-    """A conversation is open. If it was resumed, `history` replays it."""
+    """A conversation is open."""
 
-    requests: int
-    history: Sequence[Event]
+    requests: int  # that it holds and the front end has not seen
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,22 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from buddy.core.messages import Block, Mention, TextBlock, UserMessage
 
-_MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"|(\S+))')
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+
+_MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"(\S*)|(\S+))')
+_WITH_LINES = re.compile(r"(.+?)[#:](L?\d+(?:[-:]L?\d+)?)", re.IGNORECASE)
+# An absolute path or a file URL as a terminal writes it: quoted or escaped, as for a shell.
+_DRAGGED = re.compile(
+    r"""(?<!\S)(?=['"]?(?:~?/|file://))(?:'[^'\n]*'|"[^"\n]*"|\\.|[^\s'"\\])+""", re.ASCII
+)
 _PUNCTUATION = ".,;:!?)'，。；：！？）"
 
 
@@ -17,9 +26,13 @@ class Input:
     text: str
     attachments: tuple[Block, ...] = ()  # piped text and images, never searched for `@file`
     pastes: Mapping[str, str] = field(default_factory=dict)  # by their placeholder in `text`
+    mentions: tuple[Mention, ...] = ()  # files that were named otherwise than with `@`
+    is_typed: bool = True  # by a person, so `@file` approves a read and `!command` runs
 
     @property
     def is_request(self) -> bool:
+        if not (self.is_typed or self.text.startswith("/")):
+            return True
         return split_command(self.text)[0] is None and not self.text.startswith("!")
 
     def expand(self, part: str) -> str:
@@ -46,10 +59,38 @@ def find_mentions(
     text: str, locate: Callable[[str], Path], warn: Callable[[str], None], *, approved: bool
 ) -> Iterator[Mention]:
     """Each `@path` that exists. One that only looks like a path is warned of."""
-    for typed in dict.fromkeys(quoted or bare for quoted, bare in _MENTION.findall(text)):
-        names = (typed, typed.rstrip(_PUNCTUATION))
-        path = next((name for name in names if name and os.path.lexists(locate(name))), None)
-        if path is None and re.search(r"[./]\w", typed):  # so not a decorator or a handle
-            warn(f"@{names[1]} is not attached: there is no such file.")
-        elif path is not None and not locate(path).is_dir():  # the model can list a folder
-            yield Mention(path, approved)
+    for quoted, suffix, bare in dict.fromkeys(_MENTION.findall(text)):
+        typed = bare or quoted + suffix
+        trimmed = typed.rstrip(_PUNCTUATION)
+        readings = [Mention(typed, approved), Mention(trimmed, approved)]
+        if found := _WITH_LINES.fullmatch(trimmed):
+            readings.append(Mention(found[1], approved, line_range(found[2])))
+        readings.append(Mention(quoted, approved))
+        mention = next((m for m in readings if m.path and os.path.lexists(locate(m.path))), None)
+        if mention:
+            yield mention
+        elif re.search(r"[./]\w|\w/", typed):  # so not a decorator or a handle
+            warn(f"@{trimmed} is not attached: there is no such file.")
+
+
+def dragged_images(text: str) -> Iterator[Mention]:
+    """Each image that the text names as a terminal does when a file is dropped on it."""
+    for word in _DRAGGED.findall(text):
+        path = "".join(shlex.split(word)).rstrip(_PUNCTUATION)
+        if path.startswith("file://"):
+            path = unquote("/" + path.removeprefix("file://").partition("/")[2])
+        if is_image_file(path):
+            yield Mention(path, approved=True)
+
+
+def is_image_file(path: str) -> bool:
+    is_named_so = path.startswith(("/", "~/")) and path.lower().endswith(IMAGE_SUFFIXES)
+    return is_named_so and os.path.isfile(os.path.expanduser(path))  # noqa: PTH111, PTH113
+
+
+def line_range(text: str) -> tuple[int, int] | None:
+    """The first and last line of `L10-20`, `L10-L20`, `L10:20`, `10-20` or `10`."""
+    if not (found := re.fullmatch(r"L?([1-9]\d{0,8})(?:[-:]L?([1-9]\d{0,8}))?", text, re.I)):
+        return None
+    first, last = sorted((int(found[1]), int(found[2] or found[1])))
+    return first, last

@@ -1,16 +1,30 @@
 """What front ends can read of the open conversation."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from buddy.agent.agent import Agent
 from buddy.agent.tokens import tokens_in_use
+from buddy.config.storage import buddy_home
 from buddy.core.conversation import Task
 from buddy.core.errors import ToolError
-from buddy.core.events import Event, ModelReplied, Reply, Steered, TextDelta
-from buddy.core.messages import AssistantMessage, ToolCall, Usage, UserMessage
+from buddy.core.events import (
+    Diff,
+    Event,
+    ModelReplied,
+    ReasoningDelta,
+    Reply,
+    Steered,
+    TextDelta,
+    ToolFinished,
+    ToolStarted,
+)
+from buddy.core.messages import AssistantMessage, Message, ToolCall, ToolResult, Usage, UserMessage
 from buddy.core.permission import Mode
+from buddy.sessions.store import SessionInfo, list_sessions
 from buddy.tools.builtin import SkillTool
 from buddy.tools.schema import parse_arguments
 
@@ -18,6 +32,7 @@ from buddy.tools.schema import parse_arguments
 @dataclass(frozen=True)
 class Status:
     session_id: str
+    requests: int
     mode: Mode
     model: str
     tokens: int  # of the context, in use
@@ -35,8 +50,11 @@ class Status:
 def status_of(agent: Agent) -> Status:
     runtime, conversation = agent.runtime, agent.runtime.conversation
     tools = runtime.toolkit.offered(conversation.open_groups)
+    said = (isinstance(m, UserMessage) and m.author == "user" for m in conversation.messages)
+    has_begun = conversation.last_request > 0 or any(said)
     return Status(
         session_id=agent.session_id,
+        requests=len(conversation.requests),
         mode=runtime.policy.mode,
         model=runtime.model.name,
         tokens=tokens_in_use(runtime),
@@ -48,18 +66,49 @@ def status_of(agent: Agent) -> Status:
         verify=runtime.verify,
         tools=[tool.name for tool in tools],
         skills=[name for tool in tools if isinstance(tool, SkillTool) for name in tool.skills],
-        is_stored=runtime.settings.persist and bool(conversation.requests),
+        is_stored=runtime.settings.persist and has_begun,
     )
 
 
-def history_of(agent: Agent) -> Iterator[Event]:
-    """What was said, as the events that showed it."""
-    for message in agent.runtime.conversation.messages:
-        if isinstance(message, UserMessage) and message.author == "user" and message.text:
-            yield Steered(message)
-        elif isinstance(message, AssistantMessage) and message.text:
-            yield TextDelta(message.text)
-            yield ModelReplied(message, Usage())
+def replay(agent: Agent, messages: Sequence[Message]) -> Iterator[Event]:
+    """Messages as the events that showed them."""
+    calls: dict[str, ToolCall] = {}
+    for message in messages:
+        match message:
+            case UserMessage(text, _, "user") if text:
+                yield Steered(message)
+            case AssistantMessage(text, reasoning=reasoning):
+                calls = {call.id: call for call in message.calls}
+                yield from [ReasoningDelta(reasoning)] if reasoning else []
+                yield from [TextDelta(text)] if text else []
+                yield ModelReplied(message, Usage())
+            case ToolResult(call_id) if call_id in calls:
+                call, subject = calls[call_id], _subject_of(calls[call_id], agent)
+                yield ToolStarted(call, subject)
+                yield ToolFinished(call, subject, message, _display_of(call, message))
+
+
+def _subject_of(call: ToolCall, agent: Agent) -> str:
+    arguments = arguments_of(call)
+    with suppress(Exception):  # the tool is gone, or the call was never valid
+        tool = agent.runtime.toolkit.find(call.name, agent.runtime.conversation.open_groups)
+        return tool.subject(tool.declaration.validate(arguments))
+    return ", ".join(f"{name}={value!r}" for name, value in arguments.items())
+
+
+def _display_of(call: ToolCall, result: ToolResult) -> Diff | None:
+    """An edit's diff, which is not stored, from its arguments."""
+    match None if result.is_error else call.name, arguments_of(call):
+        case "Edit", {"file_path": str(path), "old_string": str(old), "new_string": str(new)}:
+            return Diff(path, f"{old}\n", f"{new}\n", is_excerpt=True)
+        case "Write", {"file_path": str(path), "content": str(content)}:
+            return Diff(path, "", content)
+    return None
+
+
+def stored_conversations(cwd: Path | None) -> list[SessionInfo]:
+    """Those of a folder, or of every folder, the latest first."""
+    return list_sessions(buddy_home(), cwd)
 
 
 def arguments_of(call: ToolCall) -> dict[str, Any]:

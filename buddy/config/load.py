@@ -122,8 +122,8 @@ def _project_in_effect(found: Project, home: Path, trust: bool, warn: Warn) -> P
     if offer:
         warn(
             f"This project is not trusted, so Buddy ignores the settings in"
-            f" {some_of([*offer.digests])} (deny and ask rules still apply). Run `buddy` here to"
-            " review and trust it, or pass --trust."
+            f" {some_of([*offer.digests])} (deny and ask rules still apply). The prompt asks"
+            " about them when it starts, and --trust accepts them for one run."
         )
     return project
 

@@ -140,6 +140,8 @@ class Flags:
     json_schema: Mapping[str, Any] | None = None
     persist: bool = True
     resume: str | None = None
+    fork_session: bool = False
+    worktree: str | None = None
     pass_env: tuple[str, ...] = ()
     trust: bool = False
     interactive: bool = False
@@ -238,6 +240,7 @@ class Settings:
     resume: str | None = None  # a conversation's id
     shows_cost: bool = True  # so a request ends only once its price has been looked up
     start_source: Literal["startup", "clear"] = "startup"  # as SessionStart hooks hear it
+    new_id: str | None = None  # for the conversation, if it is a new one
     hidden_env: tuple[str, ...] = ()  # variables kept from child processes
     secrets: tuple[str, ...] = field(default=(), repr=False)  # masked in all output
     notices: tuple[str, ...] = ()  # what loading found that the user should hear

@@ -140,6 +140,10 @@ class Conversation:
     def usage(self) -> Usage:
         return sum(self.usage_by_model.values(), Usage())
 
+    def history(self) -> list[Message]:
+        """Every message that no rewind took back, including those that compaction replaced."""
+        return [entry for entry in self._entries if isinstance(entry, Message)]
+
     def add(self, entry: Entry) -> None:
         match entry:
             case Spent(model, usage):

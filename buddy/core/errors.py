@@ -39,6 +39,7 @@ class ModelError(BuddyError):
         self.fault = fault
         self.status = status
         self.retry_after = retry_after
+        self.is_refusal = False  # the provider would not answer this content
         self.usage = Usage()  # what the failed attempt was billed
 
 
@@ -48,3 +49,7 @@ class StructuredOutputError(BuddyError):
 
 class ToolError(BuddyError):
     """A call failed. The model gets the message as its result, and the run goes on."""
+
+
+class BlockedError(BuddyError):
+    """A hook refused the request, so the model never saw it."""

@@ -13,6 +13,7 @@ class Diff:
     path: str
     before: str | None  # None for a new file
     after: str
+    is_excerpt: bool = False  # of the file, so its line numbers are unknown
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,14 @@ class ToolFinished:
     result: ToolResult
     display: Display | None = None
     denial: Denial | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the call, or the command that it ran, ended badly."""
+        display = self.display
+        return self.result.is_error or (
+            isinstance(display, CommandOutput) and display.exit_status != 0
+        )
 
 
 @dataclass(frozen=True)

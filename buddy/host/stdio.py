@@ -1,5 +1,6 @@
 """The standard streams and signals of a run that a script started."""
 
+import codecs
 import os
 import select
 import signal
@@ -56,6 +57,8 @@ def _read_to_the_end(warn: Callable[[str], None]) -> str:
         try:
             piece = _read_some()
             if not piece:
+                if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # PowerShell's
+                    return data.decode("utf-16", "replace")
                 return data.decode("utf-8-sig", "surrogateescape")
         finally:
             silence.cancel()

@@ -199,7 +199,11 @@ def check_finish(reason: str) -> None:
     if _FAILED_FINISH.search(reason):
         raise EndpointError(summary, "retry")
     if _FILTERED_FINISH.search(reason):
-        raise EndpointError(summary, advice="The provider withheld the reply: reword the request.")
+        error = EndpointError(
+            summary, advice="The provider withheld the reply: reword the request."
+        )
+        error.is_refusal = True
+        raise error
 
 
 def _retries(status: int, wait: float | None) -> int:
@@ -269,5 +273,5 @@ def _public_error(error: EndpointError, secrets: list[str]) -> ModelError:
     if error.fault == "retry" and (error.retry_after or 0) > MAX_RETRY_SECONDS:
         message += f" It asks for a wait of {error.retry_after:,.0f} seconds."
     public = ModelError(message, error.fault, status=error.status, retry_after=error.retry_after)
-    public.usage = error.usage
+    public.usage, public.is_refusal = error.usage, error.is_refusal
     return public

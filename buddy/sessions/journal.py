@@ -5,7 +5,9 @@ an entry's class, without reading the old one too. A new field needs a default.
 """
 
 import json
+import mmap
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from io import FileIO
@@ -102,6 +104,20 @@ def read_header(path: Path) -> Record:
             return from_line(file.readline(HEADER_BYTES))
         except ValueError:
             return {}
+
+
+def read_state(path: Path, key: str) -> str:
+    """Return the last value that a journal gives a key of the state, without replaying it."""
+    start = b"\n" + encode(conversation.StateSet(key, "")).encode().removesuffix(b'"}')
+    with (
+        suppress(OSError, ValueError),
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        if (position := data.rfind(start)) >= 0:
+            data.seek(position + 1)
+            return str(from_line(data.readline())["value"])
+    return ""
 
 
 def read_entries(path: Path, warn: Callable[[str], None]) -> Iterator[Entry]:

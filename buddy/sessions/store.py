@@ -1,13 +1,17 @@
 """Finding, opening and listing the conversations under Buddy's home."""
 
+import io
+import json
+import shutil
 import uuid
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 
-from buddy.config.storage import stored_name
+from buddy.config.storage import refuse_newer, stored_name
 from buddy.core.conversation import (
     Compacted,
     Conversation,
@@ -20,8 +24,18 @@ from buddy.core.conversation import (
 from buddy.core.errors import UsageError
 from buddy.core.messages import AssistantMessage, Message, ToolCall, ToolResult, failure
 from buddy.core.text import counted
-from buddy.sessions.journal import Journal, read_entries, read_header
+from buddy.host.records import to_line
+from buddy.sessions.journal import (
+    FORMAT,
+    VERSION,
+    Journal,
+    open_as_writer,
+    read_entries,
+    read_header,
+    read_state,
+)
 
+TITLE = "title"  # the key, in a conversation's state, of the title that the user gave it
 LATEST = "latest"
 INTERRUPTED = "This call was interrupted; its effect is unknown. Check before you repeat it."
 
@@ -98,10 +112,13 @@ def open_session(
     *,
     secrets: Iterable[str],
     warn: Callable[[str], None],
+    new_id: str | None = None,
 ) -> Session:
     """Open a new conversation, or the one that `resume` names: an id, its start, or LATEST."""
     folder = _folder_for(home, cwd)
-    path = folder / f"{uuid.uuid4()}.jsonl" if resume is None else find_journal(home, cwd, resume)
+    path = folder / f"{new_id or uuid.uuid4()}.jsonl"
+    if resume is not None:
+        path = find_journal(home, cwd, resume)
     journal, conversation = Journal(path, cwd, secrets, warn), Conversation()
     pairer = CallPairer(conversation)
     if resume is not None:
@@ -129,8 +146,26 @@ def _replay(path: Path, journal: Journal, pairer: CallPairer, warn: Callable[[st
         raise
 
 
+def fork_session(home: Path, cwd: Path, name: str) -> str:
+    """Copy the conversation that `name` stands for into this folder's, and return the new id."""
+    source = find_journal(home, cwd, name)
+    copy = _folder_for(home, cwd) / f"{uuid.uuid4()}.jsonl"
+    try:
+        header = read_header(source)
+        refuse_newer(header, VERSION, source)
+        with source.open("rb") as old, io.BufferedWriter(open_as_writer(copy)) as new:
+            if header.get("type") == FORMAT:
+                old.readline()
+                new.write(to_line(json.dumps(header | {"cwd": str(cwd)}, ensure_ascii=False)))
+            shutil.copyfileobj(old, new)
+    except OSError as error:
+        copy.unlink(missing_ok=True)
+        raise UsageError(f"Cannot copy {source}: {error.strerror}.") from error
+    return copy.stem
+
+
 def find_journal(home: Path, cwd: Path, name: str) -> Path:
-    """Return the journal that `name` stands for: an id, the start of one, or LATEST."""
+    """Return the journal that `name` stands for: an id, its start, a given title, or LATEST."""
     prefix = name.strip().lower()
     if prefix == LATEST:
         if journals := _journals(home, cwd):
@@ -139,6 +174,11 @@ def find_journal(home: Path, cwd: Path, name: str) -> Path:
             f"There is no conversation in {cwd} yet. `buddy sessions --all` lists every folder's."
         )
     found = [path for path in _journals(home, None) if prefix and path.stem.startswith(prefix)]
+    if not found:
+        titled = (
+            path for path in _journals(home, cwd) if read_state(path, TITLE).lower() == prefix
+        )
+        found = list(islice(titled, 1 if prefix else 0))
     if not found:
         raise UsageError(f"There is no conversation {name!r}. `buddy sessions --all` lists them.")
     if len(found) > 1:
@@ -161,7 +201,7 @@ def describe(journal: Path) -> SessionInfo:
         id=journal.stem,
         cwd=Path(str(header.get("cwd", "?"))),
         updated=datetime.fromtimestamp(journal.stat().st_mtime).astimezone(),
-        title=str(header.get("title", "(no title)")),
+        title=read_state(journal, TITLE) or str(header.get("title", "(no title)")),
     )
 
 

@@ -13,6 +13,8 @@ from buddy.host.language_servers import LanguageServers
 from buddy.host.shell import Shell
 from buddy.permissions.policy import Policy
 
+Unsaved = Callable[[Path], Awaitable[str | None]]
+
 
 @dataclass(frozen=True)
 class ToolContext:
@@ -28,7 +30,7 @@ class ToolContext:
     just_read: set[str] | None = None  # by the reply whose calls now run, so not yet seen
     language_servers: LanguageServers | None = None
     # An editor's text of a file, where it differs from what is on disk.
-    unsaved: Callable[[Path], Awaitable[str | None]] | None = None
+    unsaved: Unsaved | None = None
 
     @classmethod
     def at(cls, cwd: str | Path) -> "ToolContext":

@@ -13,17 +13,18 @@ from importlib import import_module
 
 from buddy import __version__
 
-# name: (its module in `subcommands`, what it does)
+# name: (its module in `ui`, what it does)
 SUBCOMMANDS = {
-    "setup": ("setup", "choose a provider and a model"),
-    "doctor": ("doctor", "show each setting with its source, and try the model"),
-    "sessions": ("sessions", "list, show, export or delete conversations"),
-    "undo": ("undo", "take back what the last request changed"),
-    "redo": ("undo", "reverse an undo"),
-    "diff": ("undo", "show what the last request changed"),
-    "tools": ("tools", "show the tools as the model sees them"),
-    "mcp": ("mcp", "add, list or remove MCP servers"),
-    "completion": ("completion", "print a completion script for bash or zsh"),
+    "setup": ("subcommands.setup", "choose a provider and a model"),
+    "doctor": ("subcommands.doctor", "show each setting with its source, and try the model"),
+    "sessions": ("subcommands.sessions", "list, show, export or delete conversations"),
+    "undo": ("subcommands.undo", "take back what the last request changed"),
+    "redo": ("subcommands.undo", "reverse an undo"),
+    "diff": ("subcommands.undo", "show what the last request changed"),
+    "tools": ("subcommands.tools", "show the tools as the model sees them"),
+    "mcp": ("subcommands.mcp", "add, list or remove MCP servers"),
+    "acp": ("acp.server", "serve an editor over the Agent Client Protocol"),
+    "completion": ("subcommands.completion", "print a completion script for bash or zsh"),
 }
 
 EXAMPLES = """\
@@ -60,7 +61,7 @@ def main_parser() -> ArgumentParser:
 
 def subcommand_parser(name: str, parser: ArgumentParser | None = None) -> ArgumentParser:
     module_name, about = SUBCOMMANDS[name]
-    module = import_module(f"buddy.ui.subcommands.{module_name}")
+    module = import_module(f"buddy.ui.{module_name}")
     parser = parser or ArgumentParser(f"buddy {name}", description=about, allow_abbrev=False)
     parser.set_defaults(subcommand=name, run=module.run)
     module.add_arguments(parser)
@@ -74,6 +75,16 @@ def add_main_flags(parser: ArgumentParser) -> None:
     latest = "resume this folder's last conversation"
     add("-c", "--continue", dest="resume", action="store_const", const="latest", help=latest)
     add("-r", "--resume", nargs="?", const="", metavar="ID", help="resume one, or pick from a list")
+    add("--fork-session", action="store_true", help="with -c or -r, go on in a copy")
+    add("--worktree", metavar="NAME", help="work in this git worktree, made if need be")
+    _add_debug_flag(parser)
+    add_agent_flags(parser)
+    _add_script_flags(parser)
+
+
+def add_agent_flags(parser: ArgumentParser) -> None:
+    """The flags that shape the agent, whichever front end drives it."""
+    add = parser.add_argument
     add("--no-session-persistence", dest="persist", action="store_false", help="store nothing")
     add("--system-prompt", metavar="TEXT", help="replace the system prompt")
     add("--append-system-prompt", metavar="TEXT", help="add to the system prompt")
@@ -81,8 +92,6 @@ def add_main_flags(parser: ArgumentParser) -> None:
     add("--keep-jobs", action="store_true", help="leave background jobs running on exit")
     add("--max-turns", type=_count, metavar="N", help="stop after N model replies (200)")
     add("--max-budget-usd", type=_amount, metavar="USD", help="stop at this cost")
-    _add_debug_flag(parser)
-    _add_script_flags(parser)
     _add_permission_flags(parser)
     add_model_flags(parser)
     add_tool_flags(parser)

@@ -1,6 +1,7 @@
 """From parsed arguments to `Flags`."""
 
 import json
+import sys
 from argparse import Namespace
 from dataclasses import fields
 from pathlib import Path
@@ -8,12 +9,16 @@ from typing import Any
 
 from buddy.config.settings import Flags
 from buddy.core.errors import UsageError
+from buddy.core.text import printable
 
 
 def flags_from(args: Namespace, *, interactive: bool = False) -> Flags:
+    """Check the arguments, and with `--worktree` change to that folder."""
     given = {name: value for name, value in vars(args).items() if value is not None}
     for name in ("allow", "deny"):
         given[name] = [rule for rules in given.get(name, ()) for rule in rules]
+    if given.get("fork_session") and "resume" not in given:
+        raise UsageError("--fork-session copies a conversation. Name one with -c or -r.")
     given["resume"] = given.get("resume") or None
     if "tools" in given:
         names = given["tools"].replace(",", " ").split()
@@ -28,7 +33,14 @@ def flags_from(args: Namespace, *, interactive: bool = False) -> Flags:
             raise UsageError(f"--{name.replace('_', '-')} works only with -p.")
     known = {field.name: given[field.name] for field in fields(Flags) if field.name in given}
     frozen: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in known.items()}
-    return Flags(**frozen, interactive=interactive)
+    flags = Flags(**frozen, interactive=interactive)
+    if flags.worktree is not None:
+        from buddy.app.worktree import enter_worktree
+
+        return enter_worktree(
+            flags, lambda text: print(f"buddy: {printable(text)}", file=sys.stderr)
+        )
+    return flags
 
 
 def _schema(text_or_path: str) -> Any:

@@ -1,6 +1,10 @@
 """`@file` means the same with `-p` as at the prompt, but approves nothing there."""
 
+import re
+import shlex
+
 import pytest
+from PIL import Image
 
 from support.app import opened, send
 from support.headless import run_job
@@ -42,3 +46,43 @@ async def test_at_the_prompt_naming_a_file_approves_reading_it(model):
         await send(app, "see @../outside.txt")
     assert "quince" in model.last_text
     assert not app.front.asked
+
+
+@pytest.mark.parametrize(
+    "typed", ["@n.txt#L2-3", "@n.txt#L2-L3,", "@n.txt:2-3.", '@"n.txt":3-2', "@n.txt#l2:3"]
+)
+def test_a_range_attaches_just_those_lines(model, typed):
+    write("n.txt", "apple\nbanana\ncherry\ndamson\n")
+    run_job("-p", f"see {typed}")
+    sent = [fruit in model.last_text for fruit in ("apple", "banana", "cherry", "damson")]
+    assert sent == [False, True, True, False]
+
+
+def test_a_folder_attaches_a_listing_and_a_long_file_says_that_it_was_cut(model):
+    write("src/deep/one.py", "")
+    write("long.txt", "line\n" * 5000)
+    assert "only part of it" in run_job("-p", "see @src/ and @long.txt").stderr
+    assert "deep/one.py" in model.last_text
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda path: shlex.quote(str(path)),
+        lambda path: f'"{path}"',
+        lambda path: re.sub(r"[ ']", r"\\\g<0>", str(path)),
+        lambda path: path.as_uri(),
+    ],
+)
+async def test_a_dragged_image_is_attached(model, tmp_path, spell):
+    Image.new("RGB", (2, 2)).save(picture := tmp_path / "Ada's shot at 9\u202fPM.PNG")
+    async with opened() as app:
+        await send(app, f"{spell(picture)} what's this?")
+    assert model.last_text.count("data:image/png") == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_text_piped_from_powershell_is_the_same_request(model, encoding):
+    piped = "\ufeffcafé 中文\r\n".encode(encoding).decode(errors="surrogateescape")
+    run_buddy("-p", "see", stdin=piped)
+    assert model.requests[-1]["messages"][-1]["content"].endswith("\ncafé 中文\r\n")

@@ -31,7 +31,7 @@ def finished(call, subject, display):
     return ToolFinished(call, subject, failure(call, "it failed"), display)
 
 
-def test_results_are_folded_and_each_parallel_one_has_its_title(capsys):
+def test_results_are_folded_and_each_parallel_call_has_its_lines_together(capsys):
     assert logged(
         capsys,
         ToolStarted(FIRST, "seq 7"),
@@ -41,10 +41,19 @@ def test_results_are_folded_and_each_parallel_one_has_its_title(capsys):
         finished(SECOND, "", Checklist((Task(1, "Plan"),))),
         finished(FIRST, "", None),
     ) == [
-        *("● Bash seq 7", "● Edit a.py", "  └ 2 - old", "    2 + new"),
         *("● Bash seq 7", "  └ … 2 earlier lines", *(f"    {n}" for n in "34567")),
-        *("    exit status 2", "● Edit", "  └ [pending] Plan", "● Bash", "  └ it failed"),
+        *("    exit status 2", "● Edit a.py", "  └ 2 - old", "    2 + new"),
+        *("  └ [pending] Plan", "  └ it failed"),
     ]
+
+
+def test_output_that_was_shown_live_is_not_shown_again(capsys):
+    assert logged(
+        capsys,
+        ToolStarted(FIRST, "run"),
+        ToolProgress(FIRST, "a\nb\n"),
+        finished(FIRST, "run", CommandOutput("a\nb\na", 0)),
+    ) == ["● Bash run", "  │ a", "  │ b", "  └ a", "    exit status 0"]
 
 
 def test_a_flood_is_capped_escapes_are_text_and_a_cut_leaves_no_half_key(capsys):

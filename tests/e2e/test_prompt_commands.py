@@ -101,6 +101,7 @@ def test_a_projects_tool_needs_trust_and_cannot_wreck_the_screen(model, project)
         t.wait_for("Without.")
         assert ".buddy/tools/noisy.py" in t.text
         assert t.text.count("not trusted") == 1
+        assert "Run `buddy` here" not in " ".join(t.text.split())
         assert "shout" not in model.tool_names
 
     with Terminal("be loud") as t:

@@ -85,7 +85,7 @@ class Job:
         settings = await app.configure()
         self.output.secrets = self.log.secrets = settings.secrets
         piped = take_stdin(self.log.say, is_wanted=not self.args.no_stdin)
-        sent = Input(request, (TextBlock(piped),) if piped.strip() else ())
+        sent = Input(request, (TextBlock(piped),) if piped.strip() else (), is_typed=False)
         if not (request.strip() or sent.attachments):
             raise UsageError('There is no request. Give one as `buddy -p "..."`, or pipe it in.')
         try:

@@ -2,6 +2,8 @@
 
 import shlex
 import sys
+from collections import Counter
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -28,6 +30,8 @@ from buddy.ui.render.hunks import find_hunks
 if TYPE_CHECKING:
     from rich.console import Console
 
+CallEvent = ToolStarted | ToolProgress | ToolFinished
+
 FOLDED_LINES = 5
 FOLDED_DIFF_LINES = 24
 MAX_PROGRESS_LINES = 20  # for each call
@@ -38,8 +42,8 @@ class Log:
     def __init__(self, quiet: bool) -> None:
         self.quiet = quiet
         self.secrets: tuple[str, ...] = ()
-        self._progress_lines: dict[ToolCall, int] = {}
-        self._last_drawn: ToolCall | None = None
+        self._calls: dict[ToolCall, list[CallEvent]] = {}  # that have started, with what waits
+        self._progress: list[str] = []  # the lines shown of the first of them
 
     def say(self, text: str) -> None:
         self._write(f"buddy: {text}")
@@ -54,10 +58,8 @@ class Log:
                 pass
             case ModelReplied(message) if message.calls and message.text.strip():
                 self._write(message.text.strip())
-            case ToolProgress(call, text):
-                self._show_progress(call, text)
-            case ToolStarted() | ToolFinished():
-                self._draw(event)
+            case ToolStarted(call) | ToolProgress(call) | ToolFinished(call):
+                self._in_turn(call, event)
             case Nested(_, ToolStarted(call, subject)):
                 self._write_clipped([f"  │ {call.name} {subject}"])
             case Nested(_, Notice() | Retrying() as inner):
@@ -68,27 +70,37 @@ class Log:
         for text in (*refusals, *outcome.problems):
             self.say(text)
 
-    def _show_progress(self, call: ToolCall, text: str) -> None:
-        shown = self._progress_lines.get(call, 0)
-        lines = text.splitlines()[: MAX_PROGRESS_LINES - shown]
-        self._progress_lines[call] = shown + len(lines)
-        self._write_clipped([f"  │ {line}" for line in lines])
+    def _in_turn(self, call: ToolCall, event: CallEvent) -> None:
+        """Keep each call's lines together: one that runs beside an earlier one waits for it."""
+        waiting = self._calls.setdefault(call, [])
+        if not (isinstance(event, ToolProgress) and len(waiting) > MAX_PROGRESS_LINES):
+            waiting.append(event)
+        for first, events in list(self._calls.items()):
+            has_ended = any(isinstance(each, ToolFinished) for each in events)
+            while events:
+                self._draw(events.pop(0))
+            if not has_ended:
+                return
+            del self._calls[first]
 
-    def _draw(self, event: ToolStarted | ToolFinished) -> None:
-        needs_title = event.call is not self._last_drawn  # again, among parallel calls
-        self._last_drawn = event.call
-        self._progress_lines.pop(event.call, None)
+    def _draw(self, event: CallEvent) -> None:
+        if isinstance(event, ToolProgress):
+            lines = event.text.splitlines()[: MAX_PROGRESS_LINES - len(self._progress)]
+            self._progress += lines
+            self._write_clipped([f"  │ {line}" for line in lines])
+            return
+        if isinstance(event, ToolFinished):
+            event, self._progress = _without_lines(event, self._progress), []
         if sys.stderr.isatty():
             from buddy.ui.render.calls import call_line, result_view
 
-            if needs_title:
-                self._console.print(call_line(event))
-            if isinstance(event, ToolFinished):
-                self._console.print(result_view(event))
+            self._console.print(
+                call_line(event) if isinstance(event, ToolStarted) else result_view(event)
+            )
         else:
-            lines = call_lines(event) if needs_title else []
-            lines += result_lines(event) if isinstance(event, ToolFinished) else []
-            self._write_clipped(lines)
+            self._write_clipped(
+                call_lines(event) if isinstance(event, ToolStarted) else result_lines(event)
+            )
 
     @cached_property
     def _console(self) -> "Console":
@@ -102,6 +114,19 @@ class Log:
 
     def _write(self, text: str) -> None:
         sys.stderr.write(printable(mask(text, self.secrets)) + "\n")
+
+
+def _without_lines(event: ToolFinished, shown: list[str]) -> ToolFinished:
+    """Take out of a command's output the lines that were shown while it ran."""
+    if not isinstance(event.display, CommandOutput):
+        return event
+    seen = Counter(shown)
+    rest = []
+    for line in event.display.output.splitlines():
+        seen[line] -= 1
+        if seen[line] < 0:
+            rest.append(line)
+    return replace(event, display=replace(event.display, output="\n".join(rest)))
 
 
 def _refusal(denial: Denial) -> str:

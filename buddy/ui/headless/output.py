@@ -3,7 +3,6 @@
 The JSON has the shapes of Claude Code's, so that scripts carry over.
 """
 
-import json
 import time
 import uuid
 from collections.abc import Mapping
@@ -15,7 +14,7 @@ from buddy.app.status import arguments_of
 from buddy.core.errors import LimitError, ModelError, StructuredOutputError
 from buddy.core.events import ModelReplied, Nested, Retrying, TextDelta, ToolFinished
 from buddy.core.messages import ToolCall, ToolResult, Usage
-from buddy.core.text import all_secrets, mask, printable, sendable
+from buddy.core.text import StreamMask, json_line, mask, printable, sendable
 from buddy.ui.headless.outcome import Outcome
 
 Json = dict[str, Any]
@@ -29,10 +28,11 @@ class Stdout:
         self._session_id: str | None = None
         self._app: Controller | None = None
         self._announced: set[tuple[str | None, str]] = set()
-        self._held_back = ""
+        self._deltas = StreamMask(())
 
     def begin(self, app: Controller) -> None:
         self._session_id, self._app = app.status.session_id, app
+        self._deltas = StreamMask(self.secrets)
         if self.form == "stream-json":
             self._write_json(init(app))
 
@@ -44,11 +44,12 @@ class Stdout:
             case Nested(call, inner):
                 self.show(inner, call.id)
             case TextDelta(text) if self.with_deltas and not parent:
-                self._write_delta(text)
+                self._write_delta(self._deltas.feed(text))
             case Retrying():
-                self._held_back, line = "", retry(event)
+                self._deltas.finish()  # what was held back is void
+                line = retry(event)
             case ModelReplied(message):
-                self._write_delta("", is_last=True)
+                self._write_delta(self._deltas.finish())
                 self._announced |= {(parent, call.id) for call in message.calls}
                 line = assistant(event, self._app.models.answering if self._app else "")
             case ToolFinished(call) if (parent, call.id) in self._announced:  # not so `--verify`
@@ -61,33 +62,17 @@ class Stdout:
         if self.form != "text":
             self._write_json(result(outcome))
         elif outcome.is_answered and wants_json:
-            self._write(self._dumps(outcome.reply.structured_output))
+            self._write(json_line(outcome.reply.structured_output, self.secrets))
         elif outcome.is_answered:
-            answer = self._cleaned(outcome.reply.text).strip("\n")
+            answer = sendable(mask(outcome.reply.text, self.secrets)).strip("\n")
             self._write(printable(answer) if self.stdout.isatty() else answer)
 
-    def _write_delta(self, text: str, *, is_last: bool = False) -> None:
-        """An ending that may be the start of the key waits for the next delta."""
-        text = mask(self._held_back + text, self.secrets)
-        starts = (key[:size] for key in all_secrets(self.secrets) for size in range(1, len(key)))
-        self._held_back = "" if is_last else max(filter(text.endswith, starts), key=len, default="")
-        if text := text.removesuffix(self._held_back):
+    def _write_delta(self, text: str) -> None:
+        if text:
             self._write_json(text_delta(text))
 
     def _write_json(self, line: Mapping[str, Any]) -> None:
-        self._write(self._dumps({**line, "session_id": self._session_id}))
-
-    def _dumps(self, value: Any) -> str:
-        text = json.dumps(self._cleaned(value), ensure_ascii=False)
-        # Readers such as Python's splitlines() would end the line at these.
-        return text.translate({c: f"\\u{c:04x}" for c in (*range(0x7F, 0xA0), 0x2028, 0x2029)})
-
-    def _cleaned(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return sendable(mask(value, self.secrets))
-        if isinstance(value, Mapping):
-            return {self._cleaned(key): self._cleaned(item) for key, item in value.items()}
-        return [self._cleaned(item) for item in value] if isinstance(value, list) else value
+        self._write(json_line({**line, "session_id": self._session_id}, self.secrets))
 
     def _write(self, line: str) -> None:
         print(line, file=self.stdout, flush=True)

@@ -33,7 +33,7 @@ def call_line(event: ToolStarted | ToolFinished) -> RenderableType:
     """Its dot takes a colour only once the call has ended."""
     style = "dim"
     if isinstance(event, ToolFinished):
-        style = "red" if has_failed(event) else "green"
+        style = "red" if event.has_failed else "green"
     return Hanging("● ", call_title(event.call.name, event.subject), style)
 
 
@@ -66,13 +66,6 @@ def checklist_view(tasks: Iterable[Task]) -> RenderableType:
         mark, style = TASK_LOOKS[task.status]
         rows.append(clipped(f"{mark} {' '.join(task.subject.split())}", style))
     return Group(*rows or [literal("No tasks", "dim")])
-
-
-def has_failed(event: ToolFinished) -> bool:
-    display = event.display
-    return event.result.is_error or (
-        isinstance(display, CommandOutput) and display.exit_status != 0
-    )
 
 
 def _lines(text: str) -> list[str]:

@@ -61,7 +61,7 @@ class _DiffView:
                 text.style = "dim"
             if row.counterpart is not None:
                 _mark_words(text, _shown(row.counterpart, shows_cr), SIGN_STYLES[row.sign])
-            gutter = f"{row.number:>{digits}} {row.sign} "
+            gutter = f"{row.sign} " if diff.is_excerpt else f"{row.number:>{digits}} {row.sign} "
             yield Hanging(gutter, clip(text) if is_folded else text, SIGN_STYLES[row.sign])
             if row.sign in "+-" and diff.before and not row.line.endswith("\n"):
                 yield Hanging(" " * len(gutter), literal("(no newline at the end)", "dim"))

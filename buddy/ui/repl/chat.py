@@ -1,7 +1,9 @@
 """The prompt as a view of the controller: its outputs are drawn, and keys become its input."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from rich.console import Group, RenderableType
@@ -9,30 +11,41 @@ from rich.console import Group, RenderableType
 from buddy.app.commands import BUILT_IN, resume, show_help
 from buddy.app.controller import Controller, SlashCommand
 from buddy.app.dialog import Choice, Dialog
-from buddy.app.frontend import Activity, Opened, Output, Refill, Table
+from buddy.app.frontend import Activity, Opened, Output, Refill, Report, Table
 from buddy.app.input import Input
 from buddy.config.settings import Flags
 from buddy.core.access import RunCommand
-from buddy.core.text import printable
+from buddy.core.errors import UsageError
+from buddy.core.events import Notice, TextDelta
+from buddy.core.text import counted, cut_end, mask, printable, sendable
 from buddy.core.user import ApprovalRequest
 from buddy.host.terminal import Terminal, users_terminal
-from buddy.ui.render.calls import call_title, display_view
+from buddy.host.threads import in_thread
+from buddy.ui.render.calls import display_view
 from buddy.ui.render.console import Hanging, clipped, literal
-from buddy.ui.repl.dialogs import MOST_LINES, wrap
+from buddy.ui.repl.dialogs import most_lines, wrap
+from buddy.ui.repl.draft import clipboard_image
 from buddy.ui.repl.live import LiveArea, status_line
-from buddy.ui.repl.screen import Frame, Screen, Starting
+from buddy.ui.repl.screen import Frame, HostKey, Screen, Starting
 from buddy.ui.repl.transcript import Printer, Transcript
+from buddy.ui.repl.viewer import view
 
+MESSAGES_RECALLED = 12
+LONGEST_RECALLED = 3000
 KEYS = {
     "Enter": "Send; while Buddy works, steer it",
     "Alt+Enter": "New line (also \\ then Enter)",
     "Esc, Ctrl-C": "Interrupt",
+    "Esc Esc": "Rewind",
     "Shift+Tab": "Next permission mode",
-    "Ctrl-O": "Show the last result in full",
-    "Up, Ctrl-R": "Recall or search earlier requests",
+    "Ctrl-O": "View the whole conversation",
+    "Ctrl-B": "Make the running command a job",
+    "Ctrl-V": "Attach the clipboard's image",
+    "Up": "Edit what is queued, or recall a request",
+    "Ctrl-R": "Search earlier requests",
     "Ctrl-G": "Edit the request in $EDITOR",
     "Ctrl-D": "Leave",
-    "@path": "Attach a file or an image",
+    "@path": "Attach a file, path:10-20 or a folder",
     "!command": "Run it, and share its output",
 }
 
@@ -46,6 +59,8 @@ class Chat:
         self.transcript = Transcript(self.printer)
         self.live = LiveArea()
         self.app = Controller(flags, Path.cwd(), self, [*BUILT_IN, *self._own_commands()])
+        self._has_warned_of_jobs = False
+        self._viewing: asyncio.Task[None] | None = None
         self.app.inbox = starting.inputs  # shared, so that it outlasts a first-run setup
         self.app.terminal = self._terminal
 
@@ -66,9 +81,12 @@ class Chat:
                 await app.attempt(app.show_all(resume(app, "")))
             await app.serve()
         finally:
+            if self._viewing:
+                self._viewing.cancel()
             await app.close()
             if app.is_open and app.status.is_stored:
-                self.printer.note(f"To go on: buddy -r {app.status.session_id[:8]}")
+                worktree = f"--worktree {app.flags.worktree} " if app.flags.worktree else ""
+                self.printer.note(f"To go on: buddy {worktree}-r {app.status.session_id[:8]}")
 
     def _terminal(self) -> Terminal | None:
         size = self.screen.size
@@ -86,6 +104,7 @@ class Chat:
 
     def _own_commands(self) -> Iterator[SlashCommand]:
         yield SlashCommand("help", "", "List commands and keys", self._help, is_instant=True)
+        yield SlashCommand("copy", "", "Copy the last answer", self._copy, is_instant=True)
         yield SlashCommand("exit", "", "Leave", self._exit, is_instant=True)
         yield SlashCommand("quit", "", "The same as /exit", self._exit, is_instant=True)
 
@@ -95,17 +114,28 @@ class Chat:
         yield Table(list(KEYS.items()))
 
     async def _exit(self, app: Controller, arguments: str) -> AsyncIterator[Output]:
-        self.screen.leave()
-        yield Activity(None)
+        if self.may_leave():
+            self.screen.leave()
+        else:
+            yield Notice("/jobs shows them.")
+
+    async def _copy(self, app: Controller, arguments: str) -> AsyncIterator[Output]:
+        answers = [event.text for event in app.history() if isinstance(event, TextDelta)]
+        if not answers or self.screen.is_dumb:
+            raise UsageError("This terminal cannot copy." if answers else "There is no answer yet.")
+        self.screen.copy(sendable(mask(answers[-1], app.settings.secrets)))
+        yield Notice("Copied the last answer, if the terminal allows it (OSC 52).")
 
     # What the controller calls
 
     def show(self, output: Output) -> None:
         match output:
-            case Opened():
+            case Opened(requests):
                 self._keep_secret(self.app.settings.secrets)
                 commands = self.app.commands.items()
                 self.screen.draft.completer.commands = {n: c.description for n, c in commands}
+                if requests:
+                    self._recall(requests)
             case Refill(text):
                 self.screen.draft.put_back(text)
             case Activity(None):
@@ -113,6 +143,15 @@ class Chat:
         self.live.show(output)
         self._safely(lambda: self.transcript.show(output))
         self.screen.redraw()
+
+    def _recall(self, requests: int) -> None:
+        resumed = f"Resumed after {counted(requests, 'request')}. Ctrl-O shows all. It ended with:"
+        self.printer.note(resumed)
+        for event in self.app.history(MESSAGES_RECALLED):
+            if isinstance(event, TextDelta):
+                event = TextDelta(cut_end(event.text, LONGEST_RECALLED))
+            self._safely(partial(self.transcript.show, event))
+        self.transcript.settle()
 
     async def ask(self, dialog: Dialog) -> Choice:
         self.transcript.settle()
@@ -125,18 +164,16 @@ class Chat:
 
     def _introduce(self, dialog: Dialog) -> None:
         """Print all that the question is about, and whatever the dialog has no room for."""
-        width = self.screen.size.columns
+        height, width = self.screen.size
         if request := dialog.approval:
-            details = _approval_details(request, width)
-            self.transcript.introduce(
-                request.tool_name, request.subject, *details, preview=request.preview
-            )
+            details = list(_approval_details(request, dialog.question))
+            self.transcript.introduce(request.tool_name, details, request.preview)
         if dialog.intro:
             self.printer.block(literal(dialog.intro))
         for item in dialog.items:
             self.printer.print(Hanging("  • ", literal(item)))
         for text in () if dialog.is_picker else (dialog.question, dialog.reason, *dialog.options):
-            if len(wrap(printable(text), width)) > MOST_LINES:
+            if len(wrap(printable(text), width)) > most_lines(height):
                 self.printer.note(text)
         self.screen.ring_if_away()
 
@@ -154,7 +191,7 @@ class Chat:
         if not self.screen.is_dumb:
             self._safely(lambda: views.extend(self.transcript.live_views()))
             if not self.screen.dialogs.is_due:
-                views += self.live.views(status.tasks if status else ())
+                views += self.live.views()
             views += [clipped(f"queued: {' '.join(t.split())}", "cyan") for t in self.app.queued]
         live = self.printer.draw(Group(*views)) if views else ""
         line = self.printer.draw(status_line(status, self.screen.size.columns)) if status else ""
@@ -162,6 +199,7 @@ class Chat:
         return Frame(self.printer.take(), live.removesuffix("\n"), line.rstrip("\n"), is_changing)
 
     def submit(self, sent: Input) -> None:
+        self._has_warned_of_jobs &= not sent.is_request
         self.app.submit(sent, may_skip_queue=not self.screen.dialogs.dismiss())
 
     def interrupt(self) -> None:
@@ -172,9 +210,51 @@ class Chat:
         if self.app.is_open:
             self.screen.dialogs.new_mode = f"{self.app.status.mode} mode"
 
-    def show_last_result(self) -> None:
-        if event := self.transcript.last_result:
-            self.transcript.show_whole(event)
+    def may_leave(self) -> bool:
+        jobs = self.app.status.jobs if self.app.is_open else 0
+        if not jobs or self._has_warned_of_jobs:
+            return True
+        self._has_warned_of_jobs = True
+        self.app.warn(f"Leaving would stop {counted(jobs, 'running job')}. Do it again to leave.")
+        return False
+
+    def press(self, key: HostKey) -> bool:
+        if not self.app.is_open:
+            return False
+        match key:
+            case "unqueue":
+                return self.app.give_back_queued()
+            case "background":
+                return self.app.move_to_background()
+            case "view" if not self._viewing or self._viewing.done():
+                self._viewing = self.screen.app.create_background_task(self._view_conversation())
+            case "paste image":
+                self.screen.app.create_background_task(self._paste_image())
+        return True
+
+    async def _view_conversation(self) -> None:
+        printer = Printer(lambda: self.screen.size, is_dumb=self.screen.is_dumb)
+        printer.console.secrets = self.printer.console.secrets
+        events = list(self.app.history())
+
+        def draw() -> str:
+            transcript = Transcript(printer, is_full=True)
+            for event in events:
+                transcript.show(event)
+            return printer.take().strip("\n")
+
+        if not (text := await in_thread(draw)):
+            self.screen.show_hint("There is nothing to view yet")
+        elif self.screen.is_dumb:
+            self.show(Report(text))
+        else:
+            await view(text)
+
+    async def _paste_image(self) -> None:
+        try:
+            self.screen.draft.attach(await in_thread(clipboard_image))
+        except UsageError as error:
+            self.app.warn(str(error))
 
     def show_stray(self, line: str) -> None:
         self.printer.aside(line)
@@ -187,18 +267,14 @@ class Chat:
             self.printer.warn(f"Buddy could not draw something: {error!r}")
 
 
-def _approval_details(request: ApprovalRequest, width: int) -> Iterator[RenderableType]:
-    """All that would be done, however long. What the call's line shows whole is not repeated."""
+def _approval_details(request: ApprovalRequest, question: str) -> Iterator[RenderableType]:
+    """All that would be done, however long, unless the question says it all."""
     commands = [access.command for access in request.accesses if isinstance(access, RunCommand)]
-    title = call_title(request.tool_name, request.subject)
-    is_title_whole = title.cell_len <= width - 2 and title.plain.endswith(
-        printable(request.subject)
-    )
-    if request.preview and not commands:
-        yield display_view(request.preview, full=True)
-    elif commands and not (is_title_whole and commands == [request.subject]):
+    if commands:
         yield Group(*map(literal, commands))
-    elif not commands and not (is_title_whole and request.accesses):
+    elif request.preview:
+        yield display_view(request.preview, full=True)
+    elif not (request.accesses and request.subject in question):
         for name, value in request.tool_input.items():
             is_text = isinstance(value, str)
             shown = value if is_text else json.dumps(value, ensure_ascii=False, default=str)

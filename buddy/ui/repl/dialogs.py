@@ -11,7 +11,6 @@ from prompt_toolkit.document import Document
 from buddy.app.dialog import Choice, Dialog, DismissedError
 from buddy.ui.repl.draft import Draft
 
-MOST_LINES = 3  # of a question or an option; a longer one is also printed whole
 # In seconds:
 QUIET = 0.4  # without a key, before a question that nobody expected appears
 LONE_LETTER = 0.7  # after which `y` or `n` is an answer, and not the start of a sentence
@@ -239,6 +238,11 @@ class Dialogs:
 def wrap(text: str, width: int) -> list[str]:
     """Break text into lines, leaving room for an option's pointer and number."""
     return [line for part in text.split("\n") for line in textwrap.wrap(part, max(width - 6, 10))]
+
+
+def most_lines(height: int) -> int:
+    """How many lines a dialog gives one text. A longer one is also printed whole, above it."""
+    return max(height // 3, 3)
 
 
 def _option_for(dialog: Dialog, typed: str) -> int | None:

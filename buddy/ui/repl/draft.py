@@ -2,10 +2,13 @@
 
 import contextlib
 import heapq
+import io
 import json
 import os
 import re
+import shlex
 import time
+from base64 import b64encode
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
@@ -17,7 +20,9 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import History
 from prompt_toolkit.lexers import Lexer
 
-from buddy.app.input import Input, split_command
+from buddy.app.input import Input, is_image_file, split_command
+from buddy.core.errors import UsageError
+from buddy.core.messages import ImageBlock
 from buddy.core.text import SHORTEST_MASKED_KEY, counted, mask, sendable
 from buddy.host.records import line_break_needed, open_private, to_line
 
@@ -54,7 +59,9 @@ class PromptCompleter(Completer):
         from buddy.host.search import list_files
 
         if time.monotonic() - self._listed_at > LISTING_LASTS:
-            self._paths, self._listed_at = list_files(self._cwd), time.monotonic()
+            files = list_files(self._cwd)
+            folders = {f"{path.rpartition('/')[0]}/" for path in files if "/" in path}
+            self._paths, self._listed_at = [*files, *folders], time.monotonic()
         return self._paths
 
 
@@ -122,6 +129,7 @@ class Draft(Lexer):
             complete_while_typing=True,
         )
         self._pastes: dict[str, str] = {}  # by placeholder
+        self._images: dict[str, ImageBlock] = {}
         self._secrets: tuple[str, ...] = ()
 
     def keep_secret(self, secrets: tuple[str, ...]) -> None:
@@ -146,7 +154,8 @@ class Draft(Lexer):
     def erase_back(self) -> None:
         """A placeholder goes whole, since part of one would silently drop the paste."""
         before = self.buffer.document.text_before_cursor
-        self.buffer.delete_before_cursor(len(next(filter(before.endswith, self._pastes), " ")))
+        labels = (*self._pastes, *self._images)
+        self.buffer.delete_before_cursor(len(next(filter(before.endswith, labels), " ")))
         self.buffer.start_completion()
 
     def paste(self, text: str) -> None:
@@ -156,11 +165,19 @@ class Draft(Lexer):
             size = counted(lines, "line") if lines > 1 else counted(len(text), "character")
             placeholder = f"[Pasted text {len(self._pastes) + 1}: {size}]"
             self._pastes[placeholder], text = text, placeholder
+        elif is_image_file(text.strip()):  # dragged into a terminal that escapes nothing
+            text = f"{shlex.quote(text.strip())} "
         self.buffer.insert_text(text)
+
+    def attach(self, image: ImageBlock) -> None:
+        placeholder = f"[Image {len(self._images) + 1}]"
+        self._images[placeholder] = image
+        self.buffer.insert_text(placeholder)
 
     def input_of(self, text: str) -> Input:
         pastes = {label: pasted for label, pasted in self._pastes.items() if label in text}
-        return Input(text, pastes=pastes)
+        images = tuple(image for label, image in self._images.items() if label in text)
+        return Input(text, images, pastes)
 
     def expand(self, text: str) -> str:
         return self.input_of(text).expand(text)
@@ -199,3 +216,19 @@ class Draft(Lexer):
         if choice := self.suggestion:
             self.buffer.delete_before_cursor(-choice.start_position)
             self.buffer.insert_text(choice.text)
+
+
+def clipboard_image() -> ImageBlock:
+    """The clipboard's image, through whichever program this system has for that."""
+    from PIL import Image, ImageGrab
+
+    try:
+        image = ImageGrab.grabclipboard()
+    except (NotImplementedError, OSError, Image.DecompressionBombError) as error:
+        raise UsageError(
+            f"The clipboard cannot be read: {error}. @path attaches a file."
+        ) from error
+    if not isinstance(image, Image.Image):
+        raise UsageError("The clipboard holds no image.")
+    image.save(png := io.BytesIO(), "PNG")
+    return ImageBlock(b64encode(png.getvalue()).decode())

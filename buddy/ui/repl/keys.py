@@ -8,9 +8,11 @@ from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
-from buddy.ui.repl.screen import Screen
+from buddy.app.input import Input
+from buddy.ui.repl.screen import HostKey, Screen
 
 LEAVING_HINT = "Ctrl-C again, or Ctrl-D, leaves"
+REWIND_HINT = "Esc again opens /rewind"
 SHIFT_ENTER = ("\x1b[13;2u", "\x1b[27;2;13~")  # from terminals that tell it from Enter
 SHIFT_ENTER_KEY = Keys.ControlF24  # prompt_toolkit has no name for it, so it borrows an unused one
 
@@ -33,16 +35,19 @@ def build_keys(screen: Screen) -> KeyBindings:
         ("escape", editing, partial(_escape, screen)),
         ("c-c", editing, partial(_control_c, screen)),
         ("<sigint>", editing, partial(_control_c, screen)),
-        ("c-d", editing & is_empty, screen.leave),
+        ("c-d", editing & is_empty, screen.ask_to_leave),
         ("c-g", editing, screen.edit_draft),
         ("c-g", editing & Condition(lambda: dialogs.can_edit), dialogs.edit),
         ("c-x c-e", editing, screen.edit_draft),
-        ("c-o", editing, lambda: screen.host.show_last_result()),
+        ("c-o", editing, lambda: screen.host.press("view")),
+        ("c-b", editing, partial(_offer, screen, "background", buffer.cursor_left)),
+        ("c-v", editing, lambda: screen.host.press("paste image")),
         ("c-z", editing, lambda: screen.app.suspend_to_background()),
         ("s-tab", editing, lambda: screen.host.cycle_mode()),
         ("tab", editing, buffer.start_completion),
         ("tab", editing & Condition(lambda: dialogs.is_visible), dialogs.take_keys),
         ("tab", in_menu, draft.accept_suggestion),
+        ("up", editing & is_empty, partial(_offer, screen, "unqueue", buffer.auto_up)),
         ("up", in_menu, partial(draft.move_suggestion, -1)),
         ("down", in_menu, partial(draft.move_suggestion, 1)),
         ("up", moving, partial(dialogs.move, -1)),
@@ -61,6 +66,11 @@ def build_keys(screen: Screen) -> KeyBindings:
 
 def _press(action: Callable[[], object], event: KeyPressEvent) -> None:
     action()
+
+
+def _offer(screen: Screen, key: HostKey, otherwise: Callable[[], None]) -> None:
+    if not screen.host.press(key):
+        otherwise()
 
 
 def _enter(screen: Screen) -> None:
@@ -83,13 +93,20 @@ def _escape(screen: Screen) -> None:
         screen.dialogs.return_input()
     elif screen.draft.suggestion:
         screen.draft.buffer.complete_state = None
-    elif not screen.dialogs.dismiss():
+    elif screen.dialogs.dismiss():
+        pass
+    elif screen.host.is_busy:
         screen.host.interrupt()
+    elif screen.hint == REWIND_HINT:
+        screen.show_hint("")
+        screen.host.submit(Input("/rewind"))
+    elif not screen.draft.buffer.text:
+        screen.show_hint(REWIND_HINT)
 
 
 def _control_c(screen: Screen) -> None:
     if screen.hint == LEAVING_HINT:
-        screen.leave()
+        screen.ask_to_leave()
     elif screen.dialogs.dismiss():
         screen.show_hint(LEAVING_HINT)
     elif screen.host.is_busy:

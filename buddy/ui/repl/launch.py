@@ -3,8 +3,12 @@
 import asyncio
 import contextlib
 import importlib
+import os
+import select
 import signal
+import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +46,8 @@ async def _serve(flags: Flags, pick_session: bool, draft: Draft, starting: Start
         screen = Screen(draft, starting, writer)
         screen.app.layout, screen.app.key_bindings = build_layout(screen), build_keys(screen)
         with _reporting_to(screen):
-            showing = asyncio.create_task(screen.app.run_async(set_exception_handler=False))
+            running = screen.app.run_async(partial(_heed_early_eof, screen), False)
+            showing = asyncio.create_task(running)
             chatting = asyncio.create_task(_chat(flags, pick_session, screen, starting))
             endings: list[asyncio.Future[Any]] = [showing, chatting, screen.exit_status]
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
@@ -56,6 +61,17 @@ async def _serve(flags: Flags, pick_session: bool, draft: Draft, starting: Start
         chatting.result()
     screen.leave()
     return screen.exit_status.result()
+
+
+def _heed_early_eof(screen: Screen) -> None:
+    """Leave on a Ctrl-D from before the banner: the terminal is readable, but holds no bytes."""
+    if sys.platform != "win32" and select.select([0], [], [], 0)[0]:
+        import fcntl
+        import termios
+
+        if not any(fcntl.ioctl(0, termios.FIONREAD, bytes(4))):
+            os.read(0, 1)  # or the user's shell would get it
+            screen.leave()
 
 
 async def _chat(flags: Flags, pick_session: bool, screen: Screen, starting: Starting) -> None:

@@ -20,10 +20,11 @@ from prompt_toolkit.utils import get_cwidth
 from prompt_toolkit.widgets import SearchToolbar
 
 from buddy.core.text import printable
-from buddy.ui.repl.dialogs import MOST_LINES, wrap
+from buddy.ui.repl.dialogs import most_lines, wrap
 from buddy.ui.repl.screen import Screen
 
 MENU_ROWS = 8
+DIALOG_SHARE = 0.6  # of the window's height
 CHOSEN = "bold ansicyan"
 IN_VIEW = "[SetCursorPosition]"  # a window too short for its text scrolls to this
 Row = tuple[str, str]  # a style and one line of text
@@ -86,31 +87,39 @@ def _fit(line: str, width: int) -> str:
 
 
 def _dialog_rows(screen: Screen) -> Iterator[Row]:
+    """The whole dialog, or if that would hide what it is about, one line for each other option."""
+    rows = list(_dialog_lines(screen, is_brief=False))
+    fits = len(rows) <= screen.size.rows * DIALOG_SHARE
+    return iter(rows) if fits else _dialog_lines(screen, is_brief=True)
+
+
+def _dialog_lines(screen: Screen, *, is_brief: bool) -> Iterator[Row]:
     dialog = screen.dialogs.open
     assert dialog
     (height, width), matches, current = screen.size, screen.dialogs.matches, screen.dialogs.current
     is_active = current is not None or screen.dialogs.has_keys
 
-    def wrapped(lead: str, text: str) -> list[str]:
+    def wrapped(lead: str, text: str, *, is_whole: bool = True) -> list[str]:
         text = screen.draft.conceal(printable(text))
-        if dialog.is_picker:
+        if dialog.is_picker or not is_whole:
             return [_fit(lead + " ".join(text.split()), width)]
         lines = wrap(text, width) or [""]
-        if len(lines) > MOST_LINES:
-            lines[MOST_LINES - 1 :] = ["… (in full above)"]
+        if len(lines) > most_lines(height):
+            lines[2:] = ["… (in full above)"]
         return [(" " * len(lead) if row else lead) + line for row, line in enumerate(lines)]
 
-    yield from (("bold" if is_active else "dim", line) for line in wrapped("", dialog.question))
-    if dialog.reason:
-        yield from (("dim", line) for line in wrapped("", dialog.reason))
+    head = [("bold" if is_active else "dim", line) for line in wrapped("", dialog.question)]
+    head += [("dim", line) for line in wrapped("", dialog.reason) if line]
+    yield from head
     is_numbered = screen.dialogs.is_numbered
     position = 0 if current is None else matches.index(current)
-    for index in _around(position, len(matches), max(min(height - 6, 9), 2)):
+    for index in _around(position, len(matches), max(min(height - len(head) - 5, 9), 2)):
         option = matches[index]
         is_current = option == current
         lead = ("❯ " if is_current else "  ") + (f"{option + 1}. " if is_numbered else "")
         style = f"{CHOSEN} {IN_VIEW}" if is_current else "" if is_active else "dim"
-        yield from ((style, line) for line in wrapped(lead, dialog.options[option]))
+        lines = wrapped(lead, dialog.options[option], is_whole=is_current or not is_brief)
+        yield from ((style, line) for line in lines)
     if not matches:
         yield "dim", "  nothing matches"
 

@@ -3,10 +3,11 @@
 import asyncio
 import os
 import time
+from base64 import b64encode
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import NamedTuple, Protocol, TextIO, cast
+from typing import Literal, NamedTuple, Protocol, TextIO, cast
 
 from prompt_toolkit.application import Application, in_terminal
 from prompt_toolkit.buffer import Buffer
@@ -35,6 +36,9 @@ AWAY_AFTER = 10  # seconds without a key
 REFLOWING = ("TERM_PROGRAM", "VTE_VERSION", "KITTY_PID", "KONSOLE_VERSION", "WT_SESSION")
 
 
+HostKey = Literal["view", "background", "unqueue", "paste image"]
+
+
 class Frame(NamedTuple):
     """Text with colour codes."""
 
@@ -58,7 +62,11 @@ class Host(Protocol):
 
     def cycle_mode(self) -> None: ...
 
-    def show_last_result(self) -> None: ...
+    def may_leave(self) -> bool:
+        """Whether Buddy may end now."""
+
+    def press(self, key: HostKey) -> bool:
+        """Act on a key that only the real host has a use for. Return whether it had one now."""
 
     def show_stray(self, line: str) -> None: ...
 
@@ -91,8 +99,11 @@ class Starting:
     def cycle_mode(self) -> None:
         self.mode_steps += 1
 
-    def show_last_result(self) -> None:
-        """There is no result yet."""
+    def may_leave(self) -> bool:
+        return True
+
+    def press(self, key: HostKey) -> bool:
+        return False
 
     def show_stray(self, line: str) -> None:
         self.strays.append(line)
@@ -145,6 +156,15 @@ class Screen:
     def leave(self, status: int = 0) -> None:
         if not self.exit_status.done():
             self.exit_status.set_result(status)
+
+    def ask_to_leave(self) -> None:
+        if self.host.may_leave():
+            self.leave()
+
+    def copy(self, text: str) -> None:
+        """Put text on the clipboard of the terminal, wherever that runs, with OSC 52."""
+        self._output.write_raw(f"\x1b]52;c;{b64encode(text.encode()).decode()}\a")
+        self._output.flush()
 
     def show_hint(self, hint: str) -> None:
         self.hint = hint

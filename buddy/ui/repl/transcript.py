@@ -1,14 +1,14 @@
 """The controller's outputs as finished text, each printed once."""
 
 import io
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 
 from prompt_toolkit.data_structures import Size
 from rich.console import Group, RenderableType
-from rich.styled import Styled
 from rich.text import Text
 
-from buddy.app.frontend import Activity, Echo, Failure, Opened, Output, Report, Table
+from buddy.app.frontend import Activity, Echo, Failure, Output, Report, Table
 from buddy.core.events import (
     Checklist,
     Diff,
@@ -25,14 +25,17 @@ from buddy.core.events import (
     ToolStarted,
 )
 from buddy.core.messages import UserMessage
-from buddy.core.text import counted
-from buddy.ui.render.calls import call_line, call_title, display_view, has_failed, result_view
+from buddy.core.text import counted, mask
+from buddy.ui.render.calls import call_line, call_title, display_view, result_view
 from buddy.ui.render.console import Hanging, SafeConsole, clip, clipped, columns, literal
 from buddy.ui.render.markdown import MarkdownStream
 
 LOOKING = ("Read", "Glob", "Grep")
 USERS_COMMAND = "Shell"
-EVENTS_RECALLED = 9
+THOUGHT_STYLE = "dim italic"
+THOUGHT_LINES = 3
+LAST_PIECES = 500  # of reasoning, which hold at least its last lines
+LAST_CHARS = 1000
 
 
 class Printer:
@@ -45,7 +48,6 @@ class Printer:
             color_system=None if is_dumb else "standard",
             legacy_windows=False,
         )
-        self.count = 0  # of prints, to tell whether anything came in between
         self.is_dumb = is_dumb
         self._size = size
         self._finished: list[str] = []
@@ -65,7 +67,6 @@ class Printer:
 
     def print(self, view: RenderableType) -> None:
         self._finished.append(self.draw(view))
-        self.count += 1
 
     def block(self, view: RenderableType) -> None:
         """Print after a blank line."""
@@ -93,19 +94,25 @@ class Printer:
 
 
 class Transcript:
-    def __init__(self, printer: Printer) -> None:
-        self.last_result: ToolFinished | None = None
-        self._printer = printer
+    """Prints results folded and reasoning as one line, or with `is_full` all of both."""
+
+    def __init__(self, printer: Printer, *, is_full: bool = False) -> None:
+        self._printer, self._is_full = printer, is_full
         self._stream: MarkdownStream | None = None
-        self._is_reasoning = self._is_new = False
+        self._is_new = False
         self._deltas: list[str] = []  # drawn together with the next frame
+        self._thought: list[str] = []  # reasoning, not yet printed
         self._looks: list[ToolFinished] = []  # a run of reads and searches, not yet printed
-        self._previewed: tuple[int, str, Display | None] | None = None
+        self._previews: list[Display] = []  # shown for an approval, so not again
 
     def show(self, event: Output) -> None:
         match event:
-            case TextDelta(text) | ReasoningDelta(text):
-                self._add_text(text, is_reasoning=isinstance(event, ReasoningDelta))
+            case TextDelta(text):
+                self._add_text(text)
+            case ReasoningDelta(text):
+                if self._stream or self._looks:
+                    self.settle()
+                self._thought.append(text)
             case ModelReplied():
                 self._end_text()
             case Retrying(attempt, max_retries, delay, error):
@@ -115,15 +122,12 @@ class Transcript:
                     f"{error}\nRetry {attempt} of {max_retries} in {delay:.0f}s.{void}"
                 )
             case ToolStarted(call, subject) if self._printer.is_dumb:
-                self.introduce(call.name, subject)
+                self.settle()
+                self._printer.block(Hanging("○ ", call_title(call.name, subject)))
             case ToolFinished(call) if call.name == USERS_COMMAND:
-                self.show_whole(event)
+                self._print_call(event, full=True)
             case ToolFinished():
                 self._finish_call(event)
-            case Opened(requests, history) if requests:
-                self._printer.note(f"Resumed after {counted(requests, 'request')}. It ended with:")
-                for each in history[-EVENTS_RECALLED:]:
-                    self.show(each)
             case Nested(_, Notice() as notice):
                 self.show(notice)
             case Steered() | Notice() | Activity() | Failure() | Checklist():
@@ -151,21 +155,15 @@ class Transcript:
                 printer.block(display_view(output, full=True))
 
     def introduce(
-        self, name: str, subject: str, *details: RenderableType, preview: Display | None = None
+        self, name: str, details: Sequence[RenderableType], preview: Display | None
     ) -> None:
-        """Print a call before it has ended. Its result then need not repeat this."""
+        """Print what a call that awaits approval would do."""
         self.settle()
-        title = f"{name} {subject}"
-        if not self._follows(title):
-            self._printer.block(Hanging("○ ", call_title(name, "" if details else subject), "cyan"))
+        if details:
+            self._printer.block(Hanging("? ", call_title(name, ""), "yellow"))
         for detail in details:
             self._printer.print(Hanging("    ", detail))
-        self._previewed = (self._printer.count, title, preview)
-
-    def show_whole(self, event: ToolFinished) -> None:
-        self.last_result = event
-        self._print_looks()
-        self._printer.block(Group(call_line(event), result_view(event, full=True)))
+        self._previews += [preview] if preview else []
 
     def catch_up(self) -> None:
         if self._stream and self._deltas:
@@ -182,25 +180,31 @@ class Transcript:
             yield from (Text(), _folded(self._looks))
         if self._stream:
             yield from [Text()] * self._is_new
-            yield self._styled(self._stream.preview())
+            yield self._stream.preview()
+        elif self._thought:
+            console = self._printer.console
+            # Less its last word, which may be half a key.
+            shown = re.sub(
+                r"[\w-]{12,}$", "", "".join(self._thought[-LAST_PIECES:]), flags=re.ASCII
+            )
+            text = literal(mask(shown, console.secrets).strip()[-LAST_CHARS:], THOUGHT_STYLE)
+            lines = [line for line in text.wrap(console, console.width - 1) if line.plain.strip()]
+            yield from (Text(), *lines[-THOUGHT_LINES:])
 
-    def _styled(self, view: RenderableType) -> RenderableType:
-        # `Hanging` keeps the style off the line ends, by which the live area is cut.
-        return Hanging("", Styled(view, "dim italic")) if self._is_reasoning else view
-
-    def _add_text(self, text: str, *, is_reasoning: bool) -> None:
-        if is_reasoning != self._is_reasoning:
-            self._end_text()
+    def _add_text(self, text: str) -> None:
         if not self._stream and text.strip():
-            self._print_looks()
+            self.settle()
             self._stream, self._is_new = MarkdownStream(self._printer.console), True
-            self._is_reasoning = is_reasoning
-            if is_reasoning and self._printer.is_dumb:  # where nothing can be dimmed
-                self._deltas.append("(thinking) ")
         if self._stream:
             self._deltas.append(text)
 
     def _end_text(self) -> None:
+        thought, self._thought = "".join(self._thought).strip(), []
+        if thought and self._is_full:
+            self._printer.block(literal(thought, THOUGHT_STYLE))
+        elif thought:
+            gist = mask(thought, self._printer.console.secrets)[:LAST_CHARS]
+            self._printer.block(clipped(f"Thought: {' '.join(gist.split())}", THOUGHT_STYLE))
         self.catch_up()
         if stream := self._stream:
             self._stream = None
@@ -208,31 +212,25 @@ class Transcript:
 
     def _print_text(self, views: list[RenderableType]) -> None:
         if views:
-            show = self._printer.block if self._is_new else self._printer.print
-            show(self._styled(Group(*views)))
+            (self._printer.block if self._is_new else self._printer.print)(Group(*views))
             self._is_new = False
-
-    def _follows(self, title: str) -> bool:
-        return self._previewed is not None and self._previewed[:2] == (self._printer.count, title)
 
     def _finish_call(self, event: ToolFinished) -> None:
         self._end_text()
-        self.last_result = event
-        follows = self._follows(f"{event.call.name} {event.subject}")
-        if event.call.name in LOOKING and not has_failed(event) and not follows:
+        if self._is_full:
+            self._print_call(event, full=True)
+        elif event.call.name in LOOKING and not event.has_failed:
             self._looks.append(event)
-            return
-        if isinstance(event.display, Checklist) and not follows:  # the live area has it
-            return
+        elif not isinstance(event.display, Checklist):  # which the live area has
+            self._print_call(event, full=False)
+
+    def _print_call(self, event: ToolFinished, *, full: bool) -> None:
         self._print_looks()
-        if not follows:
-            self._printer.block(call_line(event))
-        was_shown = self._previewed is not None and self._previewed[2] == event.display
-        if was_shown and isinstance(event.display, Diff):
-            self._printer.print(Hanging("  └ ", literal("Approved and saved", "green"), "dim"))
-        else:
-            self._printer.print(result_view(event))
-        self._previewed = None
+        result = result_view(event, full=full)
+        if isinstance(event.display, Diff) and event.display in self._previews:
+            result = Hanging("  └ ", literal("Approved and saved", "green"), "dim")
+        self._previews.clear()
+        self._printer.block(Group(call_line(event), result))
 
     def _print_looks(self) -> None:
         looks, self._looks = self._looks, []

@@ -57,9 +57,9 @@ def ran(name, subject, is_error=False):
     return start, ToolFinished(start.call, subject, result)
 
 
-def test_reasoning_is_dim_and_the_answer_is_not(view):
-    shown = frame(view, ReasoningDelta("Hmm."), TextDelta("Yes."), REPLIED).finished
-    assert shown == "\n\x1b[2;3mHmm.\x1b[0m\n\nYes.\n"
+def test_reasoning_is_one_dim_line_and_the_answer_is_not(view):
+    shown = frame(view, ReasoningDelta("Hmm.\nWell."), TextDelta("Yes."), REPLIED).finished
+    assert shown == "\n\x1b[2;3mThought: Hmm. Well.\x1b[0m\n\nYes.\n"
 
 
 def test_an_unfinished_line_is_live_until_it_ends(view):
@@ -98,7 +98,7 @@ def test_a_drawing_error_is_reported_and_drawing_goes_on(view, monkeypatch):
         def __rich_console__(self, console, options):
             raise IndexError
 
-    monkeypatch.setattr(transcript, "result_view", lambda event: Broken())
+    monkeypatch.setattr(transcript, "result_view", lambda event, full: Broken())
     monkeypatch.setattr(transcript, "_folded", lambda looks: 1 / 0)
     events = [*ran("Bash", "ls"), *ran("Read", "a"), TextDelta("Lost? "), TextDelta("No."), REPLIED]
     shown = frame(view, *events).finished

@@ -1,0 +1,119 @@
+"""Git's working trees: entering one for `--worktree`, and what is uncommitted in this one."""
+
+import os
+import re
+import subprocess
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock
+
+from buddy.config.settings import Flags
+from buddy.core.errors import UsageError
+from buddy.core.events import Diff, Notice
+from buddy.core.text import counted
+
+MOST_FILES = 200
+LARGEST_FILE = 1024 * 1024
+
+
+def uncommitted_changes(cwd: Path) -> list[Diff | Notice]:
+    """What differs from HEAD, with untracked files. Nothing, outside a repository."""
+    git = partial(_git, "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", str(cwd))
+    try:
+        root = Path(git("rev-parse", "--show-toplevel").removesuffix("\n"))
+        entries = git("status", "--porcelain", "-z", "--no-renames", "-uall").split("\0")[:-1]
+    except UsageError:
+        return []
+    changes: list[Diff | Notice] = []
+    for name in (entry[3:] for entry in entries[:MOST_FILES]):
+        path, before = root / name, None
+        with suppress(UsageError, OSError):  # it is new
+            is_small = int(git("cat-file", "-s", f"HEAD:{name}")) <= LARGEST_FILE
+            before = git("cat-file", "--filters", f"HEAD:{name}") if is_small else "\0"
+        after = _text_of(path)
+        if "\0" in f"{before}{after}":
+            changes.append(Notice(f"{name} differs, but is large or not text."))
+        else:
+            changes.append(Diff(os.path.relpath(path, cwd), before, after))
+    if len(entries) > MOST_FILES:
+        changes.append(Notice(f"Not shown: {counted(len(entries) - MOST_FILES, 'more file')}."))
+    return changes
+
+
+def _text_of(path: Path) -> str:
+    """A file's text, or a NUL for what cannot be shown."""
+    with suppress(OSError):
+        if path.is_symlink():
+            return str(path.readlink())
+        if not path.exists():
+            return ""
+        if path.is_file() and path.stat().st_size <= LARGEST_FILE:
+            return os.fsdecode(path.read_bytes())
+    return "\0"
+
+
+def enter_worktree(flags: Flags, say: Callable[[str], None]) -> Flags:
+    """Change to the worktree, made if need be. Return the flags with their paths as they were."""
+    name = flags.worktree or ""
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise UsageError(f"--worktree: {name!r} is no name. Use letters, digits, . _ and -.")
+    subfolder = _git("rev-parse", "--show-prefix").removesuffix("\n")
+    main, *others = _worktrees()
+    folder = next((each for each in others if each.name == name and each.is_dir()), None)
+    if folder:
+        say(f"Working in the worktree {folder}.")
+    else:
+        folder = main.with_name(f"{main.name}.worktrees") / name
+        _create(folder, f"worktree-{name}", is_registered=folder in others)
+        say(
+            f"Made the worktree {folder}, on the branch worktree-{name}. It lacks uncommitted "
+            "and ignored files, and stays until you run `git worktree remove` on it."
+        )
+    flags = _with_absolute_paths(flags)
+    os.chdir(folder / subfolder if (folder / subfolder).is_dir() else folder)
+    os.environ["PWD"] = str(Path.cwd())
+    return flags
+
+
+def _worktrees() -> list[Path]:
+    """The main checkout, then the others."""
+    listing = _git("worktree", "list", "--porcelain")
+    return [Path(path) for path in re.findall("^worktree (.*)", listing, re.MULTILINE)]
+
+
+def _create(folder: Path, branch: str, *, is_registered: bool) -> None:
+    """Check out the branch, or start it here. Git still lists a worktree that was deleted."""
+    try:
+        folder.parent.mkdir(exist_ok=True)
+        with FileLock(folder.with_name(".lock")):  # git trips over one that is half made
+            start = [branch] if _git("branch", "--list", branch) else ["-b", branch, "HEAD"]
+            _git("worktree", "add", *(["--force"] if is_registered else []), str(folder), *start)
+    except OSError as error:
+        raise UsageError(f"--worktree: cannot make {folder}: {error.strerror}.") from error
+
+
+def _with_absolute_paths(flags: Flags) -> Flags:
+    def absolute(*texts: str) -> tuple[str, ...]:
+        return tuple(str(Path(t).absolute()) if os.path.lexists(t) else t for t in texts)
+
+    return replace(
+        flags,
+        add_dirs=absolute(*flags.add_dirs),
+        tool_files=absolute(*flags.tool_files),
+        mcp_configs=absolute(*flags.mcp_configs),
+        local_model=flags.local_model and absolute(flags.local_model)[0],
+    )
+
+
+def _git(*arguments: str) -> str:
+    try:
+        done = subprocess.run(["git", *arguments], capture_output=True, stdin=subprocess.DEVNULL)
+    except OSError as error:
+        raise UsageError(f"--worktree needs git: {error.strerror}.") from error
+    if done.returncode:
+        raise UsageError(f"--worktree: git says: {os.fsdecode(done.stderr).strip()}")
+    return os.fsdecode(done.stdout)

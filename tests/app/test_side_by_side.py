@@ -1,0 +1,93 @@
+"""`--worktree`, `--fork-session`, and the commands that name, save and widen a conversation."""
+
+import json
+import shutil
+
+import pytest
+
+from support.app import opened, send
+from support.headless import run_job
+from support.running import git
+from support.scripted import call
+from support.settings import write
+
+
+@pytest.fixture
+def repository(project, model):
+    model.otherwise = "Done."
+    git("init", "-q")
+    write("src/a.py", "x = 1\n")
+    git("add", ".")
+    git("commit", "-qm", "first")
+    return project
+
+
+def test_a_worktree_takes_the_work_and_is_found_again(repository, model, monkeypatch):
+    tree = repository.with_name("project.worktrees") / "fix"
+    monkeypatch.chdir("src")
+    model.script(call("Write", file_path="b.py", content="y = 2\n"))
+    made = run_job("-p", "write it", "--worktree", "fix", "--allow", "Write")
+    assert str(tree) in made.stderr
+    assert (tree / "src" / "b.py").exists()
+    assert git("branch", "--show-current", cwd=tree) == "worktree-fix\n"
+    assert git("status", "--porcelain", "--ignored", cwd=repository) == ""
+
+    monkeypatch.chdir(repository / "src")
+    assert run_job("-c", "-p", "go on", "--worktree", "fix").returncode == 0
+    assert "write it" in model.last_text
+
+    git("add", ".", cwd=tree)
+    git("commit", "-qm", "second", cwd=tree)
+    monkeypatch.chdir(repository)
+    shutil.rmtree(tree)
+    run_job("-p", "again", "--worktree", "fix")
+    assert (tree / "src" / "b.py").exists(), "its branch still held the work"
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("../up", "no name"), ("a..b", "git says"), ("", "no name")]
+)
+def test_a_bad_worktree_name_is_a_usage_error(repository, name, cause):
+    done = run_job("-p", "go", f"--worktree={name}", "--output-format", "json")
+    assert (done.returncode, json.loads(done.stdout)["is_error"]) == (2, True)
+    assert cause in done.stderr
+
+
+def test_a_worktree_needs_a_repository(model):
+    assert "not a git repository" in run_job("-p", "go", "--worktree", "a").stderr
+
+
+def test_a_fork_goes_on_and_leaves_the_original_as_it_was(model, home):
+    model.otherwise = "Done."
+    run_job("-p", "remember plums")
+    (original,) = home.glob("sessions/*/*.jsonl")
+    before = original.read_bytes()
+    forked = run_job("-c", "--fork-session", "-p", "and pears", "--output-format", "json")
+    assert "remember plums" in model.last_text
+    assert json.loads(forked.stdout)["session_id"] != original.stem
+    assert original.read_bytes() == before
+    run_job("-c", "-p", "more")
+    assert "remember plums" in model.last_text and "and pears" in model.last_text
+    assert run_job("--fork-session", "-p", "go").returncode == 2
+
+
+async def test_export_never_overwrites_and_a_title_names_the_conversation(model, project):
+    model.otherwise = "Done."
+    async with opened() as app:
+        await send(app, "hello", '/rename "Login"  bug', "/export 'my notes.md'", "more")
+        await send(app, "/export my notes.md", "/clear", '/resume "login" BUG')
+        assert app.status.requests == 2
+    assert "File exists" in app.front.text
+    saved = (project / "my notes.md").read_text()
+    assert saved.startswith('# "Login" bug') and "hello" in saved and "more" not in saved
+
+
+async def test_an_added_folder_is_writable_and_undoable_in_the_same_conversation(model, tmp_path):
+    outside = write(tmp_path.resolve() / "lib" / "old.txt", "").with_name("new.txt")
+    model.script("Heard.", call("Write", file_path=str(outside), content="hi"), "Done.")
+    async with opened(permission_mode="acceptEdits") as app:
+        await send(app, "remember plums", f"/add-dir {outside.parent}", "write it")
+        assert outside.exists() and not app.front.asked
+        assert "remember plums" in model.last_text
+        await send(app, "/undo")
+    assert not outside.exists()
