@@ -1,0 +1,1 @@
+"""`buddy acp`: the Agent Client Protocol on stdio, for editors. It only translates for `app`."""

@@ -1,0 +1,44 @@
+"""The editor's unsaved buffers, which Buddy must not overwrite."""
+
+import asyncio
+from collections import defaultdict
+from pathlib import Path
+
+import acp
+
+from buddy.host.threads import in_thread
+
+PATIENCE = 10  # seconds
+LARGEST_FILE = 10 * 1024 * 1024
+
+
+class Buffers:
+    def __init__(self, client: acp.Client, session_id: str) -> None:
+        self._client, self._session_id = client, session_id
+        self._saved: defaultdict[Path, set[int]] = defaultdict(set)  # hashes of what was on disk
+
+    async def unsaved(self, path: Path) -> str | None:
+        """The editor's text of a file, if it holds typing that the disk lacks."""
+        try:
+            self._saved[path].add(_fingerprint(await in_thread(_read, path)))
+            async with asyncio.timeout(PATIENCE):
+                reply = await self._client.read_text_file(
+                    session_id=self._session_id, path=str(path)
+                )
+        except (acp.RequestError, OSError, ValueError):  # it has no view of this file
+            return None
+        # An editor takes a moment to reload, so what was on disk earlier is no typing either.
+        return None if _fingerprint(reply.content) in self._saved[path] else reply.content
+
+
+def _read(path: Path) -> str:
+    if not path.exists():
+        return ""
+    if not path.is_file() or path.stat().st_size > LARGEST_FILE:
+        raise ValueError("an editor does not show this as text")
+    return path.read_text("utf-8-sig")
+
+
+def _fingerprint(text: str) -> int:
+    """Editors differ on the BOM, line ends and the final newline."""
+    return hash(text.removeprefix("\ufeff").replace("\r\n", "\n").rstrip("\n"))

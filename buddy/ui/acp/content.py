@@ -1,0 +1,234 @@
+"""Buddy's data in the protocol's shapes, and back."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from acp import schema
+
+from buddy.app.dialog import Dialog
+from buddy.app.frontend import Failure, Output, Report, Table
+from buddy.app.input import Input, line_range
+from buddy.app.status import arguments_of
+from buddy.config.settings import McpServer
+from buddy.core.access import RunCommand
+from buddy.core.conversation import Task
+from buddy.core.errors import UsageError
+from buddy.core.events import Diff, Display, Notice, Retrying, ToolFinished, ToolStarted
+from buddy.core.messages import Block, ImageBlock, Mention, TextBlock
+from buddy.core.text import cut_end, cut_middle, sendable
+
+Kind = Literal["read", "edit", "search", "execute", "think", "fetch", "other"]
+
+LONGEST_TITLE = 200
+LONGEST_RESULT = 10_000
+KINDS: dict[str, Kind] = {
+    "Read": "read",
+    **dict.fromkeys(("Write", "Edit"), "edit"),
+    **dict.fromkeys(("Glob", "Grep"), "search"),
+    **dict.fromkeys(("Bash", "BashInput", "BashOutput", "KillShell"), "execute"),
+    **dict.fromkeys(("PowerShell", "Verify"), "execute"),
+    **dict.fromkeys(("Agent", "TaskCreate", "TaskList", "TaskUpdate"), "think"),
+    "WebFetch": "fetch",
+}
+
+
+# From the client
+
+
+def input_from(blocks: Sequence[Any]) -> Input:
+    """A link to a file attaches it, as `@file` does at the prompt."""
+    words: list[str] = []
+    attachments: list[Block] = []
+    mentions: list[Mention] = []
+    for block in blocks:
+        match block:
+            case schema.TextContentBlock():
+                words.append(block.text)
+            case schema.ImageContentBlock():
+                attachments.append(ImageBlock(block.data, block.mime_type))
+            case schema.ResourceContentBlock() if (url := urlsplit(block.uri)).scheme == "file":
+                path = url2pathname(url.path)
+                words.append(path)
+                mentions.append(Mention(path, approved=True, lines=line_range(url.fragment)))
+            case schema.ResourceContentBlock():
+                words.append(block.uri)
+            case schema.EmbeddedResourceContentBlock():
+                words.append(block.resource.uri)
+                attachments.append(_embedded(block.resource))
+            case _:
+                raise UsageError(f"Buddy takes no {block.type} in a prompt.")
+    joined = "".join(w if w[:1].isspace() else f" {w}" for w in words).strip()
+    return Input(sendable(joined), tuple(attachments), mentions=tuple(mentions), is_typed=False)
+
+
+def _embedded(resource: schema.TextResourceContents | schema.BlobResourceContents) -> Block:
+    if isinstance(resource, schema.TextResourceContents):
+        return TextBlock(f"The user attached {resource.uri}:\n{resource.text}")
+    if (resource.mime_type or "").startswith("image/"):
+        return ImageBlock(resource.blob, resource.mime_type or "")
+    raise UsageError(f"{resource.uri} is neither text nor an image. Send a link to it instead.")
+
+
+def server_from(server: Any) -> McpServer:
+    """An MCP server that the client passes."""
+    if isinstance(server, schema.McpServerStdio):
+        env = {variable.name: variable.value for variable in server.env}
+        return McpServer(server.name, "the editor", server.command, tuple(server.args), env)
+    if isinstance(server, schema.HttpMcpServer | schema.SseMcpServer):
+        headers = {header.name: header.value for header in server.headers}
+        return McpServer(server.name, "the editor", url=server.url, headers=headers)
+    raise UsageError(f"The MCP server {server.name} needs a command or a URL.")
+
+
+# Calls
+
+
+def call_start(call_id: str, event: ToolStarted, cwd: Path) -> schema.ToolCallStart:
+    arguments = arguments_of(event.call)
+    path, line = arguments.get("file_path") or arguments.get("path"), arguments.get("offset")
+    locations = []
+    if isinstance(path, str):
+        line = line if event.call.name == "Read" and type(line) is int and line > 0 else None
+        locations.append(schema.ToolCallLocation(path=str(cwd / path), line=line))
+    return schema.ToolCallStart(
+        tool_call_id=call_id,
+        title=cut_end(" ".join(f"{event.call.name} {event.subject}".split()), LONGEST_TITLE),
+        kind=KINDS.get(event.call.name, "other"),
+        status="pending",
+        locations=locations,
+        raw_input=arguments,
+    )
+
+
+def call_progress(call_id: str, output: str) -> schema.ToolCallProgress:
+    shown = [_call_text(_fenced(output))]
+    return schema.ToolCallProgress(tool_call_id=call_id, status="in_progress", content=[*shown])
+
+
+def call_end(call_id: str, event: ToolFinished, cwd: Path) -> schema.ToolCallProgress:
+    said = _call_text(_fenced(cut_middle(event.result.text, LONGEST_RESULT)))
+    return schema.ToolCallProgress(
+        tool_call_id=call_id,
+        status="failed" if event.has_failed else "completed",
+        content=[*_diffs(event.display, cwd)] or [said],
+    )
+
+
+def question(call_id: str, dialog: Dialog, cwd: Path) -> schema.ToolCallUpdate:
+    """All that a dialog is about, as the call that needs permission."""
+    request = dialog.approval
+    lines = [dialog.intro, *(f"- {item}" for item in dialog.items)]
+    shown: list[Any] = _diffs(request.preview, cwd) if request else []
+    commands = [a.command for a in request.accesses if isinstance(a, RunCommand)] if request else []
+    details = [_fenced("\n".join(lines))] if dialog.intro else []
+    if told := "\n\n".join([*details, *map(_fenced, commands), *filter(None, [dialog.reason])]):
+        shown.append(_call_text(told))
+    return schema.ToolCallUpdate(
+        tool_call_id=call_id,
+        title=f"{request.tool_name} {request.subject}" if request else dialog.question,
+        kind=KINDS.get(request.tool_name, "other") if request else "other",
+        status="pending",
+        content=shown,
+        raw_input=dict(request.tool_input) if request else None,
+    )
+
+
+def permission_options(dialog: Dialog, skip: str) -> list[schema.PermissionOption]:
+    """The dialog's options by their number. The protocol has no way to write or edit text."""
+    options = []
+    for number, name in enumerate(dialog.options):
+        kind: Any = "allow_always" if dialog.approval and number else "allow_once"
+        if number not in (dialog.write_in, dialog.edit):
+            kind = "reject_once" if number == dialog.no else kind
+            options.append(schema.PermissionOption(option_id=str(number), name=name, kind=kind))
+    if dialog.no is None:
+        options.append(schema.PermissionOption(option_id=skip, name="Skip", kind="reject_once"))
+    return options
+
+
+def _diffs(display: Display | None, cwd: Path) -> list[schema.FileEditToolCallContent]:
+    if not isinstance(display, Diff):
+        return []
+    path, before, after = str(cwd / display.path), display.before, display.after
+    return [schema.FileEditToolCallContent(type="diff", path=path, old_text=before, new_text=after)]
+
+
+def _call_text(markdown: str) -> schema.ContentToolCallContent:
+    return schema.ContentToolCallContent(type="content", content=text(markdown))
+
+
+# The rest
+
+
+def text(words: str) -> schema.TextContentBlock:
+    return schema.TextContentBlock(type="text", text=sendable(words))
+
+
+def markdown(output: Output) -> str | None:
+    """What Buddy itself says, for the client to show among the model's words."""
+    match output:
+        case Notice(words, "info"):
+            return _escaped(words)
+        case Notice(words) | Failure(words):
+            return f"⚠ {_escaped(words)}"
+        case Retrying(attempt, most, _, error):
+            return f"⚠ {_escaped(error)} Retry {attempt} of {most}."
+        case Report(words):
+            return _fenced(words)
+        case Table(rows):
+            return "\n".join(f"- {' · '.join(map(_escaped, filter(None, row)))}" for row in rows)
+        case Diff(path, before, after):
+            old, new = (before or "").splitlines(), after.splitlines()
+            return _fenced(
+                "\n".join(difflib.unified_diff(old, new, path, path, lineterm="")), "diff"
+            )
+    return None
+
+
+def plan(tasks: Iterable[Task]) -> schema.AgentPlanUpdate:
+    entries = [
+        schema.PlanEntry(content=t.subject, priority="medium", status=t.status) for t in tasks
+    ]
+    return schema.AgentPlanUpdate(entries=entries)
+
+
+def commands(available: Iterable[Any]) -> schema.AvailableCommandsUpdate:
+    listed = []
+    for command in available:
+        hint = schema.UnstructuredCommandInput(hint=command.argument_hint)
+        listed.append(
+            schema.AvailableCommand(
+                name=command.name,
+                description=command.description,
+                input=schema.AvailableCommandInput(hint) if command.argument_hint else None,
+            )
+        )
+    return schema.AvailableCommandsUpdate(available_commands=listed)
+
+
+def select(
+    name: str, category: str, current: str, values: Sequence[str]
+) -> schema.SessionConfigOptionSelect:
+    every = values if current in values else [current, *values]
+    return schema.SessionConfigOptionSelect(
+        type="select",
+        id=name,
+        name=name.capitalize(),
+        category=category,
+        current_value=current,
+        options=[schema.SessionConfigSelectOption(value=each, name=each) for each in every],
+    )
+
+
+def _escaped(words: str) -> str:
+    return re.sub(r"([\\*_<\[])", r"\\\1", words.strip())
+
+
+def _fenced(words: str, language: str = "") -> str:
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", words)))
+    return f"{fence}{language}\n{words.rstrip()}\n{fence}"

@@ -1,0 +1,287 @@
+"""The protocol's methods, and the stdio that carries them."""
+
+import asyncio
+import json
+import os
+import threading
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO, TextIO, cast
+
+import acp
+from acp import RequestError, schema
+
+from buddy import __version__
+from buddy.app.status import stored_conversations
+from buddy.config.resolve import NoEndpointError
+from buddy.config.settings import Flags
+from buddy.core.errors import BuddyError, ModelError, UsageError
+from buddy.core.text import json_line
+from buddy.host.debug import report_crash
+from buddy.host.stdio import on_stop_signal, take_stdin, take_stdout
+from buddy.host.threads import in_thread
+from buddy.ui import exit_status
+from buddy.ui.acp.content import input_from, server_from
+from buddy.ui.acp.session import Session
+from buddy.ui.arguments import add_agent_flags
+from buddy.ui.flags import flags_from
+
+Json = dict[str, Any]
+
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+AUTH_REQUIRED = -32000
+NOT_FOUND = -32002
+LAST_ANSWERS = 10  # seconds for which requests may still be answered once stdin has closed
+SETUP = schema.TerminalAuthMethod(
+    type="terminal",
+    id="setup",
+    name="Set up Buddy",
+    description="Choose a provider and a model, with `buddy setup`",
+    args=["setup"],
+)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    # A client runs the terminal method by adding its arguments to the agent's own command.
+    parser.add_argument("setup", nargs="?", choices=["setup"], help="run `buddy setup` instead")
+    add_agent_flags(parser)
+
+
+def run(args: Namespace) -> int:
+    if args.setup:
+        from buddy.ui.subcommands import setup
+
+        return setup.run(args)
+    flags = flags_from(args, interactive=True)
+    stdin = os.fdopen(os.dup(0), "rb")
+    take_stdin(print, is_wanted=False)
+    status = asyncio.run(_serve(flags, stdin, take_stdout()))
+    os._exit(status)  # Python's own way out waits for every thread, such as a tool's that hangs
+
+
+async def _serve(flags: Flags, stdin: BinaryIO, stdout: TextIO) -> int:
+    server, status = Server(flags), exit_status.DONE
+    stdio = Stdio(stdin, stdout, server)
+
+    def on_signal(number: int) -> None:
+        nonlocal status
+        status = exit_status.BY_SIGNAL + number
+        stdio.end_input()
+
+    on_stop_signal(on_signal)
+    try:
+        await acp.run_agent(cast(acp.Agent, server), stdio)
+    finally:
+        await asyncio.gather(*(session.close() for session in server.sessions.values()))
+    return status
+
+
+class Server:
+    def __init__(self, flags: Flags) -> None:
+        self.sessions: dict[str, Session] = {}
+        self.secrets: list[str] = []
+        self._flags = flags
+        self._can_read_buffers = False
+
+    def on_connect(self, client: acp.Client) -> None:
+        self._client = client
+
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
+    ) -> schema.InitializeResponse:
+        can = client_capabilities or schema.ClientCapabilities()
+        self._can_read_buffers = bool(can.fs and can.fs.read_text_file)
+        # The protocol forbids offering it to others. Older clients say so under `_meta`.
+        has_terminal = (can.auth and can.auth.terminal) or "terminal-auth" in (can.field_meta or {})
+        return schema.InitializeResponse(
+            protocol_version=acp.PROTOCOL_VERSION,
+            agent_info=schema.Implementation(name="buddy", title="Buddy", version=__version__),
+            auth_methods=[SETUP] if has_terminal else [],
+            agent_capabilities=schema.AgentCapabilities(
+                load_session=True,
+                prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
+                mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
+                session_capabilities=schema.SessionCapabilities(
+                    list=schema.SessionListCapabilities(), close=schema.SessionCloseCapabilities()
+                ),
+            ),
+        )
+
+    async def authenticate(self, **_: Any) -> schema.AuthenticateResponse:
+        """There is nothing to do: each session reads the settings that `buddy setup` wrote."""
+        return schema.AuthenticateResponse()
+
+    async def new_session(
+        self, cwd: str, mcp_servers: list[Any] | None = None, **_: Any
+    ) -> schema.NewSessionResponse:
+        session = await self._open(cwd, mcp_servers, None)
+        return schema.NewSessionResponse(
+            session_id=session.id, modes=session.modes(), config_options=list(session.options())
+        )
+
+    async def load_session(
+        self, cwd: str, session_id: str, mcp_servers: list[Any] | None = None, **_: Any
+    ) -> schema.LoadSessionResponse:
+        if session_id in self.sessions:
+            await self.close_session(session_id)
+        session = await self._open(cwd, mcp_servers, session_id)
+        session.begin()
+        await session.flush()
+        return schema.LoadSessionResponse(
+            modes=session.modes(), config_options=list(session.options())
+        )
+
+    async def _open(self, cwd: str, servers: list[Any] | None, resume: str | None) -> Session:
+        with _as_protocol_errors():
+            session = Session(
+                self._client,
+                replace(self._flags, resume=resume),
+                _folder(cwd),
+                [server_from(server) for server in servers or ()],
+                can_read_buffers=self._can_read_buffers,
+            )
+            await session.open()
+        self.sessions[session.id] = session
+        self.secrets += session.app.settings.secrets
+        return session
+
+    async def list_sessions(self, cwd: str | None = None, **_: Any) -> schema.ListSessionsResponse:
+        with _as_protocol_errors():
+            stored = await in_thread(stored_conversations, _folder(cwd) if cwd else None)
+        return schema.ListSessionsResponse(
+            sessions=[
+                schema.SessionInfo(
+                    session_id=info.id,
+                    cwd=str(info.cwd),
+                    title=info.title,
+                    updated_at=info.updated.astimezone().isoformat(),
+                )
+                for info in stored
+            ]
+        )
+
+    async def close_session(self, session_id: str, **_: Any) -> schema.CloseSessionResponse:
+        await self._session(session_id).close()
+        self.sessions.pop(session_id, None)
+        return schema.CloseSessionResponse()
+
+    async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
+        session = self._session(session_id)
+        with _as_protocol_errors():
+            return schema.PromptResponse(stop_reason=await session.prompt(input_from(prompt)))
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        if session := self.sessions.get(session_id):
+            session.cancel()
+
+    async def set_session_mode(
+        self, session_id: str, mode_id: str, **_: Any
+    ) -> schema.SetSessionModeResponse:
+        await self.set_config_option("mode", session_id, mode_id)
+        return schema.SetSessionModeResponse()
+
+    async def set_config_option(
+        self, config_id: str, session_id: str, value: str | bool, **_: Any
+    ) -> schema.SetSessionConfigOptionResponse:
+        session = self._session(session_id)
+        with _as_protocol_errors():
+            await session.set_option(config_id, str(value))
+        return schema.SetSessionConfigOptionResponse(config_options=list(session.options()))
+
+    def _session(self, session_id: str) -> Session:
+        if session_id not in self.sessions:
+            raise RequestError(NOT_FOUND, f"No session {session_id!r} is open. Load it first.")
+        return self.sessions[session_id]
+
+
+def _folder(cwd: str) -> Path:
+    if not (Path(cwd).is_absolute() and Path(cwd).is_dir()):
+        raise UsageError(f"cwd: {cwd!r} is not the absolute path of a folder.")
+    return Path(cwd).resolve()
+
+
+@contextmanager
+def _as_protocol_errors() -> Iterator[None]:
+    try:
+        yield
+    except (BuddyError, OSError) as error:
+        code = INVALID_PARAMS if isinstance(error, UsageError) else INTERNAL_ERROR
+        is_bad_key = isinstance(error, ModelError) and error.fault == "bad_key"
+        if is_bad_key or isinstance(error, NoEndpointError):
+            code = AUTH_REQUIRED
+        raise RequestError(code, str(error)) from error
+    except Exception as error:
+        raise RequestError(INTERNAL_ERROR, report_crash(error)) from error
+
+
+class Stdio:
+    """The SDK's transport. Unlike its own, this masks keys, and answers what came before EOF."""
+
+    def __init__(self, stdin: BinaryIO, stdout: TextIO, server: Server) -> None:
+        self._stdout, self._server = stdout, server
+        self._loop = asyncio.get_running_loop()
+        self._lines: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._unanswered = 0
+        threading.Thread(target=self._read, args=(stdin,), daemon=True).start()
+
+    def _read(self, stdin: BinaryIO) -> None:
+        with suppress(OSError):
+            for line in filter(bytes.strip, stdin):
+                self._loop.call_soon_threadsafe(self._lines.put_nowait, line)
+        self.end_input()
+
+    def end_input(self) -> None:
+        self._loop.call_soon_threadsafe(self._lines.put_nowait, None)
+
+    async def receive(self) -> Json | None:
+        while line := await self._lines.get():
+            try:
+                message = _parse(line)
+            except RequestError as error:
+                self._write({"jsonrpc": "2.0", "id": None, "error": error.to_error_obj()})
+                continue
+            self._unanswered += "method" in message and "id" in message
+            return message
+        await self._wind_down()
+        return None
+
+    async def _wind_down(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LAST_ANSWERS):
+                while self._unanswered:
+                    for session in self._server.sessions.values():
+                        session.cancel()
+                    await asyncio.sleep(0.02)
+
+    async def send(self, message: Json) -> None:
+        self._write(message)
+        self._unanswered -= "method" not in message
+        # A client drops updates about a session of which it has not heard yet.
+        if session := self._server.sessions.get((message.get("result") or {}).get("sessionId", "")):
+            session.begin()
+
+    def _write(self, message: Json) -> None:
+        try:
+            print(json_line(message, self._server.secrets), file=self._stdout, flush=True)
+        except OSError:  # the client has gone
+            self.end_input()
+
+    async def close(self) -> None:
+        """The streams close with the process."""
+
+
+def _parse(line: bytes) -> Json:
+    try:
+        message = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise RequestError.parse_error({"details": str(error)}) from error
+    is_message = isinstance(message, dict) and (
+        isinstance(message.get("method"), str) or "result" in message or "error" in message
+    )
+    if not is_message:
+        raise RequestError.invalid_request()
+    return cast(Json, message)

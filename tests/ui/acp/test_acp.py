@@ -1,0 +1,254 @@
+"""`buddy acp` as an editor meets it. Every message is checked against the published schema."""
+
+import base64
+import io
+import json
+import signal
+import subprocess
+
+import pytest
+from PIL import Image
+
+from support import mcp_server
+from support.editor import Editor
+from support.running import BUDDY, is_running, needs, run_buddy
+from support.scripted import Response, as_json, call, calls, delta, ending, fail
+from support.settings import write
+
+KEY = "sk-0123456789abcdefghij"
+SLEEPER = "echo $$ > pid; echo sleep$((1 + 1))ing; exec sleep 600"
+NOISY_TOOL = '''
+import os
+
+def shout() -> str:
+    """Make some noise."""
+    print("printed")
+    os.system("echo from a child; cat")
+    return "shouted"
+
+TOOLS = [shout]
+'''
+
+
+def edit(old, new):
+    return call("Edit", file_path="a.py", old_string=old, new_string=new)
+
+
+def test_an_edit_is_approved_refused_undone_and_replayed(model, project):
+    file = write(project / "a.py", "x = 1\n")
+    thinking = Response([delta(reasoning_content="Hmm."), delta(content="Edited."), ending()])
+    first = calls(("TaskCreate", {"subject": "Edit it"}), ("Read", {"file_path": "a.py"}))
+    model.script(first, edit("1", "2"), thinking, edit("2", "3"), "Left it.")
+    with Editor() as editor:
+        session = editor.new(project)
+        editor.answers = [lambda: file.read_text() == "x = 1\n" and "Yes", "No"]
+        assert editor.prompt(session, "edit it") == "end_turn"
+        asked = editor.asked[0]
+        diff = {"type": "diff", "path": str(file), "oldText": "x = 1\n", "newText": "x = 2\n"}
+        assert asked["toolCall"]["content"][0] == diff
+        kinds = ["allow_once", "allow_always", "reject_once", "allow_always"]
+        assert [option["kind"] for option in asked["options"]] == kinds
+        started = editor.of_kind("tool_call")
+        assert [each["kind"] for each in started] == ["think", "read", "edit"]
+        assert started[2]["toolCallId"] == asked["toolCall"]["toolCallId"]
+        assert started[2]["locations"] == [{"path": str(file)}]
+        assert editor.of_kind("tool_call_update")[-1]["content"] == [diff]
+        assert editor.of_kind("plan")[0]["entries"][0]["content"] == "Edit it"
+        assert editor.said("agent_thought_chunk") == "Hmm."
+
+        assert editor.prompt(session, "again") == "end_turn"
+        assert editor.of_kind("tool_call_update")[-1]["status"] == "failed"
+        assert file.read_text() == "x = 2\n"
+        offered = editor.of_kind("available_commands_update")[0]["availableCommands"]
+        assert {"undo", "review"} <= {command["name"] for command in offered}
+        assert editor.prompt(session, "/undo") == "end_turn"
+        assert file.read_text() == "x = 1\n"
+        assert editor.prompt(session, "/undo") == "end_turn", "which says that nothing is left"
+        editor.prompt(session, "/redo")
+
+    assert run_buddy("undo").returncode == 0
+    assert file.read_text() == "x = 1\n"
+    model.script("Went on.", "Loaded.")
+    assert run_buddy("-c", "-p", "go on").stdout == "Went on.\n"
+    with Editor() as editor:
+        (listed,) = editor.call("session/list", cwd=str(project))["sessions"]
+        assert (listed["sessionId"], listed["title"]) == (session, "edit it")
+        editor.call("session/load", sessionId=session, cwd=str(project), mcpServers=[])
+        assert editor.said("user_message_chunk") == "edit itagaingo on"
+        assert "Edited." in editor.said()
+        assert [each["title"] for each in editor.of_kind("tool_call")][2] == "Edit a.py"
+        editor.prompt(session, "more")
+        assert "edit it" in model.last_text
+
+
+@pytest.mark.parametrize("ending_signal", [None, signal.SIGTERM])
+def test_a_cancel_kills_the_command_and_so_does_the_end(model, project, ending_signal):
+    model.script(call("Bash", command="touch no"), call("Bash", command=SLEEPER), "Went on.")
+    with Editor() as editor:
+        session = editor.new(project)
+        editor.answers = [None, "Yes", "Yes"]
+        for has_begun in (lambda: editor.asked, lambda: "sleep2ing" in str(editor.updates)):
+            prompt = editor.start_prompt(session, "run it")
+            editor.wait_until(has_begun)
+            editor.write(method="session/cancel", params={"sessionId": session})
+            assert editor.reply_to(prompt) == {"stopReason": "cancelled"}
+        assert not is_running(int((project / "pid").read_text()))
+        assert not (project / "no").exists()
+        assert editor.prompt(session, "go on") == "end_turn"
+
+        editor.updates.clear()
+        model.script(call("Bash", command=SLEEPER))
+        editor.start_prompt(session, "once more")
+        editor.wait_until(lambda: "sleep2ing" in str(editor.updates))
+        if ending_signal:
+            editor.process.send_signal(ending_signal)
+            editor.process.wait()
+    assert editor.process.returncode == (128 + ending_signal if ending_signal else 0)
+    assert not is_running(int((project / "pid").read_text()))
+
+
+def test_two_sessions_share_no_rule_job_or_read(model, project, tmp_path):
+    other = write(tmp_path.resolve() / "other" / "AGENTS.md", "Speak of quinces.").parent
+    shared = write(tmp_path.resolve() / "shared" / "f.txt", "old\n")
+    wait = "until [ -e ../other/go ]; do sleep 0.05; done; pwd"
+    model.script(
+        call("Read", file_path=str(shared)),
+        call("Bash", command="mkdir made"),
+        call("Bash", command="sleep 600", run_in_background=True),
+        call("Bash", command=wait),
+        call("BashOutput", job_id=1),
+        call("Write", file_path=str(shared), content="new\n"),
+        call("Bash", command="mkdir made"),
+        "Second.",
+        "First.",
+    )
+    with Editor("--add-dir", shared.parent, "--allow", "Write", "Bash(sleep *)") as editor:
+        one, two = editor.new(project), editor.new(other)
+        editor.answers = ["Yes, and allow", "Yes", "No"]
+        first = editor.start_prompt(one, "first")
+        editor.wait_until(lambda: len(editor.asked) == 2)
+        assert "quinces" not in model.last_text
+        assert editor.prompt(two, "second") == "end_turn"
+        assert "quinces" in model.last_text
+        assert "no job" in model.results[0].lower()
+        assert (shared.read_text(), (other / "made").exists()) == ("old\n", False)
+        write(other / "go", "")
+        assert editor.reply_to(first) == {"stopReason": "end_turn"}
+        assert str(project) in model.results[-1]
+    assert "sleep 600" in editor.stderr, "the job that ended with the session is named"
+
+
+def test_trust_attachments_and_what_is_printed(model, project, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    write(".buddy/tools/noisy.py", NOISY_TOOL)
+    write(".claude/skills/greet/SKILL.md", "---\nname: greet\ndescription: Hi\n---\nWave now.")
+    linked = write(project / "a b.txt", "plum\nmedlar\n")
+    Image.new("RGB", (2, 2)).save(picture := io.BytesIO(), "PNG")
+    image = base64.b64encode(picture.getvalue()).decode()
+    leak = Response([delta(content=f"It is {KEY[:9]}"), delta(content=KEY[9:]), ending()])
+    model.script(call("shout"), call("Bash", command=r"printf '\377'"), leak, "Waved.", "Heard.")
+    server = {"name": "mine", "command": mcp_server.COMMAND[0], "args": [], "env": []}
+    with Editor("--permission-mode", "bypass") as editor:
+        session = editor.new(project, [server])
+        editor.answers = ["Yes"]
+        stop = editor.prompt(
+            session,
+            "look at",
+            {"type": "resource_link", "name": "a", "uri": f"{linked.as_uri()}#L1:1"},
+            {"type": "resource", "resource": {"uri": "zed://selection", "text": "sloe"}},
+            {"type": "image", "mimeType": "image/png", "data": image},
+        )
+        assert stop == "end_turn"
+        assert ".buddy/tools/noisy.py" in str(editor.asked)
+        assert all(each in model.last_text for each in ("plum", "sloe", image, "shouted"))
+        assert "medlar" not in model.last_text
+        assert "mine" in str(model.requests[-1]["tools"])
+        assert "It is [key hidden by Buddy]" in editor.said()
+        editor.prompt(session, "/greet")
+        assert "Wave now." in model.last_text
+        editor.prompt(session, "!touch made")
+        assert not (project / "made").exists()
+        assert editor.call("session/list")["sessions"][0]["sessionId"] == session
+    assert "printed" in editor.stderr and "from a child" in editor.stderr
+
+
+def test_options_limits_and_errors(model, project, home):
+    write(
+        home / "config.toml",
+        '[[hooks]]\nevent = "UserPromptSubmit"\ncommand = "! grep -q rude || exit 2"',
+    )
+    model.pages["/v1/models"] = as_json({"data": [{"id": "scripted"}, {"id": "other-one"}]})
+    with Editor("--max-turns", 1) as editor:
+        for line, code in ((b"{oops", -32700), (b"\xff", -32700), (b"[1]", -32600)):
+            editor.write_line(line)
+            assert editor.reply_to(None)["code"] == code
+        assert editor.call("session/dance")["code"] == -32601
+        assert editor.prompt("nobody", "hi")["code"] == -32002
+        assert editor.call("session/new", cwd="here", mcpServers=[])["code"] == -32602
+        missing = editor.call("session/load", sessionId="../x", cwd=str(project), mcpServers=[])
+        assert "no conversation" in missing["message"]
+
+        session = editor.new(project)
+        editor.wait_until(lambda: "other-one" in str(editor.of_kind("config_option_update")))
+        editor.call("session/set_mode", sessionId=session, modeId="bypass")
+        for name, value in (("model", "other-one"), ("effort", "low")):
+            reply = editor.call(
+                "session/set_config_option", sessionId=session, configId=name, value=value
+            )
+        chosen = [option["currentValue"].split()[-1] for option in reply["configOptions"]]
+        assert chosen == ["bypass", "other-one", "low"]
+        model.script(call("Bash", command="touch made"))
+        assert editor.prompt(session, "go") == "max_turn_requests"
+        assert (project / "made").exists()
+        assert (
+            model.requests[-1].items() >= {"model": "other-one", "reasoning_effort": "low"}.items()
+        )
+        model.script(Response([delta(content="Half"), ending("length")]), fail(400, "no luck"))
+        assert editor.prompt(session, "go") == "max_tokens"
+        assert "no luck" in editor.prompt(session, "go")["message"]
+        assert editor.prompt(session, "be rude") == "refusal"
+        model.script(Response([ending("content_filter")]))
+        assert editor.prompt(session, "go") == "refusal"
+        editor.prompt(session, "/mode plan")
+        assert editor.of_kind("current_mode_update")[-1]["currentModeId"] == "plan"
+
+
+def test_unsaved_typing_is_read_and_never_overwritten(model, project):
+    file = write(project / "a.py", "x = 1\r\n")
+    read = call("Read", file_path="a.py")
+    model.script(read, edit("1", "2"), edit("2", "3"), "Done.", read, edit("3", "4"), "Could not.")
+    with Editor("--permission-mode", "acceptEdits", buffers={str(file): "x = 1\n"}) as editor:
+        session = editor.new(project)
+        editor.prompt(session, "go")
+        assert file.read_bytes() == b"x = 3\r\n", "an editor that is slow to reload is no obstacle"
+        editor.buffers[str(file)] = "x = 3  # typed\n"
+        editor.prompt(session, "go")
+    assert "# typed" in model.results[-2]
+    assert "unsaved" in model.results[-1]
+    assert file.read_bytes() == b"x = 3\r\n"
+
+
+def test_with_no_provider_the_client_is_sent_to_setup(project):
+    with Editor() as editor:
+        (method,) = editor.hello["authMethods"]
+        assert (method["type"], method["args"]) == ("terminal", ["setup"])
+        assert editor.call("session/new", cwd=str(project), mcpServers=[])["code"] == -32000
+    assert run_buddy("acp", "setup").stderr == run_buddy("setup").stderr
+
+
+def test_what_came_before_the_end_of_input_is_answered(model, project):
+    params = {"cwd": str(project), "mcpServers": []}
+    line = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "session/new", "params": params})
+    done = run_buddy("acp", stdin=line)
+    assert done.returncode == 0
+    assert "sessionId" in json.loads(done.stdout.splitlines()[0])["result"]
+
+
+@needs("acpx")
+@pytest.mark.parametrize(("flag", "is_made"), [("--approve-all", True), ("--deny-all", False)])
+def test_a_real_client_approves_and_refuses(model, project, flag, is_made):
+    model.script(call("Write", file_path="a.txt", content="hi\n"), "Over.")
+    command = ["acpx", "--agent", f"{BUDDY} acp", flag, "exec", "write it"]
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert "Over." in done.stdout, done.stderr
+    assert (project / "a.txt").exists() == is_made
