@@ -1,7 +1,7 @@
 """Measure Buddy against its baselines, both sides in the same run.
 
 python benchmarks/run.py [launch] [rounds] [memory] [drawing] [search] [edits] [history]
-    [proxy] [local]
+    [proxy] [editor] [local]
 """
 
 import compileall
@@ -14,7 +14,18 @@ from pathlib import Path
 
 import buddy
 
-PARTS = ("launch", "rounds", "memory", "drawing", "search", "edits", "history", "proxy", "local")
+PARTS = (
+    "launch",
+    "rounds",
+    "memory",
+    "drawing",
+    "search",
+    "edits",
+    "history",
+    "proxy",
+    "editor",
+    "local",
+)
 
 
 def main(parts: list[str]) -> int:
