@@ -9,7 +9,6 @@ import asyncio
 import contextlib
 import os
 import re
-import sys
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,7 +27,7 @@ from buddy.host.process import (
     spawn_here,
 )
 from buddy.host.sandbox import Sandbox
-from buddy.host.terminal import Terminal, lend_when_needed
+from buddy.host.terminal import Terminal, lend_when_needed, with_terminal
 
 Language = Literal["bash", "powershell"]
 
@@ -37,13 +36,11 @@ GUARD_SECONDS = 0.3  # a command that ends sooner is not worth a keeper
 
 _REPORT = r'{ set +xv; builtin printf "\0%s\0" "$PWD" >&251; } 2>/dev/null'
 _DISOWN = r'disown() { builtin disown "$@" && builtin printf "\0%d\0" "${!-}" >&251; }'
-# A session's leader makes a terminal its controlling one by opening it. Without job control
-# (`set -m`), its exit would hang up on what the command left running.
-_OPEN_TERMINAL = "<>/dev/fd/1" if sys.platform == "linux" else '<>"$(tty <&2)"'
+# Without job control (`set -m`), leaving a terminal would hang up on what the command left running.
 # The trap covers `exit`; the second report covers a command that sets a trap of its own.
 _BASH = (
     "LC_ALL=C IFS= read -r -d '' __command || exit; "
-    f"exec 251>&2 2>&1 </dev/null; if [[ -t 1 ]]; then exec {_OPEN_TERMINAL}; set -m; fi; "
+    f"exec 251>&2 2>&1 </dev/null; if [[ -t 1 ]]; then exec <&1; set -m; fi; "
     f"{_DISOWN}; trap '{_REPORT}' EXIT; "
     'eval "$__command"; { __status=$?; set +xv; } 2>/dev/null; '
     f"{_REPORT}; exit $__status"
@@ -284,7 +281,7 @@ class Shell:
             folder = cwd or self.cwd
             env |= {"PWD": str(folder), "OLDPWD": str(self._previous)}  # for `cd -`
             process = await Process.start(
-                Program(argv, folder, env),
+                Program(with_terminal(argv) if terminal else argv, folder, env),
                 script,
                 output.add,
                 report.add,

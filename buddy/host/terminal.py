@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
@@ -17,6 +17,16 @@ from buddy.host.process_tree import is_reading_terminal
 LOOK_SECONDS = 0.1
 
 _PROMPT = re.compile(r"[:?>$#] ?\Z|[\])] \Z")
+# Under some sandboxes a command is not yet a session's leader. Python ignores the two signals.
+_TAKE_TERMINAL = """
+import fcntl, os, signal, sys, termios
+for step in os.setsid, lambda: fcntl.ioctl(1, termios.TIOCSCTTY, 0):
+    try: step()
+    except OSError: pass
+for number in signal.SIGPIPE, signal.SIGXFSZ:
+    signal.signal(number, signal.SIG_DFL)
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
 
 # Takes Buddy's own display off the user's terminal, and gives the descriptors to read and write.
 Borrow = Callable[[], AbstractAsyncContextManager[tuple[int, int]]]
@@ -39,6 +49,11 @@ MODELS_TERMINAL = Terminal(
 def users_terminal(columns: int, lines: int, borrow: Borrow) -> Terminal:
     """A pager would keep the output from the model, for which the user runs it here."""
     return Terminal(os.terminal_size((columns, lines)), NO_PAGER, borrow)
+
+
+def with_terminal(argv: Sequence[str]) -> list[str]:
+    """A command line that makes its stdout the controlling terminal, and then becomes `argv`."""
+    return [os.path.realpath(sys.executable), "-IS", "-c", _TAKE_TERMINAL, *argv]
 
 
 async def lend_when_needed(job: Job, borrow: Borrow) -> None:

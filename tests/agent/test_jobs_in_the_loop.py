@@ -12,7 +12,7 @@ from support.agents import Person, agent_with, ask
 from support.app import opened, send
 from support.commands import needs_sandbox, until
 from support.headless import run_job
-from support.running import is_running, wait_for
+from support.running import is_running, needs, wait_for
 from support.scripted import call
 
 GATE = "until [ -e ../go ]; do sleep 0.02; done"
@@ -103,19 +103,28 @@ async def test_bashs_hooks_see_what_is_typed(model, home, project):
 
 
 @needs_sandbox
-async def test_in_the_sandbox_typing_is_unasked_and_nothing_lasts(model, project):
+@pytest.mark.parametrize("back_end", ["bubblewrap", pytest.param("srt", marks=needs("srt"))])
+async def test_in_the_sandbox_typing_is_unasked(model, project, monkeypatch, back_end):
+    monkeypatch.setenv("BUDDY_SANDBOX", back_end)
     model.script(
         call("Bash", command="read -p '? ' </dev/tty line; echo $line >typed; sleep 999", tty=True),
         call("BashInput", job_id=1, text="hi\n"),
         call("BashInput", job_id=1, text="\x03"),
-        call("Bash", command="setsid sleep 999 &"),
+        call("BashOutput", job_id=1, timeout=30_000),
         "Done.",
     )
+    async with agent_with(permission_mode="auto") as agent:
+        await agent.reply("go")
+    assert (project / "typed").read_text() == "hi\n" and "status 130" in model.results[3]
+
+
+@needs_sandbox
+async def test_nothing_outlives_the_sandbox_and_the_model_knows(model):
+    model.script(call("Bash", command="setsid sleep 999 &"), "Done.")
     async with agent_with(permission_mode="auto", keep_jobs=True) as agent:
         await agent.reply("go")
-        [member] = await agent.runtime.shell.jobs.find(2).process.members()
-    assert (project / "typed").read_text() == "hi\n" and "status 130" in model.results[2]
-    assert "ends with the sandbox" in model.results[3] and not is_running(member.pid)
+        [member] = await agent.runtime.shell.jobs.find(1).process.members()
+    assert "ends with the sandbox" in model.results[0] and not is_running(member.pid)
     assert "Nothing outlives the sandbox" in agent.take_notices()[-1].text
 
 
