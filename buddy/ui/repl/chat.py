@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from prompt_toolkit.data_structures import Size
 from rich.console import Group, RenderableType
 
 from buddy.app.commands import BUILT_IN, resume, show_help
@@ -233,7 +234,8 @@ class Chat:
         return True
 
     async def _view_conversation(self) -> None:
-        printer = Printer(lambda: self.screen.size, is_dumb=self.screen.is_dumb)
+        rows, columns = self.screen.size  # less the column that the viewer keeps for its caret
+        printer = Printer(lambda: Size(rows, columns - 1), is_dumb=self.screen.is_dumb)
         printer.console.secrets = self.printer.console.secrets
         events = list(self.app.history())
 

@@ -60,7 +60,7 @@ class Printer:
     def draw(self, view: RenderableType) -> str:
         try:
             with self.console.capture() as capture:
-                self.console.print(view, crop=False)
+                self.console.print(Group(view), crop=False)  # alone, a `Text` would be wrapped
         except Exception as error:
             return f"(Buddy could not draw this: {type(error).__name__})\n"
         return capture.get()

@@ -62,6 +62,10 @@ def test_reasoning_is_one_dim_line_and_the_answer_is_not(view):
     assert shown == "\n\x1b[2;3mThought: Hmm. Well.\x1b[0m\n\nYes.\n"
 
 
+def test_long_reasoning_is_clipped_to_its_line(view):
+    assert frame(view, ReasoningDelta("Hmm. " * 99), REPLIED).finished.count("\n") == 2
+
+
 def test_an_unfinished_line_is_live_until_it_ends(view):
     first = frame(view, TextDelta("One.\nTw"))
     assert (first.finished, plain(first.live).split("\n")[0]) == ("\nOne.\n", "Tw")
