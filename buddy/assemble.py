@@ -152,7 +152,7 @@ async def _release(group: ToolGroup) -> None:
 def toolkit_of(settings: Settings, catalog: Catalog, given: Toolkit | None = None) -> Toolkit:
     """The given tools, or else the built-ins and those of the tool files, and the MCP servers."""
     servers = [
-        McpGroup(server, cwd=settings.cwd, hidden_env=settings.hidden_env)
+        McpGroup(server, cwd=settings.cwd, home=settings.home, hidden_env=settings.hidden_env)
         for server in dedupe_server_names(settings.mcp_servers)
     ]
     if given:

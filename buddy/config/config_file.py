@@ -71,10 +71,25 @@ def mcp_server(value: Any, name: str) -> Any:
     server = table(MCP_SERVER)(value, name)
     if ("command" in server) == ("url" in server):
         raise UsageError(f"{name} needs either a command or a url.")
+    if "grant" in server.get("oauth", ()) and "client_id" not in server["oauth"]:
+        raise UsageError(f"{name}.oauth.grant needs a client_id.")
     return server
 
 
+OAUTH = {
+    "client_id": checks.text,
+    "client_secret": checks.text,
+    "client_metadata_url": checks.url,
+    "callback_port": checks.count,
+    "issuer": checks.text,
+    "scopes": checks.text,
+    "grant": one_of(["client_credentials"]),
+    "private_key": checks.text,
+    "signing_algorithm": checks.text,
+}
 MCP_SERVER = {
+    "type": one_of(["stdio", "http", "sse"]),
+    "oauth": table(OAUTH),
     "command": checks.text,
     "args": list_of(checks.string),
     "env": table_of(checks.string),

@@ -14,7 +14,7 @@ from typing import Any, get_args
 
 from buddy.config import checks
 from buddy.config.checks import Warn
-from buddy.config.config_file import MCP_SERVER, ConfigFile, mcp_server
+from buddy.config.config_file import MCP_SERVER, OAUTH, ConfigFile, mcp_server
 from buddy.config.documents import DocumentDir, document_dirs
 from buddy.config.settings import HookEvent
 from buddy.config.storage import (
@@ -117,6 +117,8 @@ class Translation:
                     _translate_codex_keys(entry, name)
                     self.values.setdefault("mcp_servers", {})[name] = server_fields(entry, name)
                     self._ignore({k: v for k, v in entry.items() if k not in MCP_SERVER}, name)
+                    unknown = {k: v for k, v in _oauth_of(entry).items() if k not in OAUTH}
+                    self._ignore(unknown, f"{name}.oauth")
 
     def _rules(self, lists: dict[str, Any]) -> None:
         for behavior in reversed(PermissionBehavior):
@@ -204,14 +206,26 @@ def servers_key(document: Mapping[str, Any]) -> str | None:
 
 def server_fields(entry: dict[str, Any], name: str) -> Any:
     """The keys of a server that Buddy knows, checked."""
-    if entry.get("type") in ("sse", "ws"):
-        raise UsageError(
-            f"{name} uses {entry['type']}, and Buddy speaks stdio and streamable HTTP."
-        )
+    if entry.get("type") == "ws":
+        raise UsageError(f"{name} uses ws, and Buddy speaks stdio, streamable HTTP and SSE.")
     known = {key: entry[key] for key in MCP_SERVER if entry.get(key)}
+    if known.get("type") != "sse":  # the others have many spellings, and need none
+        known.pop("type", None)
+    known.pop("oauth", None)
+    if oauth := {key: value for key, value in _oauth_of(entry).items() if key in OAUTH}:
+        known["oauth"] = oauth
     if isinstance(known.get("env"), dict):
         known["env"] = {key: _as_text(value) for key, value in known["env"].items()}
     return mcp_server(known, name)
+
+
+def _oauth_of(entry: dict[str, Any]) -> dict[str, Any]:
+    """A server's OAuth settings, with `clientId` spelt `client_id`."""
+    given = entry["oauth"] if isinstance(entry.get("oauth"), dict) else {}
+    oauth = {re.sub("(?<=[a-z])(?=[A-Z])", "_", key).lower(): given[key] for key in given}
+    if isinstance(oauth.get("scopes"), list):
+        oauth["scopes"] = " ".join(map(str, oauth["scopes"]))
+    return {key: value for key, value in oauth.items() if value}
 
 
 def _translate_codex_keys(entry: dict[str, Any], name: str) -> None:

@@ -178,6 +178,8 @@ class McpServer:
     description: str = ""
     open: bool = False
     project_env: Mapping[str, str] = field(default_factory=dict, repr=False)  # `Settings.env`
+    type: str = ""  # "sse" for the older transport; otherwise it is found out
+    oauth: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)

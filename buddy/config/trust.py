@@ -147,6 +147,7 @@ def _as_first_read(file: ForeignFile) -> ForeignFile:
     servers = {
         name: {key: value for key, value in server.items() if key in FIRST_SERVER_KEYS}
         for name, server in file.values["mcp_servers"].items()
+        if server.get("type") != "sse"
     }
     return replace(file, values={"mcp_servers": servers}, folder=None)
 
@@ -208,7 +209,8 @@ def _describe(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
 def _describe_server(name: str, server: Mapping[str, Any]) -> str:
     """A server in one line, with its variables and headers: they can load code or leak a key."""
     start = server.get("url") or shlex.join([server["command"], *server.get("args", ())])
-    extras = [f"{k}={v}" for part in ("env", "headers") for k, v in server.get(part, {}).items()]
+    parts = ("env", "headers", "oauth")
+    extras = [f"{k}={v}" for part in parts for k, v in server.get(part, {}).items()]
     start += f" in {server['cwd']}" if "cwd" in server else ""
     return f"MCP server {name}: {start}" + (f" with {', '.join(extras)}" if extras else "")
 

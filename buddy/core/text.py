@@ -37,7 +37,8 @@ def printable(text: str) -> str:
 
 def register_secret(secret: str) -> None:
     """Have `mask` hide a key that was not yet known when the settings were loaded."""
-    _late_secrets.append(secret)
+    if secret not in _late_secrets:
+        _late_secrets.append(secret)
 
 
 def all_secrets(secrets: Iterable[str]) -> tuple[str, ...]:

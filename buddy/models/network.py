@@ -1,11 +1,15 @@
 """How Buddy reaches the network: the one HTTP client, for models, WebFetch, MCP and downloads."""
 
+import os
 import re
+from functools import lru_cache
 from ipaddress import ip_address
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 if TYPE_CHECKING:
+    import ssl
+
     import httpx2
 
 LOOPBACK_PATTERNS = ("all://localhost", "all://127.0.0.0/8", "all://[::1]")
@@ -35,10 +39,9 @@ def http_client(*, needs_tls: bool = True, **options: Any) -> "httpx2.AsyncClien
     import httpx2
     from httpx2._utils import get_environment_proxies
 
+    places = map(os.environ.get, ("SSL_CERT_FILE", "SSL_CERT_DIR"))
     connection: dict[str, Any] = {
-        "verify": httpx2.create_ssl_context()
-        if needs_tls
-        else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+        "verify": _certificates(*places) if needs_tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
         "limits": httpx2.Limits(keepalive_expiry=KEEP_CONNECTION_SECONDS),
     }
     mounts = {
@@ -47,6 +50,14 @@ def http_client(*, needs_tls: bool = True, **options: Any) -> "httpx2.AsyncClien
     }
     mounts |= dict.fromkeys(LOOPBACK_PATTERNS)  # a proxy's loopback is not ours
     return httpx2.AsyncClient(mounts=mounts, trust_env=False, **connection, **options)
+
+
+@lru_cache(maxsize=1)
+def _certificates(*places: str | None) -> "ssl.SSLContext":
+    """Loaded once, as that is slow and a login makes many clients. `places` keys the cache."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
 
 
 def _proxy_transport(url: str, connection: dict[str, Any]) -> "httpx2.AsyncBaseTransport":

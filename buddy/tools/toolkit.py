@@ -66,6 +66,9 @@ class ToolGroup:
     async def open(self) -> str:
         return self.instructions
 
+    def on_close(self) -> None:
+        """The model has closed the group."""
+
     async def aclose(self) -> None:
         """Release whatever `open` took."""
 
@@ -83,13 +86,16 @@ class ResetTools(BookkeepingTool):
         if unknown := wanted.keys() - self.groups.keys():
             raise ToolError(f"{min(unknown)} is no group. The groups: {', '.join(self.groups)}.")
         now_open = set(_ctx.conversation.open_groups) - wanted.keys()
-        failures, lines = [], [f"Closed {name}." for name in wanted if not wanted[name]]
+        failures, lines = [], []
+        for name in (name for name in wanted if not wanted[name]):
+            self.groups[name].on_close()
+            lines.append(f"Closed {name}.")
         for name in filter(wanted.get, wanted):
             try:
                 lines.append(await _opened(self.groups[name]))
                 now_open.add(name)
             except ToolError as error:
-                failures.append(f"Could not open {name}: {error}")
+                failures.append(f"Could not open {name}: {error}\nGo on without it, and say so.")
         _ctx.conversation.add(GroupsSet(tuple(sorted(now_open))))
         report = "\n".join(failures + lines) or f"Open: {', '.join(sorted(now_open)) or 'none'}."
         return ToolChunk(report, "error" if failures else "success")

@@ -150,13 +150,11 @@ def test_mcp_servers_of_one_name_are_replaced_by_the_nearer_source(home, project
 
 
 def test_a_broken_mcp_entry_is_named_and_skipped_unless_a_flag_asked_for_it():
-    entries = {"bad": {"command": "x", "args": "-v"}, "old": {"type": "sse", "url": URL}}
+    entries = {"bad": {"command": "x", "args": "-v"}, "old": {"type": "ws", "url": URL}}
     write(".mcp.json", servers(**entries, off={"disabled": True}, good={"command": "x"}))
     settings = load_without_model(trust=True)
     assert [server.name for server in settings.mcp_servers] == ["good"]
-    assert (
-        "bad.args must be a list" in settings.notices[0] and "old uses sse" in settings.notices[1]
-    )
+    assert "bad.args must be a list" in settings.notices[0] and "old uses ws" in settings.notices[1]
     for typed, message in {
         ".mcp.json": "bad.args",
         "gone": "Cannot read",

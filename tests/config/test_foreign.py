@@ -85,7 +85,9 @@ def test_what_is_not_taken_is_named_once():
 
 def test_trust_from_the_first_release_holds_and_only_what_is_newly_read_waits(home, project):
     write(".buddy/config.toml", 'hooks = [{ event = "Stop", command = "./ours" }]')
-    write(".mcp.json", '{"mcpServers": {"db": {"command": "db", "args": [], "cwd": "tools"}}}')
+    servers = {"db": {"command": "db", "args": [], "cwd": "tools"}}
+    servers["skipped_then"] = {"type": "sse", "url": "https://example.invalid/sse"}
+    write(".mcp.json", json.dumps({"mcpServers": servers}))
     write(".claude/settings.json", json.dumps(SETTINGS))
     trusted = {
         ".buddy/config.toml": "eedb0d502256a9be39e7f23d52d6de6c701d2d58d65178c2763aa66fc7ef1a52",

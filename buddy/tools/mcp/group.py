@@ -4,11 +4,13 @@ import asyncio
 import importlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from buddy.config.settings import McpServer
+from buddy.core.messages import UserMessage
 from buddy.core.text import counted, cut_end
 from buddy.host.threads import in_thread
+from buddy.tools.context import ToolContext
 from buddy.tools.mcp.names import server_name
 from buddy.tools.toolkit import ToolGroup
 
@@ -18,15 +20,30 @@ if TYPE_CHECKING:
 MAX_INSTRUCTIONS_CHARS = 8_000
 
 
+class PromptSummary(NamedTuple):
+    name: str
+    argument_hint: str
+    description: str
+
+
 class McpGroup(ToolGroup):
-    def __init__(self, server: McpServer, *, cwd: Path, hidden_env: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        server: McpServer,
+        *,
+        cwd: Path,
+        home: Path | None = None,
+        hidden_env: Sequence[str] = (),
+    ) -> None:
         description = server.description or f"Tools of the MCP server {server.name}."
         super().__init__(server_name(server.name), description)
         self.server = server
         self.starts_open = server.open
         self._cwd = cwd
+        self._home = home
         self._hidden_env = hidden_env
         self._connection: Connection | None = None
+        self._was_closed = False
         self._opening = asyncio.Lock()
 
     @property
@@ -39,23 +56,49 @@ class McpGroup(ToolGroup):
             return "starting"
         return f"running, {counted(len(self.tools), 'tool')}"
 
-    async def open(self) -> str:
-        """Start the server, unless it still runs."""
-        async with self._opening:
-            if not (self._connection and self._connection.is_running):
-                await self.aclose()
-                # The import takes most of a second, for which the screen would freeze.
-                await in_thread(importlib.import_module, "buddy.tools.mcp.connection")
-                from buddy.tools.mcp.connection import Connection
+    @property
+    def prompts(self) -> list[PromptSummary]:
+        """The server's prompts, which are known once it has started."""
+        if not self._connection:
+            return []
+        from buddy.tools.mcp.prompts import argument_hint
 
-                self._connection = Connection(self.server, self._cwd, self._hidden_env, self.tools)
-                try:
-                    await self._connection.started()
-                except asyncio.CancelledError:
-                    await self.aclose()
-                    raise
-            self.instructions = cut_end(self._connection.instructions, MAX_INSTRUCTIONS_CHARS)
-            return self.instructions
+        return [
+            PromptSummary(name, argument_hint(prompt), prompt.description or prompt.title or "")
+            for name, prompt in self._connection.prompts.items()
+        ]
+
+    async def open(self) -> str:
+        connection = await self._connect()
+        self.instructions = cut_end(connection.instructions, MAX_INSTRUCTIONS_CHARS)
+        return self.instructions
+
+    async def get_prompt(self, command: str, typed: str, ctx: ToolContext) -> UserMessage:
+        """The request that a prompt's command stands for, with what was typed after it."""
+        return await (await self._connect()).get_prompt(command, typed, ctx)
+
+    async def _connect(self) -> "Connection":
+        """Start the server, unless it still runs."""
+        # The import takes most of a second, for which the screen would freeze.
+        await in_thread(importlib.import_module, "buddy.tools.mcp.connection")
+        from buddy.tools.mcp.connection import Connection
+
+        async with self._opening:
+            if self._was_closed:
+                self._was_closed = False
+                await self.aclose()
+            self._connection = self._connection or Connection(
+                self.server, self._cwd, self._home, self._hidden_env, self.tools
+            )
+            try:
+                await self._connection.start()
+            except asyncio.CancelledError:
+                await self.aclose()
+                raise
+            return self._connection
+
+    def on_close(self) -> None:
+        self._was_closed = True  # it runs until it is next opened: another agent may use it
 
     async def aclose(self) -> None:
         if self._connection:

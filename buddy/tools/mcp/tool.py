@@ -14,14 +14,16 @@ from buddy.core.errors import ToolError
 from buddy.core.messages import Block, TextBlock, text_of
 from buddy.core.text import cut_end
 from buddy.host.threads import in_thread
-from buddy.tools.base import Arguments, ToolBase, ToolChunk
+from buddy.tools.base import Arguments, OnProgress, ToolBase, ToolChunk
+from buddy.tools.context import ToolContext
 from buddy.tools.files.media import fit_base64_image, is_base64_image
 from buddy.tools.schema import Declaration
 
 MAX_DESCRIPTION_CHARS = 4_000
 
-OnProgress = Callable[[str], None]
-Send = Callable[[str, dict[str, Any], OnProgress], Coroutine[Any, Any, types.CallToolResult]]
+Send = Callable[
+    [dict[str, Any], ToolContext, OnProgress], Coroutine[Any, Any, types.CallToolResult]
+]
 
 
 class McpTool(ToolBase):
@@ -32,7 +34,6 @@ class McpTool(ToolBase):
         description = listed.description or listed.title or listed.name
         self.description = cut_end(description, MAX_DESCRIPTION_CHARS)
         self.input_schema = listed.input_schema
-        self._own_name = listed.name
         self._send = send
 
     @cached_property
@@ -49,9 +50,9 @@ class McpTool(ToolBase):
 
         return replace(declared, validate=validate)
 
-    async def call(self, /, **arguments: Any) -> AsyncIterator[ToolChunk]:
+    async def call(self, /, _ctx: ToolContext, **arguments: Any) -> AsyncIterator[ToolChunk]:
         progress: asyncio.Queue[str | None] = asyncio.Queue()
-        request = asyncio.create_task(self._send(self._own_name, arguments, progress.put_nowait))
+        request = asyncio.create_task(self._send(arguments, _ctx, progress.put_nowait))
         request.add_done_callback(lambda _: progress.put_nowait(None))
         try:
             while line := await progress.get():
@@ -78,7 +79,7 @@ def repair_entry(entry: Any) -> dict[str, Any] | None:
 
 
 def _chunk(result: types.CallToolResult) -> ToolChunk:
-    blocks = [block for content in result.content for block in _blocks(content)]
+    blocks = [block for content in result.content for block in blocks_of(content)]
     data = result.structured_content
     if data is not None and not (blocks and _repeats(data, text_of(blocks))):
         blocks.append(TextBlock(json.dumps(data, ensure_ascii=False)))
@@ -94,7 +95,7 @@ def _repeats(data: Any, text: str) -> bool:
     return False
 
 
-def _blocks(content: types.ContentBlock) -> tuple[Block, ...]:
+def blocks_of(content: types.ContentBlock) -> tuple[Block, ...]:
     match content:
         case types.TextContent():
             text = content.text

@@ -1,4 +1,4 @@
-"""The two ways to reach an MCP server. Each keeps what would explain a failure."""
+"""The ways to reach an MCP server. Each keeps what would explain a failure."""
 
 import asyncio
 import logging
@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING
 import anyio
 import httpx2
 from mcp import types
+from mcp.client.oauth import Challenge
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
@@ -24,6 +26,7 @@ from buddy.config.storage import full_path, project_root
 from buddy.core.errors import UsageError
 from buddy.host.process import Process, Program, child_environment, spawn_here
 from buddy.models.network import http_client
+from buddy.tools.mcp.oauth import auth_for
 
 if TYPE_CHECKING:
     from mcp.client._transport import TransportStreams
@@ -40,26 +43,48 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?(input:[^}]*|[A-Za-z_]\w*)(?::-([^}]*))?\}
 
 
 class HttpTransport:
-    def __init__(self, server: McpServer) -> None:
+    """Streamable HTTP or, with `is_sse`, the older transport with one stream of events."""
+
+    def __init__(self, server: McpServer, home: Path | None, on_end: Callable[[str], None]) -> None:
+        checks.url(server.url, "its url")
+        self.is_sse = server.type == "sse"
+        self.status = 0  # of the last POST, which the SDK's own errors leave out
         self._server = server
-        self.diagnostics = ""
+        self._home = home
+        self._on_end = on_end
+        self._auth: httpx2.Auth | None = None
+
+    @property
+    def diagnostics(self) -> str:
+        if self.status < 400:
+            return ""
+        is_refused = self.status in (401, 403) and not self._auth
+        hint = " Put a valid token in its headers, or remove it and log in." if is_refused else ""
+        return f"It answered with HTTP {self.status}.{hint}"
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator["TransportStreams"]:
-        checks.url(self._server.url, "its url")
         headers = {
             name: checks.header_value(value, f"its header {name}")
             for name, value in self._server.headers.items()
             if value.strip()
         }
+        self._auth = await auth_for(self._server, self._home)
+        http = http_client(
+            auth=self._auth,
+            headers=headers,
+            timeout=httpx2.Timeout(CONNECT_SECONDS, read=None),
+            event_hooks={"response": [self._on_response]},
+        )
+        async with self._sse(http) if self.is_sse else self._streamable(http) as streams:
+            yield streams
+
+    @asynccontextmanager
+    async def _streamable(self, http: httpx2.AsyncClient) -> AsyncIterator["TransportStreams"]:
         async with (
-            http_client(
-                headers=headers,
-                timeout=httpx2.Timeout(CONNECT_SECONDS, read=None),
-                event_hooks={"response": [self._note_status]},
-            ) as http,
+            http,
             streamable_http_client(
-                self._server.url.strip(),
+                self._server.url,
                 http_client=http,
                 max_sse_event_size=MAX_MESSAGE_BYTES,
                 keep_open_on_network_error=True,
@@ -67,13 +92,41 @@ class HttpTransport:
         ):
             yield streams
 
-    async def _note_status(self, response: httpx2.Response) -> None:
-        """Keep the HTTP status, which the SDK's own error leaves out."""
-        if response.request.method == "POST":
-            status = response.status_code
-            self.diagnostics = f"It answered with HTTP {status}." if response.is_error else ""
-            if status in (401, 403):
-                self.diagnostics += " Put a valid token in its headers; Buddy has no OAuth login."
+    @asynccontextmanager
+    async def _sse(self, http: httpx2.AsyncClient) -> AsyncIterator["TransportStreams"]:
+        deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](math.inf)
+
+        async def relay() -> None:
+            """Pass messages on, to learn of the stream's end before the next call is sent."""
+            with suppress(anyio.BrokenResourceError):  # the client has left
+                async for message in received:
+                    deliver.send_nowait(message)
+                self._on_end("it closed the connection.")
+
+        async with (
+            deliver,
+            incoming,
+            sse_client(
+                self._server.url,
+                httpx_client_factory=lambda *args, **options: http,
+                max_sse_event_size=MAX_MESSAGE_BYTES,
+            ) as (received, outgoing),
+            anyio.create_task_group() as tasks,
+        ):
+            tasks.start_soon(relay)
+            yield incoming, outgoing
+            tasks.cancel_scope.cancel()
+
+    async def _on_response(self, response: httpx2.Response) -> None:
+        if response.request.method != "POST":
+            return
+        self.status = response.status_code
+        if self._auth and Challenge.from_response(response, self._server.url):
+            self.status = 0  # the login deals with it
+        elif self.is_sse and response.is_error:
+            self._on_end("it refused a message.")  # the SDK would wait for its answer for ever
+        elif self.status == 400 and "mcp-session-id" in response.request.headers:
+            response.status_code = 404  # many servers say 400 of a session that they do not know
 
 
 class StdioTransport:
@@ -223,6 +276,7 @@ def expand_variables(server: McpServer, cwd: Path, hidden_env: Collection[str]) 
         args=tuple(map(expand, server.args)),
         env={name: expand(value) for name, value in server.env.items()},
         cwd=expand(server.cwd),
-        url=expand(server.url),
+        url=expand(server.url).strip(),
         headers={name: expand(value) for name, value in server.headers.items()},
+        oauth={name: expand(str(value)) for name, value in server.oauth.items()},
     )

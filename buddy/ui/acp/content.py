@@ -81,7 +81,8 @@ def server_from(server: Any) -> McpServer:
         return McpServer(server.name, "the editor", server.command, tuple(server.args), env)
     if isinstance(server, schema.HttpMcpServer | schema.SseMcpServer):
         headers = {header.name: header.value for header in server.headers}
-        return McpServer(server.name, "the editor", url=server.url, headers=headers)
+        kind = "sse" if isinstance(server, schema.SseMcpServer) else "http"
+        return McpServer(server.name, "the editor", url=server.url, headers=headers, type=kind)
     raise UsageError(f"The MCP server {server.name} needs a command or a URL.")
 
 

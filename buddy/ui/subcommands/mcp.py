@@ -1,12 +1,15 @@
-"""`buddy mcp`: add, list and remove MCP servers, in the words that Claude Code's users know."""
+"""`buddy mcp`: add, list, remove and log in to MCP servers, in the words of Claude Code."""
 
 import argparse
+import asyncio
 import json
+import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, MutableMapping, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, MutableMapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,7 +17,7 @@ from buddy.config import checks
 from buddy.config.config_file import editing_user_config
 from buddy.config.foreign import server_fields, servers_key
 from buddy.config.load import load_settings
-from buddy.config.settings import Flags
+from buddy.config.settings import Flags, McpServer
 from buddy.config.storage import (
     CONFIG_NAME,
     buddy_home,
@@ -27,6 +30,7 @@ from buddy.config.storage import (
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.text import did_you_mean, printable, sendable
 from buddy.host.files import write_whole
+from buddy.host.threads import in_thread
 
 HELP = """\
 examples:
@@ -36,17 +40,27 @@ examples:
   buddy mcp add-json db '{"command": "db-server"}'
   buddy mcp list
   buddy mcp remove db
+  buddy mcp login wiki
+  buddy mcp logout wiki
 
 options of add:
   -e, --env NAME=VALUE        a variable for the command; repeatable
   -H, --header 'NAME: VALUE'  a header for the URL; repeatable
   -s, --scope user|project    save in your config.toml (the default) or in .mcp.json
-  -t, --transport stdio|http  found from the target if left out
+  -t, --transport KIND        stdio, http or sse; found from the target if left out
   --description TEXT          tells the model when to open the server
-  --open                      start it with every conversation"""
+  --open                      start it with every conversation
+  --client-id ID              for a server that lets no program register itself
+  --callback-port PORT        the port of that client's redirect URI
+
+options of login, which takes a name or a URL:
+  --no-browser                only print the address to open
+  --scopes A,B                ask for these scopes too
+  --mcp-config FILE           also look for the server there"""
 
 URL = re.compile(r"https?://", re.IGNORECASE)
 OUR_FLAG = re.compile(r"-[eHst]|--(env|header|scope|transport|description|open)(=.*)?")
+REMOTE = ("http", "sse")
 Servers = MutableMapping[str, Any]
 
 
@@ -80,9 +94,14 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("-e", "--env", action="append", default=[])
     parser.add_argument("-H", "--header", action="append", default=[])
     parser.add_argument("-s", "--scope", type=str.lower, choices=("user", "project", "local"))
-    parser.add_argument("-t", "--transport", type=str.lower, choices=("stdio", "http", "sse"))
+    parser.add_argument("-t", "--transport", type=str.lower, choices=("stdio", *REMOTE))
     parser.add_argument("--description")
     parser.add_argument("--open", action="store_true")
+    parser.add_argument("--client-id")
+    parser.add_argument("--callback-port", type=int)
+    parser.add_argument("--no-browser", action="store_true")
+    parser.add_argument("--scopes", default="")
+    parser.add_argument("--mcp-config", action="append", default=[])
     parser.add_argument("-h", "--help", action="store_true")
     parser.add_argument("rest", nargs=argparse.REMAINDER)
     dashes = words.index("--") if "--" in words else len(words)
@@ -93,7 +112,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
             options.env.append(word)
         elif not options.name:
             options.name = word
-        elif URL.match(word) or word.startswith("{") or options.transport == "http":
+        elif URL.match(word) or word.startswith("{") or options.transport in REMOTE:
             options.target.append(word)  # no command, so what follows is still ours
         elif flag := next(filter(OUR_FLAG.fullmatch, options.rest), None):
             raise UsageError(
@@ -110,17 +129,21 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
 def _add(options: argparse.Namespace) -> Iterator[str]:
     if not options.name or not options.target:
         raise UsageError("Give a name, then a URL or -- and a command. See `buddy mcp --help`.")
-    if options.transport == "sse":
-        raise UsageError("Buddy speaks stdio and streamable HTTP, not SSE. Try the URL with /mcp.")
     first, *args = options.target
-    if options.transport == "http" or (URL.match(first) and not options.transport):
+    if options.transport in REMOTE or (URL.match(first) and not options.transport):
         if args or options.env:
             raise UsageError("A server with a URL takes no arguments or --env. Use --header.")
         if "${" not in first:
             checks.url(first, "The server's address")
-        entry = {"url": first, "headers": _pairs(options.header, ":", "--header")}
-    elif options.header:
-        raise UsageError("A server with a command takes no --header. Use --env.")
+        client = {"clientId": options.client_id, "callbackPort": options.callback_port}
+        entry = {
+            "type": options.transport,
+            "url": first,
+            "headers": _pairs(options.header, ":", "--header"),
+            "oauth": {key: value for key, value in client.items() if value},
+        }
+    elif options.header or options.client_id or options.callback_port:
+        raise UsageError("A server with a command takes no --header or OAuth client. Use --env.")
     else:
         if not args and " " in first and not is_file(Path(first)):  # all in one pair of quotes
             raise UsageError("Give the command and its arguments as separate words, after --.")
@@ -144,13 +167,16 @@ def _pairs(typed: list[str], separator: str, flag: str) -> dict[str, str]:
 
 def _save(options: argparse.Namespace, entry: dict[str, Any]) -> Iterator[str]:
     extras = {key: value for key in ("description", "open") if (value := getattr(options, key))}
-    entry = {k: v for k, v in server_fields(entry | extras, options.name).items() if v}
+    given = entry | extras
+    entry = {k: v for k, v in server_fields(given, options.name).items() if v}
     with _editing(options.scope) as (servers, path):
         if options.name in servers:
             raise UsageError(f"{path} already has {options.name}. `buddy mcp remove` it first.")
         servers[options.name] = entry
         if options.scope == "project" and "url" in entry:
-            servers[options.name] = {"type": "http"} | entry  # other programs need the type
+            # Other programs need the type, and their own spelling of the OAuth keys.
+            oauth = {"oauth": given["oauth"]} if "oauth" in entry else {}
+            servers[options.name] = {"type": "http"} | entry | oauth
     yield f"Added {options.name} to {path}."
     if options.scope == "project":
         yield "It takes effect once you run `buddy` here and trust the change."
@@ -182,6 +208,81 @@ def _list(options: argparse.Namespace) -> Iterator[str]:
         yield "No MCP servers. `buddy mcp --help` shows how to add one."
 
 
+def _login(options: argparse.Namespace) -> Iterator[str]:
+    from buddy.tools.mcp import oauth
+
+    visit = partial(_visit, opens_browser=not options.no_browser)
+    scopes = options.scopes.replace(",", " ").split()
+    with _remote_server(options) as server:
+        asyncio.run(oauth.log_in(server, buddy_home(), visit, scopes))
+    yield f"Logged in to {options.name}."
+
+
+async def _visit(url: str, *, opens_browser: bool) -> AsyncIterator[str]:
+    """Show where to log in, and yield each line that is pasted meanwhile."""
+    import threading
+    import webbrowser
+
+    print(
+        f"Open this address to log in:\n\n{printable(url)}\n\nIf your browser is on another "
+        "machine, it ends on a page that does not load. Paste that page's address here.",
+        flush=True,
+    )
+    # With no screen, `webbrowser` would start a text browser in this terminal.
+    has_screen = any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
+    if opens_browser and (has_screen or sys.platform != "linux"):
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    # Unbuffered, since a thread that waits in `sys.stdin` would break Python's exit.
+    with suppress(OSError), open(0, "rb", buffering=0, closefd=False) as stdin:
+        while line := await in_thread(stdin.readline):
+            yield line.decode(errors="replace").strip()
+            print("That is not the address of this login. Paste all of it.", flush=True)
+
+
+def _logout(options: argparse.Namespace) -> Iterator[str]:
+    from buddy.tools.mcp import oauth
+
+    with _remote_server(options) as server:
+        if not oauth.has_login(server, buddy_home()):
+            yield f"You are not logged in to {options.name}."
+        elif asyncio.run(oauth.log_out(server, buddy_home())):
+            yield f"Logged out of {options.name}. Its tokens are revoked and deleted."
+        else:
+            yield f"Logged out of {options.name}. Its tokens are deleted, but were not revoked."
+
+
+@contextmanager
+def _remote_server(options: argparse.Namespace) -> Iterator[McpServer]:
+    """The server that a name or URL stands for. Failures inside are explained in its name."""
+    from mcp.client.oauth import OAuthError
+
+    from buddy.tools.mcp.names import dedupe_server_names
+    from buddy.tools.mcp.oauth import explain
+    from buddy.tools.mcp.transport import expand_variables
+
+    name, flags = options.name, Flags(mcp_configs=tuple(options.mcp_config))
+    if not name or options.target:
+        raise UsageError("Give the name or the URL of one server. `buddy mcp list` shows them.")
+    settings = load_settings(flags, Path.cwd(), needs_model=False)
+    servers = (*dedupe_server_names(settings.mcp_servers), *settings.mcp_servers)
+    server = next((each for each in servers if name in (each.name, each.url)), None)
+    if not (server or URL.match(name)):
+        hint = did_you_mean(name, (each.name for each in servers)) or (
+            " A project's servers count once you trust it. For one from --mcp-config, give that"
+            " option here too, and for one from an editor, give its URL."
+        )
+        raise UsageError(f"There is no MCP server named {name}.{hint}")
+    server = server or McpServer(name, url=name)
+    if not server.url:
+        raise UsageError(f"{name} is a command, and only a server with a URL has a login.")
+    try:
+        yield expand_variables(server, settings.cwd, settings.hidden_env)
+    except OAuthError as error:
+        raise BuddyError(f"Cannot log in to {name}: {explain(error, name)}") from None
+    except (UsageError, ValueError) as error:
+        raise UsageError(f"{name}: {error}") from None
+
+
 @contextmanager
 def _editing(scope: str | None) -> Iterator[tuple[Servers, Path]]:
     if scope != "project":
@@ -211,4 +312,11 @@ def _editing(scope: str | None) -> Iterator[tuple[Servers, Path]]:
         raise BuddyError(f"Cannot save {path}: {error.strerror}.") from None
 
 
-ACTIONS = {"add": _add, "add-json": _add_json, "list": _list, "remove": _remove}
+ACTIONS = {
+    "add": _add,
+    "add-json": _add_json,
+    "list": _list,
+    "remove": _remove,
+    "login": _login,
+    "logout": _logout,
+}

@@ -6,12 +6,12 @@ from buddy.tools.mcp.group import McpGroup
 
 
 @pytest.fixture
-async def groups(project):
+async def groups(project, home):
     """Makes a group from a server, and closes it after the test."""
     async with AsyncExitStack() as stack:
 
         def make(server, hidden_env=()):
-            group = McpGroup(server, cwd=project, hidden_env=hidden_env)
+            group = McpGroup(server, cwd=project, home=home, hidden_env=hidden_env)
             stack.push_async_callback(group.aclose)
             return group
 
