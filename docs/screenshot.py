@@ -5,6 +5,7 @@ Run it with the test environment's Python: `.venv/bin/python docs/screenshot.py`
 
 import os
 import re
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -20,7 +21,7 @@ from support.scripted import ScriptedModel, call, calls
 from support.terminal import Terminal
 
 PICTURE = Path(__file__).resolve().with_suffix(".svg")
-COLUMNS, ROWS = 88, 40
+COLUMNS, ROWS = 88, 50
 FILES = {
     "shop/cart.py": """\
 def total(items, discount=0):
@@ -40,8 +41,11 @@ def test_discount():
 def test_two_of_a_kind():
     assert total([Item(price=4.5, quantity=2)]) == 9
 """,
+    "shop/.gitignore": ".env\n",
+    "shop/.env": "SHOP_PASSWORD=the-only-copy\n",
+    ".gitconfig": "[user]\nname = Shop\nemail = shop@example.invalid\n",
     ".buddy/config.toml": """\
-permissions.allow = ["Bash(pytest *)"]
+permissions.allow = ["Edit", "Bash(pytest *)", "Bash(git *)"]
 models.scripted = { context_window = 32000, price = { input = 3, output = 15 } }
 """,
 }
@@ -56,6 +60,8 @@ SCRIPT = (
     call("Bash", command="pytest -q"),
     "`total()` counted each item **once**, whatever its quantity. It now multiplies the\n"
     "price by the quantity, and both tests pass.",
+    call("Bash", command="git switch -c next && git reset --hard -q && git clean -fdx"),
+    "You are on the branch `next`, with a clean tree.",
 )
 # Black, red, green, yellow, blue, magenta, cyan and white; the bright ones are the same.
 PALETTE = [
@@ -92,12 +98,12 @@ def run_the_job(home):
         PYTEST_ADDOPTS="-p no:cacheprovider",
         PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
     )
+    subprocess.run("git init -qb main && git add . && git commit -qm Start", shell=True, check=True)
     with Terminal(columns=COLUMNS, rows=ROWS) as terminal:
         terminal.wait_until_idle()
-        terminal.send("Two of the same item cost as much as one. Fix it and run the tests.")
-        terminal.choose("Allow Edit", "1")
-        terminal.wait_for("/undo takes back")
-        terminal.wait_until_idle()
+        terminal.ask("Two of the same item cost as much as one. Fix it and run the tests.", "pass.")
+        terminal.ask("Start a clean branch for the next job.", "clean tree")
+        terminal.ask("/undo", "Undid")
         height = len(terminal.visible.splitlines())
         return [[terminal.screen.buffer[y][x] for x in range(COLUMNS)] for y in range(height)]
 
