@@ -11,6 +11,7 @@ import sys
 from argparse import Namespace
 
 from buddy.core.errors import BuddyError, UsageError
+from buddy.models.lazy_types import defer_sdk_types
 from buddy.ui import exit_status
 from buddy.ui.arguments import SUBCOMMANDS, parse_main, subcommand_parser
 
@@ -21,6 +22,7 @@ def main() -> int:
     _use_utf8_file_names()
     # Importing makes many objects and no garbage; looking for some costs a fifth of the launch.
     gc.set_threshold(200_000)
+    defer_sdk_types()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(exit_status.TERMINATED))
     try:
         status = _dispatch(sys.argv[1:])

@@ -63,7 +63,7 @@ class Transport:
             async with (
                 asyncio.timeout(self._silence * KEEP_ALIVE_FACTOR) as deadline,
                 self._sdk.post(body, self._headers) as response,
-                aclosing(response.iter_bytes()) as chunks,
+                aclosing(response.aiter_bytes()) as chunks,
             ):
                 await self._receive(chunks, reply, deadline)
             self._has_kept_connection = True

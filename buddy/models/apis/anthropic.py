@@ -2,10 +2,12 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
 import anthropic
+import httpx2
 
 from buddy.config.settings import Endpoint
 from buddy.core.messages import Block, ImageBlock, TextBlock, ToolResult, Usage
@@ -44,14 +46,16 @@ class AnthropicSdk:
         self._unwanted = dict.fromkeys(unwanted, anthropic.omit)
         self._messages: Any = client.messages
 
-    def post(self, body: Json, headers: Mapping[str, str]) -> Any:
+    @asynccontextmanager
+    async def post(self, body: Json, headers: Mapping[str, str]) -> AsyncIterator[httpx2.Response]:
         if "block_binding" in body.get("thinking", ()):
             betas = filter(None, (headers.get("anthropic-beta"), BINDING_BETA))
             headers = {**headers, "anthropic-beta": ",".join(betas)}
         required = dict.fromkeys(("model", "messages", "max_tokens"), anthropic.omit)
-        return self._messages.with_streaming_response.create(
+        async with self._messages.with_streaming_response.create(
             **required, extra_body=body, extra_headers={**self._unwanted, **headers}
-        )
+        ) as response:
+            yield response.http_response
 
 
 def open_sdk(options: ClientOptions) -> Sdk:

@@ -51,7 +51,9 @@ class Sdk(Protocol):
     error: type[Exception]
     headers: Mapping[str, str]  # what the API requires
 
-    def post(self, body: Json, headers: Mapping[str, str]) -> AbstractAsyncContextManager[Any]:
+    def post(
+        self, body: Json, headers: Mapping[str, str]
+    ) -> AbstractAsyncContextManager["httpx2.Response"]:
         """Send a request. The names of `headers` are in lower case."""
 
 

@@ -16,7 +16,7 @@ REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
 def open_sdk(options: ClientOptions) -> Sdk:
-    return OpenAiSdk("chat", options)
+    return OpenAiSdk("/chat/completions", options)
 
 
 def parameters(endpoint: Endpoint, limit: int | None, negotiation: Negotiation) -> Json:

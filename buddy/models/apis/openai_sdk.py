@@ -1,8 +1,10 @@
 """The `openai` client, which carries both Chat Completions and Responses."""
 
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager
+from typing import cast
 
+import httpx2
 import openai
 
 from buddy.core.messages import Usage
@@ -13,7 +15,7 @@ class OpenAiSdk:
     error: type[Exception] = openai.OpenAIError
     headers: Mapping[str, str] = {}
 
-    def __init__(self, api: Literal["chat", "responses"], options: ClientOptions) -> None:
+    def __init__(self, path: str, options: ClientOptions) -> None:
         client = openai.AsyncOpenAI(
             api_key="unused",
             base_url=options.url,
@@ -25,14 +27,20 @@ class OpenAiSdk:
         # The SDK adds headers from OPENAI_* variables, which are not meant for every endpoint.
         unwanted = [*map(str.lower, client.default_headers), "authorization"]
         self._unwanted = dict.fromkeys(unwanted, openai.omit)
-        self._resource: Any = client.chat.completions if api == "chat" else client.responses
-        self._required = dict.fromkeys(("model", "messages") if api == "chat" else (), openai.omit)
+        self._client, self._path = client, path
 
-    def post(self, body: Json, headers: Mapping[str, str]) -> Any:
-        # As `extra_body` it keeps its order, and is spared the SDK's slow walk over every message.
-        return self._resource.with_streaming_response.create(
-            **self._required, extra_body=body, extra_headers={**self._unwanted, **headers}
+    @asynccontextmanager
+    async def post(self, body: Json, headers: Mapping[str, str]) -> AsyncIterator[httpx2.Response]:
+        # The typed methods would load all of an API's types, and walk over every message.
+        response = await self._client.post(
+            self._path,
+            body=body,
+            options={"headers": {**self._unwanted, **headers}},
+            cast_to=httpx2.Response,
+            stream=True,
         )
+        async with aclosing(cast(httpx2.Response, response)) as opened:
+            yield opened
 
 
 def parse_usage(usage: Json) -> Usage:

@@ -11,7 +11,7 @@ from buddy.models.stream import Assembler
 
 
 def open_sdk(options: ClientOptions) -> Sdk:
-    return OpenAiSdk("responses", options)
+    return OpenAiSdk("/responses", options)
 
 
 def parameters(endpoint: Endpoint, limit: int | None, negotiation: Negotiation) -> Json:
