@@ -259,6 +259,7 @@ async def add_dir(app: Controller, name: str) -> Outputs:
     app.flags = replace(app.flags, add_dirs=(*app.flags.add_dirs, str(folder)))
     await app.ask_for_trust()
     await app.reload()
+    app.agent.tell(f"The user has added {folder} to the workspace.")
     yield Notice(f"{folder} is part of the workspace until you leave.")
 
 

@@ -5,6 +5,8 @@ from enum import Enum, StrEnum, auto
 
 from buddy.core.errors import UsageError
 
+PROJECT_EDITS = "Edit(/**)"  # the rule for all that `acceptEdits` lets the file tools do
+
 
 class Mode(StrEnum):
     DEFAULT = "default"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from buddy.core.access import RunCommand
+from buddy.core.permission import PROJECT_EDITS
 from buddy.permissions.modes import GUARDED, Kind, Need, Target
 from buddy.permissions.patterns import escape_command, escape_path
 from buddy.permissions.policy import Policy
@@ -85,7 +86,7 @@ def related_rules(need: Need) -> list[str]:
 
 def describe_rules(rules: Sequence[str], commands: Sequence[str]) -> str:
     """What offered rules allow, in few words. `commands` are those that the user is shown."""
-    if [*rules] == ["Edit(/**)"]:
+    if [*rules] == [PROJECT_EDITS]:
         return "edits to the project's files"
     if commands and [*rules] == [f"Bash({escape_command(each.strip())})" for each in commands]:
         return "this command"

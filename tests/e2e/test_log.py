@@ -12,6 +12,7 @@ from buddy.core.events import (
 from buddy.core.messages import ToolCall, failure
 from buddy.core.text import MASK
 from buddy.ui.headless.log import Log
+from support.headless import run_job
 from support.scripted import call
 from support.terminal import Terminal
 
@@ -52,7 +53,7 @@ def test_output_that_was_shown_live_is_not_shown_again(capsys):
         capsys,
         ToolStarted(FIRST, "run"),
         ToolProgress(FIRST, "a\nb\n"),
-        finished(FIRST, "run", CommandOutput("a\nb\na", 0)),
+        finished(FIRST, "run", CommandOutput("skipped\na\nb\na", 0)),
     ) == ["● Bash run", "  │ a", "  │ b", "  └ a", "    exit status 0"]
 
 
@@ -68,3 +69,8 @@ def test_on_a_terminal_a_diff_is_coloured(model):
         assert terminal.exit_status() == 0
     assert "1 + x = 1" in terminal.text
     assert b"\x1b[1;32m" in terminal.raw
+
+
+def test_a_refused_edit_names_the_mildest_mode_that_would_run_it(model):
+    model.script(call("Write", file_path="a.py", content=""), "Could not.")
+    assert "--permission-mode acceptEdits" in run_job("-p", "go").stderr

@@ -155,7 +155,8 @@ def permission_options(dialog: Dialog, skip: str) -> list[schema.PermissionOptio
 def _diffs(display: Display | None, cwd: Path) -> list[schema.FileEditToolCallContent]:
     if not isinstance(display, Diff):
         return []
-    path, before, after = str(cwd / display.path), display.before, display.after
+    # Empty rather than absent for a new file, or some clients show no diff.
+    path, before, after = str(cwd / display.path), display.before or "", display.after
     return [schema.FileEditToolCallContent(type="diff", path=path, old_text=before, new_text=after)]
 
 

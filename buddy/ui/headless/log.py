@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -23,6 +23,7 @@ from buddy.core.events import (
     ToolStarted,
 )
 from buddy.core.messages import ToolCall
+from buddy.core.permission import PROJECT_EDITS
 from buddy.core.text import counted, cut_end, mask, printable
 from buddy.ui.headless.outcome import Outcome
 from buddy.ui.render.hunks import find_hunks
@@ -117,16 +118,14 @@ class Log:
 
 
 def _without_lines(event: ToolFinished, shown: list[str]) -> ToolFinished:
-    """Take out of a command's output the lines that were shown while it ran."""
+    """Keep of a command's output only what follows the lines that were shown while it ran."""
     if not isinstance(event.display, CommandOutput):
         return event
-    seen = Counter(shown)
-    rest = []
-    for line in event.display.output.splitlines():
-        seen[line] -= 1
-        if seen[line] < 0:
-            rest.append(line)
-    return replace(event, display=replace(event.display, output="\n".join(rest)))
+    lines, start = event.display.output.splitlines(), 0
+    for line in shown:
+        with suppress(ValueError):  # a state of a progress bar
+            start = lines.index(line, start) + 1
+    return replace(event, display=replace(event.display, output="\n".join(lines[start:])))
 
 
 def _refusal(denial: Denial) -> str:
@@ -137,6 +136,7 @@ def _refusal(denial: Denial) -> str:
         return f"{text} No flag outranks that: approve it at the prompt, or change the setting."
     flags = " ".join(f"--allow {shlex.quote(rule)}" for rule in denial.allow_rules)
     mode = "auto, which runs commands in a sandbox" if denial.would_run_in_auto else "bypass"
+    mode = "acceptEdits" if denial.allow_rules == (PROJECT_EDITS,) else mode
     return f"{text} To allow it, pass {flags and flags + ' or '}--permission-mode {mode}."
 
 

@@ -224,10 +224,10 @@ def clipboard_image() -> ImageBlock:
 
     try:
         image = ImageGrab.grabclipboard()
-    except (NotImplementedError, OSError, Image.DecompressionBombError) as error:
-        raise UsageError(
-            f"The clipboard cannot be read: {error}. @path attaches a file."
-        ) from error
+    except NotImplementedError as error:
+        raise UsageError("Ctrl-V needs wl-paste or xclip. @path attaches a file.") from error
+    except (OSError, Image.DecompressionBombError) as error:
+        raise UsageError(f"The clipboard cannot be read: {error}") from error
     if not isinstance(image, Image.Image):
         raise UsageError("The clipboard holds no image.")
     image.save(png := io.BytesIO(), "PNG")
