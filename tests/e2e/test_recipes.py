@@ -79,7 +79,8 @@ def test_one_job_per_worktree(model, repository):
     ]
     model.otherwise = lambda request: steps[sum(m["role"] == "tool" for m in request["messages"])]
     assert recipe("One job per git worktree, in parallel").returncode == 0
-    assert [git("show", f"job-{job}:todo.txt") for job in ("parser", "docs")] == ["done\n"] * 2
+    committed = [git("show", f"worktree-{job}:todo.txt") for job in ("parser", "docs")]
+    assert committed == ["done\n"] * 2
     assert (repository / "todo.txt").read_text() == "TODO\n"
 
 
