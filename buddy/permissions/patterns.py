@@ -36,6 +36,7 @@ def escape_path(path: str) -> str:
 class CommandPattern:
     def __init__(self, text: str, shell: str) -> None:
         self.shell = shell
+        self._has_colon = text.endswith(":*")
         text = re.sub(r":\*$", " *", text)
         self.is_chain = bool(re.search("[|;&<>]", text))
         self.literal = re.sub(r"\\([\\*()])", r"\1", text)
@@ -50,24 +51,30 @@ class CommandPattern:
         self._globs = {wild, wild.removesuffix(" *")}
 
     @cached_property
-    def _shape(self) -> CommandShape:
+    def _shapes(self) -> list[CommandShape]:
         try:
-            return CommandShape(shlex.split(self._wild) or [""])
+            words = shlex.split(self._wild) or [""]
         except ValueError:  # an open quote, as in `git commit -m "wip*`
-            return CommandShape(self._wild.split())
+            words = self._wild.split()
+        if self._has_colon and len(words) > 2:  # `rake db:*` means `rake db:drop` too
+            return [CommandShape(words), CommandShape([*words[:-2], f"{words[-2]}:*"])]
+        return [CommandShape(words)]
 
     def _matches(self, *commands: str) -> bool:
         return any(fnmatch.fnmatchcase(text, wild) for text in commands for wild in self._globs)
 
     def restricts(self, need: Need) -> bool:
         # `git push` is as unwelcome through PowerShell, so the shell does not matter here.
-        if need.line and self.is_chain and self._matches(" ".join(need.line.command.split())):
-            return True
+        if need.line and self.is_chain:
+            lines = (need.line.command, re.sub(r"\|+|&&", r" \g<0> ", need.line.command))
+            if self._matches(*(" ".join(line.split()) for line in lines)):
+                return True
         part = need.part
         if part is None or need.target:  # the part has a need of its own, apart from its paths
             return False
         texts = (part.text, *part.spellings, *map(" ".join, part.may_run))
-        return self._matches(*texts) or any(map(self._shape.matches, part.may_run))
+        is_like = (shape.matches(words) for shape in self._shapes for words in part.may_run)
+        return self._matches(*texts) or any(is_like)
 
     def permits(self, need: Need) -> bool:
         if not need.line or need.line.shell != self.shell or need.line.typed:

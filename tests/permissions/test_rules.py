@@ -6,6 +6,7 @@ from buddy.core.access import ReachHost, RunCommand
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode, Origin, PermissionBehavior, Rule
 from buddy.permissions.policy import Policy
+from support.running import needs
 
 
 def test_rules_are_split_at_commas_and_blanks_outside_parentheses(judge):
@@ -362,3 +363,15 @@ def test_a_deny_rule_refuses_what_it_plainly_means_and_no_more(judge, block):
         line for line in lines if (session.bash(line[2:]).behavior == "deny") != (line[0] == "-")
     ]
     assert not wrong
+
+
+@needs("git")
+def test_a_deny_rule_sees_through_the_users_git_aliases(judge):
+    Path.home().joinpath(".gitconfig").write_text(
+        "[alias]\np = push -u\nup = p\nship = !make && git up\nst = status\na = b\nb = a\n"
+        'sync = "!f() { git pull; git push; }; f"\n'
+    )
+    session = judge(Mode.BYPASS, deny="Bash(git push *)")
+    for alias in ("p origin", "-C src up", "ship", "sync", "st", "a", "lfs ls-files"):
+        is_harmless = alias in ("st", "a", "lfs ls-files")
+        assert session.bash(f"git {alias}").behavior == ("allow" if is_harmless else "deny"), alias

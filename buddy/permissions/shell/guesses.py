@@ -5,6 +5,8 @@ Deny and ask rules match these guesses, and `plan` refuses what is known to chan
 
 import os
 import re
+import shlex
+import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,16 +20,30 @@ from buddy.permissions.shell.shapes import program_name
 from buddy.permissions.shell.sweep import Sweep
 from buddy.permissions.shell.words import NotUnderstoodError, Word
 
+GIT_SECONDS = 5
+
 # Each pattern here matches the start of a call's `plain_words`, joined by blanks.
 _RUNS_ANOTHER = re.compile(
     r"""(sudo|doas|env|time|timeout|command|builtin|exec|nice|ionice|nohup|setsid|stdbuf|xargs
-    |parallel|coproc|busybox|npx|bunx|pnpx|uvx|(uv|poetry|pdm|pipenv|hatch|pipx|conda)\ run
-    |(bundle|pnpm|npm|yarn)\ (exec|dlx)|python(\ -\w+)*?\ -m
+    |parallel|coproc|busybox|npx|bunx|pnpx|uvx|corepack|caffeinate|chronic|unbuffer|strace|ltrace
+    |xvfb-run|systemd-run|proxychains4?|cross-env|dotenvx?(\ run)?|git\ bisect\ run
+    |(uv|poetry|pdm|pipenv|hatch|pipx|rye|pixi|conda|(micro)?mamba|op|doppler|devbox|coverage)
+        \ (\S+\ ){0,4}?run
+    |(bundle|pnpm|npm|yarn|asdf|pyenv|rbenv|nvm|fnm)\ (exec|dlx|x)|python(\ -\w+)*?\ -m
+    |(?P<after_an_operand>flock|chroot|taskset|(direnv|aws-vault|mise)\ (exec|x)|yarn\ workspace
+        |(docker|podman|docker-compose)\ (\S+\ )*?(exec|run))
     |(pnpm|yarn)(?!\ (rm|install|test|link|unlink|env|patch|node)\b))\ """,
     re.VERBOSE,
 )
-_RUNS_A_FILE = re.compile(r"((ba|da|z|k)?sh(?! -n )|source|\.|python|node|ruby|perl|php) ")
-_TAKES_A_SCRIPT = re.compile(r"((ba|da|z|k)?sh|eval|watch|su|trap|pwsh|powershell)( |$)")
+_RUNS_A_FILE = re.compile(r"((ba|da|z|k)?sh(?! -n )|source|\.|python|node|ruby|perl|php)( |$)")
+_TAKES_A_SCRIPT = re.compile(
+    r"""((ba|da|z|k)?sh|eval|watch|su|trap|pwsh|powershell|concurrently|hyperfine
+    |git\ submodule\ (-\S+\ )*foreach
+    |(flock|script|nix-shell|nix|git\ rebase)\ (\S+\ )*?(-\w*[cx]|--(command|run|exec)))(\ |$)""",
+    re.VERBOSE,
+)
+# What these do when they are given no subcommand.
+_DEFAULT_SUBCOMMANDS = {"yarn": "install", "bundle": "install", "git stash": "push"}
 _CHANGES_OPERANDS = re.compile(
     r"""(rm|rmdir|unlink|shred|trash|mv|rename|mkdir|touch|tee|sponge|truncate|fallocate|patch
     |chmod|chown|chgrp|chattr|setfacl|dos2unix|unix2dos|ed|ex|vim?|nano
@@ -112,42 +128,90 @@ def is_known_to_change(call: Call) -> bool:
 
 def scripts(call: Call) -> list[str]:
     """The texts that a call may hand to another shell."""
-    if not _is(_TAKES_A_SCRIPT, call):
-        return []
-    texts = list(dropwhile(re.compile(r"-|\d").match, (word.text for word in call.words[1:])))
-    if (
-        not texts
-        and call.piped_from
-        and call.piped_from.words[:1] in ((Word("cat"),), (Word("echo"),))
-    ):
-        texts = [word.text for word in call.piped_from.words[1:]]
+    words = plain_words(call)
+    taker = _TAKES_A_SCRIPT.match(" ".join(words))
+    if not taker:
+        return _git_alias(call) if words[0] == "git" else []
+    texts = list(dropwhile(re.compile(r"-|\d").match, words[len(taker[0].split()) :]))
+    texts = texts or [word.text for word in _input(call, "echo")]
     return [] if _is(r"\w*sh -n ", call) else [*texts, " ".join(texts), call.here_text]
+
+
+def _input(call: Call, program: str) -> Sequence[Word]:
+    """The arguments of what is piped into a call, if that is `program`."""
+    words = call.piped_from.words if call.piped_from else ()
+    return words[1:] if words[:1] == (Word(program),) else ()
+
+
+def _git_alias(call: Call) -> list[str]:
+    """The script that a call of git stands for, if its subcommand is an alias."""
+    words, cwd = _arguments(call)
+    if not words or ("git", words[0].text) in PROGRAMS or _is(_CHANGES_SOMETHING, call):
+        return []
+    aliases = _git_aliases(cwd)
+    for word in call.words[: -len(words)]:  # `git -c alias.p=push p`
+        aliases |= dict(re.findall(r"^alias\.(.+?)=(.*)", word.text))
+    command = shlex.join(word.text for word in words)
+    while found := re.match(r"(\S+)(.*)", command, re.DOTALL):
+        if found[1].lower() not in aliases:
+            break
+        command = aliases.pop(found[1].lower()) + found[2]  # once each, as they may form a loop
+    if command.split()[:1] == [shlex.quote(words[0].text)]:
+        return []
+    return [command[1:] if command.startswith("!") else f"git {command}"]
+
+
+def _git_aliases(cwd: Path | None) -> dict[str, str]:
+    """Reading git's settings runs nothing that they name."""
+    command = ["git", "-C", str(cwd or "/"), "config", "-z", "--get-regexp", r"^alias\."]
+    with suppress(OSError, subprocess.SubprocessError):
+        quiet = subprocess.DEVNULL
+        listed = subprocess.check_output(command, stdin=quiet, stderr=quiet, timeout=GIT_SECONDS)
+        return dict(re.findall(r"alias\.([^\n\0]+)\n([^\0]*)\0", os.fsdecode(listed)))
+    return {}
 
 
 def inner_commands(call: Call) -> Iterator[Sequence[Word]]:
     """The commands that a call may run."""
-    words, name = call.words, program_name(call.words[0].text)
+    words, name = (call.words[0], *_arguments(call)[0]), program_name(call.words[0].text)
     runner = _RUNS_ANOTHER.match(" ".join(plain_words(call)))
+    for start, subcommand in _DEFAULT_SUBCOMMANDS.items():
+        if _is(rf"{start}( -(?!v|h|-version|-help)\S+( (?<=-m ).*)?)*$", call):
+            size = len(start.split())
+            yield (*words[:size], Word(subcommand), *words[size:])
     if re.match(r"\w+=", words[0].text):
         yield words[1:]
     elif name in _RUNNING_FLAGS:
-        for start, word in enumerate(words, 1):
+        for index, word in enumerate(words, 1):
             if word.text in _RUNNING_FLAGS[name]:
-                command = list(takewhile(lambda each: each.text not in (";", "+"), words[start:]))
-                yield _given(command, _printed(replace(call, words=words[: start - 1])))
+                command = list(takewhile(lambda each: each.text not in (";", "+"), words[index:]))
+                yield _given(command, _printed(replace(call, words=words[: index - 1])))
     elif runner:
-        # Its flags are not known, so a word after one may be its value or the program.
-        for start in range(runner[0].count(" "), len(words)):
-            if not re.match(r"[-\d{]|\w+=", words[start].text):
-                is_fed = name in ("xargs", "parallel")
-                yield _given(words[start:], _printed(call.piped_from) if is_fed else [])
-                is_runner = _RUNS_ANOTHER.match(f"{words[start].text} ")
-                if is_runner or not words[start - 1].text.startswith("-"):
-                    return
+        given = _printed(call.piped_from) if name in ("xargs", "parallel") else []
+        yield from (_given(command, given) for command in _run_by(runner, words))
     elif _is(_RUNS_A_FILE, call):
         # Not `-c`'s code, nor a flag's value such as `-W ignore`.
         is_file = re.compile(r"(?!-)\S*[./]\S+").fullmatch
-        yield list(dropwhile(lambda word: not is_file(word.text), words[1:]))
+        yield [*dropwhile(lambda word: not is_file(word.text), words[1:])] or _input(call, "cat")
+
+
+def _run_by(runner: re.Match[str], words: Sequence[Word]) -> Iterator[Sequence[Word]]:
+    """A runner's flags are not known, so a word after one may be its value or the program."""
+    awaits_operand = bool(runner["after_an_operand"])
+    for start in range(runner[0].count(" "), len(words)):
+        text, before = words[start].text, words[start - 1].text
+        may_be_a_value = before.startswith("-") and before != "--"
+        if text.startswith("-"):
+            continue
+        if awaits_operand and not may_be_a_value:
+            awaits_operand = False
+            if not any(word.text.startswith("-") for word in words[:start]):
+                continue  # else the operand may have been taken for a value
+            yield words[start:]
+        elif not re.match(r"[\d{]|\w+=", text):
+            yield words[start:]
+            if _RUNS_ANOTHER.match(f"{text} ") or not may_be_a_value:
+                return
 
 
 def _given(command: Sequence[Word], paths: Sequence[Word]) -> Sequence[Word]:

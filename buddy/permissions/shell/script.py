@@ -28,7 +28,7 @@ class Call:
     text: str  # as written
     words: tuple[Word, ...]  # with its `NAME=value` prefixes
     cwd: Path | None
-    piped_from: "Call | None" = None  # one with no words stands for any other input
+    piped_from: "Call | None" = None  # `cat FILE` for `< FILE`; with no words, any other input
     here_text: str = ""  # from `<<` or `<<<`
 
     @property
@@ -111,6 +111,7 @@ class _Walk:
     ) -> tuple[Scopes, Scopes]:
         """The states after it passes, and after it fails."""
         node, redirects = statement.node, statement.redirects
+        first = len(self.steps)
         strays = [word for redirect in redirects for word in self._redirect(redirect, scopes)]
         if node is None or node.type not in _CALLS:
             self.steps += [Unparsed(text_of(word)) for word in strays]
@@ -118,7 +119,9 @@ class _Walk:
             after = after | scopes if redirects else after  # a redirect that fails skips it all
             return after, after
         if any(text_of(redirect).startswith("<") for redirect in redirects):
-            source = _ANY_SOURCE
+            uses = [step for step in self.steps[first:] if isinstance(step, PathUse)]
+            files = (use.word for use in uses if use.how == "reads")
+            source = Call("", (Word("cat"), *files), None)
         nodes = [*_arguments(node), *strays]
         text, here_text = " ".join(map(written, grouped(nodes))), _here_text(redirects)
         passed, failed = set[Scope](), set[Scope]()

@@ -57,7 +57,8 @@ _SYNONYMS = """
     npm run, npm run-script
     npm test, npm t, npm run test
     npm start, npm run start
-    npx, npm exec, npm x
+    npm publish, pnpm publish, yarn publish, yarn npm publish, bun publish
+    npx, npm exec, npm x, pnpx, pnpm dlx, yarn dlx, bunx, bun x
     pnpm install, pnpm i
     pnpm remove, pnpm rm, pnpm uninstall, pnpm un
     bun install, bun i
@@ -87,9 +88,10 @@ _REWRITES = (
         rf"^(python -m|npx|(source|{'|'.join(_INTERPRETERS)})(?= \S+\.\w+( |$))) (?=[\w./])",
         "",
     ),
-    (r"^(yarn|pnpm|bun) run (?=\w)", r"\1 "),
-    (r"^(yarn|pnpm|bun) (?=\w)", r"\1 run "),
+    (r"^(yarn|pnpm|bun) (?!(run|install|i|add|remove|rm|update|upgrade|exec)\b)(?=\w)", r"\1 run "),
 )
+# Each runs the same script of package.json. A rule that names no script is about the tool itself.
+_SCRIPT_RUNNERS = ("npm run", "yarn run", "pnpm run", "bun run", "yarn", "pnpm", "bun")
 # After these, the operands are a list in which the order means nothing.
 _TAKES_A_LIST = re.compile(
     r"make|just|rake|gradle|mvn|rm|rmdir|git (push|add|rm)|\S+ (pip )?(install|uninstall|i|add)"
@@ -111,7 +113,7 @@ class Shape:
     path: str  # the program, as it was given
     name: str
     operands: list[Operand] = field(default_factory=list)
-    flags: set[str] = field(default_factory=set)  # each by its first name, and as `flag=value`
+    flags: set[str] = field(default_factory=set)  # each by its names, and as `flag=value`
 
 
 class CommandShape:
@@ -162,8 +164,8 @@ class CommandShape:
 
 
 def program_name(word: str) -> str:
-    """A program's usual name: `/usr/bin/pip3.12` is `pip`."""
-    name = re.sub(r"\.(exe|cmd)$", "", word.rpartition("/")[2].lower())
+    """A program's usual name: `/usr/bin/pip3.12` is `pip`, and `vercel@latest` is `vercel`."""
+    name = re.sub(r"(\.exe|\.cmd|(?<=\w)@.*)$", "", word.rpartition("/")[2].lower())
     name = re.sub(r"^(python|pip|ruby|perl|php)[\d.]+$", r"\1", name)
     return _PROGRAM_NAMES.get(name, name)
 
@@ -175,6 +177,8 @@ def _respelled(words: Sequence[str]) -> set[str]:
     texts = {" ".join(word.replace(" ", "\0") for word in (first, *words[1:]))}
     for pattern, replacement in _REWRITES:
         texts |= {re.sub(pattern, replacement, text) for text in texts}
+    for runner in _SCRIPT_RUNNERS:
+        texts |= {re.sub(r"^(npm|yarn|pnpm|bun) run(?= \w)", runner, text) for text in texts}
     for line in _SYNONYMS.strip().splitlines():
         starts = line.strip().split(", ")
         pattern = f"^({'|'.join(starts)})(?= |$)"
@@ -196,6 +200,8 @@ def _shape(words: Sequence[str], *, is_rule: bool) -> Shape:
             if word[:1] in ("+", ":"):  # `cargo +nightly`, `git push origin +main`
                 before, word = word[0], word[1:]
                 shape.flags.update(known.get(before, _Flag((before,))).names)
+            if not is_rule and (shape.name, shape.operands[:1]) == ("git", [Operand("push")]):
+                word = word.rpartition(":")[2].removeprefix("refs/heads/")  # `HEAD:main`
             if before:
                 shape.flags.update([] if is_rule else [f"{before}={word}"])
             elif not shape.operands:
@@ -213,8 +219,10 @@ def _add_flags(
     for name, attached in _split_flags(word, known, is_rule=is_rule):
         flag = known.get(name, _Flag((name,)))
         shape.flags.update(flag.names)
+        if not is_rule:  # a rule's `--force*` must find the long name
+            shape.flags.update(other for other in known if known[other].names == flag.names)
         value = attached or (next(rest, "") if flag.mark == "=" else "")
-        if value:
+        if value.strip("*"):
             shape.flags.add(f"{flag.names[0]}={value}")
         before = flag.names[0] if flag.mark is None and not value else ""
     return before
