@@ -62,7 +62,7 @@ async def resume(app: Controller, wanted: str) -> Outputs:
             return
         titles = [f"{info.updated:%b %d %H:%M}  {info.title}" for info in others]
         wanted = others[await pick(app.ask, "Resume which conversation?", titles)].id
-    if app.agent.session_id.startswith(wanted) and not app.flags.fork_session:
+    if app.agent.session_id.startswith(wanted):
         raise UsageError("That conversation is the open one.")
     await app.reopen(wanted)
 

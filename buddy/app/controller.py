@@ -90,11 +90,8 @@ class Controller:
         settings = await self._load(load_settings, self.flags, self.cwd)
         if self.flags.fork_session and settings.resume and settings.home and settings.persist:
             copy = await self._load(fork_session, settings.home, settings.cwd, settings.resume)
-            self.flags = replace(self.flags, resume=copy)
+            self.flags = replace(self.flags, resume=copy, fork_session=False)
             settings = replace(settings, resume=copy)
-        self.flags = replace(
-            self.flags, fork_session=self.flags.fork_session and not settings.resume
-        )
         debug.keep_secret(settings.secrets)
         names = {server.name for server in settings.mcp_servers}
         added = (server for server in self.servers if server.name not in names)
@@ -103,12 +100,13 @@ class Controller:
     async def ask_for_trust(self) -> bool:
         """Ask about what the project would run or loosen, once. Return whether it was granted."""
         offer = None if self.flags.trust else await in_thread(pending_trust, self.cwd)
-        if offer and offer != self._declined:
-            self._declined = offer
-            if await is_trusted(self.front.ask, offer):
-                grant_trust(offer)
-                return True
-        return False
+        if not offer or offer == self._declined:
+            return False
+        self._declined = offer  # also if the question is interrupted
+        if await is_trusted(self.front.ask, offer):
+            grant_trust(offer)
+            self._declined = None
+        return self._declined is None
 
     async def open(self, settings: Settings) -> None:
         """Open the conversation that the settings name. If that fails, the open one goes on."""
