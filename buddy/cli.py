@@ -67,9 +67,9 @@ def _dispatch(argv: list[str]) -> int:
         return _run_subcommand(request, [word for word in argv if word != request])
     _start_log(args)
     if args.print or not os.isatty(0):
-        from buddy.ui.headless import job
+        from buddy.ui.headless import script_run
 
-        return job.run(args, request)
+        return script_run.run(args, request)
     return _run_repl(args, request)
 
 

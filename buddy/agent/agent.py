@@ -24,7 +24,7 @@ from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Diff, Emit, Event, Finished, Notice, Reply, ignore
 from buddy.core.messages import Expansion, Mention, Usage, UserInput, UserMessage, text_of
 from buddy.core.permission import Origin, Rule, parse_mode
-from buddy.core.text import cut_end
+from buddy.core.text import cut_end, one_line
 from buddy.host.terminal import Terminal
 from buddy.host.threads import in_thread, uninterrupted
 from buddy.models.model import ModelClient
@@ -207,7 +207,7 @@ class Agent:
 
     def set_title(self, title: str) -> None:
         """Name the conversation, for lists and for `--resume`."""
-        self.runtime.conversation.add(StateSet(TITLE, " ".join(title.split())))
+        self.runtime.conversation.add(StateSet(TITLE, one_line(title)))
 
     def set_verify(self, command: str | None) -> None:
         self.runtime.verify = command

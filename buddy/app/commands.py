@@ -11,7 +11,7 @@ from buddy.agent.tokens import breakdown
 from buddy.app.controller import Controller, SlashCommand
 from buddy.app.frontend import Activity, Output, Refill, Report, Table
 from buddy.app.input import Input
-from buddy.app.models import EFFORTS, Listing
+from buddy.app.models import EFFORTS, ModelList
 from buddy.app.questions import pick
 from buddy.app.status import money, stored_conversations
 from buddy.app.worktree import uncommitted_changes
@@ -19,7 +19,7 @@ from buddy.core.errors import UsageError
 from buddy.core.events import Notice
 from buddy.core.messages import Usage
 from buddy.core.permission import Mode, Origin, Rule
-from buddy.core.text import counted, cut_end, mask, sendable
+from buddy.core.text import counted, cut_end, mask, one_line, sendable
 from buddy.host.threads import in_thread
 from buddy.sessions.export import transcript
 from buddy.sessions.store import TITLE, SessionInfo
@@ -93,7 +93,7 @@ async def export(app: Controller, name: str) -> Outputs:
 def _title(app: Controller) -> str:
     conversation = app.agent.runtime.conversation
     first = conversation.requests[0].text if conversation.requests else "(no title)"
-    return conversation.state.get(TITLE) or " ".join(first.split())
+    return conversation.state.get(TITLE) or one_line(first)
 
 
 def _unquoted(path: str) -> str:
@@ -117,7 +117,7 @@ async def model(app: Controller, arguments: str) -> Outputs:
     yield Notice(f"The model is now {app.status.model}.")
 
 
-async def _pick_model(app: Controller, listings: Sequence[Listing]) -> tuple[str, str]:
+async def _pick_model(app: Controller, listings: Sequence[ModelList]) -> tuple[str, str]:
     pairs = [(each.provider, name) for each in listings for name in each.models]
     if not pairs:
         raise UsageError("No model is listed. /model NAME switches all the same.")
@@ -221,7 +221,7 @@ async def jobs(app: Controller, arguments: str) -> Outputs:
     if not found:
         raise UsageError("/jobs lists the jobs, /jobs ID shows one, and /jobs stop ID stops it.")
     if not found[2]:
-        rows = [(str(job.id), job.state, _one_line(job.command)) for job in every]
+        rows = [(str(job.id), job.state, one_line(job.command, 100)) for job in every]
         yield Table(rows) if rows else Notice("There are no jobs.")
         return
     job = every.find(int(found[2]))
@@ -231,10 +231,6 @@ async def jobs(app: Controller, arguments: str) -> Outputs:
         yield Report(job.last_lines or "(no output)")
     log = f" All its output is in {job.log}" if job.log else ""
     yield Notice(f"{job.title} {job.state}.{log}")
-
-
-def _one_line(text: str) -> str:
-    return cut_end(" ".join(text.split()), 100)
 
 
 # Modes, rules and the workspace
@@ -323,7 +319,7 @@ async def show_status(app: Controller, arguments: str) -> Outputs:
         "Buddy": __version__,
         "Workspace": ", ".join(map(str, (settings.cwd, *settings.add_dirs))),
         "Conversation": f"{status.session_id[:8]}, {counted(status.requests, 'request')}",
-        "Title": _one_line(_title(app)) if status.requests else "",
+        "Title": one_line(_title(app), 100) if status.requests else "",
         "Model": f"{status.model} from {app.models.in_use[0]}, {app.models.effort} effort",
         "Mode": f"{status.mode}{sandbox}",
         "Context": f"{status.tokens:,}{window} tokens",
@@ -385,7 +381,7 @@ def _spending(usage: Usage) -> str:
 
 
 def _gist(description: str) -> str:
-    return cut_end(" ".join(description.split()).partition(". ")[0].removesuffix("."), 100)
+    return cut_end(one_line(description).partition(". ")[0].removesuffix("."), 100)
 
 
 BUILT_IN = (

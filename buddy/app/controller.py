@@ -47,7 +47,7 @@ class SlashCommand(NamedTuple):
     is_instant: bool = False  # runs at once, even while the model works
 
 
-class Request(NamedTuple):
+class Prompt(NamedTuple):
     message: UserMessage
     mentions: Sequence[Mention] = ()
     expansion: Expansion | None = None
@@ -342,7 +342,7 @@ class Controller:
             near = did_you_mean(f"/{name}", (f"/{each}" for each in self.commands))
             raise UsageError(f"There is no command /{name}.{near} /help lists them.")
 
-    def compose(self, sent: Input) -> Request:
+    def compose(self, sent: Input) -> Prompt:
         """The request that the input stands for, with a stored command expanded."""
         name, arguments = split_command(sent.text)
         command = self.stored.get(name or "") if sent.text.startswith("/") else None
@@ -352,9 +352,9 @@ class Controller:
         mentions = [*find_mentions(own_words, locate, self.warn, approved=sent.is_typed)]
         mentions += [*dragged_images(own_words if sent.is_typed else ""), *sent.mentions]
         expansion = command.expand(arguments) if command else None
-        return Request(sent.message(str(expansion or sent.text)), mentions, expansion)
+        return Prompt(sent.message(str(expansion or sent.text)), mentions, expansion)
 
-    async def send(self, request: Request) -> None:
+    async def send(self, request: Prompt) -> None:
         """Work until the model answers."""
         self._is_replying = True
         try:
@@ -370,7 +370,7 @@ class Controller:
     async def roll_back(self) -> None:
         await self.agent.roll_back()
 
-    async def converse(self, request: Request) -> None:
+    async def converse(self, request: Prompt) -> None:
         """Send a request and sum it up. If it ends in a plan, offer to carry that out."""
         before = self.status
         try:

@@ -23,7 +23,7 @@ EFFORTS = (DEFAULT_EFFORT, "none", "minimal", "low", "medium", "high", "xhigh", 
 NEAR_NAMES = 3
 
 
-class Listing(NamedTuple):
+class ModelList(NamedTuple):
     provider: str
     models: Sequence[str]
     problem: str | None = None  # why the endpoint's own list is missing
@@ -57,7 +57,7 @@ class ModelChooser:
     def effort(self) -> str:
         return self._endpoint.effort or DEFAULT_EFFORT
 
-    async def list(self) -> Sequence[Listing]:
+    async def list(self) -> Sequence[ModelList]:
         """Ask the provider in use for its models, and each that has a key or a table."""
         by_name = {provider_name(self._endpoint): self._endpoint}
         for endpoint in (await self._endpoints()).ready():
@@ -121,16 +121,16 @@ class ModelChooser:
         await self._agent().switch_model(endpoint, choices, self._emit)
         self._in_effect = choices
 
-    async def _listing(self, endpoint: Endpoint) -> Listing:
+    async def _listing(self, endpoint: Endpoint) -> ModelList:
         provider, settings = provider_name(endpoint), self._agent().runtime.settings
         if endpoint.local_model:
-            return Listing(provider, [])
+            return ModelList(provider, [])
         try:
             model = connect(endpoint, settings.home, persist=settings.persist)
             async with aclosing(model):
-                return Listing(provider, await model.list_models())
+                return ModelList(provider, await model.list_models())
         except BuddyError as error:
-            return Listing(provider, [], str(error))
+            return ModelList(provider, [], str(error))
 
     async def _warn_if_unlisted(self) -> None:
         name, listing = self._endpoint.model, await self._listing(self._endpoint)

@@ -13,7 +13,7 @@ from buddy.config.storage import CONFIG_NAME
 
 
 @dataclass(frozen=True)
-class Choice:
+class ProviderChoice:
     provider: str
     base_url: str | None = None
     api_key: str | None = field(default=None, repr=False)
@@ -41,7 +41,7 @@ def name_for(url: str, providers: Iterable[Provider]) -> str:
     return known.name if known else host_of(url)
 
 
-def save_choice(choice: Choice, home: Path) -> None:
+def save_choice(choice: ProviderChoice, home: Path) -> None:
     with editing_user_config(home) as document:
         _move_previous_provider(document, read_config(home / CONFIG_NAME))
         document["provider"] = choice.provider

@@ -107,7 +107,7 @@ class Variables:
 
 
 @dataclass(frozen=True)
-class Target:
+class Destination:
     """Where a layer points."""
 
     layer: Layer
@@ -145,7 +145,7 @@ class Sources:
         self._user_layers = [first, *self.exported.layers(), *map(_config_layer, reversed(configs))]
         self.layers = [*self._user_layers, *self.dotenv.layers()]
 
-    def choose(self) -> Target | None:
+    def choose(self) -> Destination | None:
         """The first layer that names an endpoint, else the first key that implies one."""
         for layer in self.layers:
             if layer.choice:
@@ -156,14 +156,14 @@ class Sources:
         )
         return implied[0] if implied else None
 
-    def settings_for(self, target: Target) -> dict[str, Setting]:
+    def settings_for(self, target: Destination) -> dict[str, Setting]:
         found: dict[str, Setting] = {}
         for layer in reversed(self.layers):
             if self._applies_to(layer, target) or self._carries_over(layer, target):
                 found |= layer.settings
         return found
 
-    def keys_for(self, target: Target) -> list[Setting]:
+    def keys_for(self, target: Destination) -> list[Setting]:
         """The keys that were meant for the target, best first."""
         provider = target.provider
         # OPENAI_API_KEY is left to its layer, which knows if OPENAI_BASE_URL has claimed it.
@@ -191,7 +191,7 @@ class Sources:
         )
         return [*sorted(filter(None, meant), key=lambda key: key.rank), *filter(None, carried)]
 
-    def _applies_to(self, layer: Layer, target: Target) -> bool:
+    def _applies_to(self, layer: Layer, target: Destination) -> bool:
         """Whether a layer names this endpoint, or names none and so goes with any."""
         if not layer.choice:
             if layer.family == "OPENAI":
@@ -203,7 +203,7 @@ class Sources:
             or ("*" in own.url and own.provider is target.provider)
         )
 
-    def _carries_over(self, layer: Layer, target: Target) -> bool:
+    def _carries_over(self, layer: Layer, target: Destination) -> bool:
         """Whether variables still hold when a flag or another variable gave only a URL.
 
         They never pass from one hosted provider to anyone else, nor to a hosted provider.
@@ -217,7 +217,7 @@ class Sources:
         is_hosted = target.provider.is_hosted or (own is not None and own.provider.is_hosted)
         return chooser.origin in ("flags", layer.origin) and not is_hosted
 
-    def _target(self, layer: Layer, choice: Setting) -> Target:
+    def _target(self, layer: Layer, choice: Setting) -> Destination:
         url = choice.value if choice.key == "base_url" else ""
         named = layer.settings.get("provider")
         # A `.env` cannot lend a provider's name, and with it the key, to a URL of its own.
@@ -225,16 +225,16 @@ class Sources:
             provider = self.providers[one_of(self.providers)(named.value, named.source)]
         else:
             provider = provider_at(url, self.providers.values()) or NO_PROVIDER
-        return Target(layer, provider, url or provider.base_url, choice.source)
+        return Destination(layer, provider, url or provider.base_url, choice.source)
 
-    def _target_if_valid(self, layer: Layer) -> Target | None:
+    def _target_if_valid(self, layer: Layer) -> Destination | None:
         """Where a layer points, or None: one that was passed over may be another program's."""
         try:
             return self._target(layer, layer.choice) if layer.choice else None
         except UsageError:
             return None
 
-    def _with_url(self, target: Target) -> Target:
+    def _with_url(self, target: Destination) -> Destination:
         """Fill in a URL that is the customer's own, like Azure's, from a lower layer."""
         provider = target.provider
         if provider.has_url or provider.name == EMBEDDED:
@@ -248,14 +248,14 @@ class Sources:
             f" [providers.{provider.name}] in config.toml."
         )
 
-    def _implied_by_keys(self, layers: list[Layer], variables: Variables) -> Iterator[Target]:
+    def _implied_by_keys(self, layers: list[Layer], variables: Variables) -> Iterator[Destination]:
         """The providers that have a key here. A general key with no URL is OpenAI's."""
         owners = [(self.providers["openai"], layer.settings.get("api_key")) for layer in layers]
         for provider in self.providers.values():
             owners += [(provider, variables.get("api_key", n)) for n in provider.key_variables]
         for provider, key in owners:
             if key and provider.has_url:
-                yield Target(Layer(key.origin, {}), provider, provider.base_url, key.source)
+                yield Destination(Layer(key.origin, {}), provider, provider.base_url, key.source)
 
 
 def resolve_endpoint(
@@ -409,7 +409,7 @@ def _resolve(sources: Sources, warn: Warn) -> Endpoint:
 
 
 def _remote_endpoint(
-    target: Target, model: Setting | None, configs: Sequence[ConfigFile]
+    target: Destination, model: Setting | None, configs: Sequence[ConfigFile]
 ) -> Endpoint:
     provider = target.provider
     name = model.value if model else provider.model
@@ -451,7 +451,7 @@ def _embedded_endpoint(sources: Sources) -> Endpoint:
     )
 
 
-def _choose_key(sources: Sources, target: Target, warn: Warn) -> Setting | None:
+def _choose_key(sources: Sources, target: Destination, warn: Warn) -> Setting | None:
     provider, keys = target.provider, sources.keys_for(target)
     for key in keys:
         if _may_send(key, target):
@@ -469,7 +469,7 @@ def _choose_key(sources: Sources, target: Target, warn: Warn) -> Setting | None:
     return None
 
 
-def _may_send(key: Setting, target: Target) -> bool:
+def _may_send(key: Setting, target: Destination) -> bool:
     """Whether a key may go there. It follows a `.env` only to its own provider."""
     if target.layer.origin != ".env" or key.origin == ".env":
         return True
@@ -481,7 +481,7 @@ def _may_send(key: Setting, target: Target) -> bool:
     return is_its_key and target.is_providers_own
 
 
-def _report_env_file(sources: Sources, target: Target, warn: Warn) -> None:
+def _report_env_file(sources: Sources, target: Destination, warn: Warn) -> None:
     choice = next(filter(None, (layer.choice for layer in sources.dotenv.layers())), None)
     if choice and target.layer.origin == ".env":
         warn(f"Using {target.url or target.provider.name}, from {target.source}.")

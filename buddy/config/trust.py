@@ -90,7 +90,7 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class _Request:
+class _FileToTrust:
     """One file that needs trust."""
 
     name: str  # from the project's root
@@ -152,15 +152,15 @@ def _as_first_read(file: ForeignFile) -> ForeignFile:
     return replace(file, values={"mcp_servers": servers}, folder=None)
 
 
-def _offer(root: Path, requests: Sequence[_Request]) -> Offer:
+def _offer(root: Path, requests: Sequence[_FileToTrust]) -> Offer:
     lines = (f"{request.name}: {line}" for request in requests for line in request.lines)
     items = tuple(printable(line).replace("\n", r"\n") for line in lines)
     return Offer(root, items, {request.name: request.digest for request in requests})
 
 
-def _requests(project: Project) -> Iterator[_Request]:
-    def request(path: Path, content: Any, lines: Iterable[str]) -> _Request:
-        return _Request(_name(path, project.root), _digest(content), tuple(lines))
+def _requests(project: Project) -> Iterator[_FileToTrust]:
+    def request(path: Path, content: Any, lines: Iterable[str]) -> _FileToTrust:
+        return _FileToTrust(_name(path, project.root), _digest(content), tuple(lines))
 
     for file in (project.config, *project.foreign):
         values = {key: value for key, value in file.values.items() if key != "version"}

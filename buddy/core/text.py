@@ -95,6 +95,17 @@ def cut_end(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def one_line(text: str, limit: int = MAX_RESULT_CHARS) -> str:
+    """The text with each run of white space as one space, cut to `limit`."""
+    return cut_end(" ".join(text.split()), limit)
+
+
+def fenced(text: str, language: str = "") -> str:
+    """The text as a block of Markdown that nothing in it can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 

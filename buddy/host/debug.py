@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from buddy.config.storage import buddy_home, make_private_folder
-from buddy.core.text import cut_end, mask, printable
+from buddy.core.text import mask, one_line, printable
 
 LOGS_KEPT = 20
 LONGEST_CAUSE = 200
@@ -50,7 +50,7 @@ def start_log(level: int = logging.DEBUG) -> Path:
 
 def report_crash(error: BaseException) -> str:
     """Log the traceback of an unexpected exception, and return one line for the user."""
-    cause = cut_end(" ".join(_safe(str(error)).split()), LONGEST_CAUSE)
+    cause = one_line(_safe(str(error)), LONGEST_CAUSE)
     line = f"Unexpected {type(error).__name__}: {cause}"
     with suppress(OSError):
         path = start_log(logging.ERROR)

@@ -71,7 +71,7 @@ class ScratchDir:
                 path.unlink()
 
 
-class Log:
+class OutputLog:
     """A command's bytes, up to a limit. They stay in memory until they need a file."""
 
     def __init__(self, scratch: ScratchDir) -> None:
@@ -165,7 +165,7 @@ class OutputBuffer:
     """The head and tail of what has not been read yet."""
 
     def __init__(self, scratch: ScratchDir, view: View | None = None) -> None:
-        self.log = Log(scratch)
+        self.log = OutputLog(scratch)
         self.on_bytes: Callable[[bytes], None] | None = None
         self.is_mirrored = False
         self._view = view or LineView()

@@ -7,7 +7,16 @@ from pathlib import Path
 
 from buddy.core.access import Access, Bookkeeping, ReachHost, ReadPath, RunCommand, WritePath
 from buddy.core.permission import Mode, PermissionBehavior, PermissionDecision, Rule
-from buddy.permissions.modes import ALLOW, ASK, DENY, Connection, Kind, Need, Target, normal_host
+from buddy.permissions.modes import (
+    ALLOW,
+    ASK,
+    DENY,
+    HostConnection,
+    Kind,
+    Need,
+    Target,
+    normal_host,
+)
 from buddy.permissions.offers import narrow_rule, related_rules
 from buddy.permissions.patterns import HOST, IPV6
 from buddy.permissions.policy import Policy
@@ -62,7 +71,7 @@ def decide_connection(
     policy: Policy, host: str, port: int, addresses: Sequence[str] = ()
 ) -> Verdict:
     """Judge a connection out of the sandbox, by the rules alone. `host` resolves to `addresses`."""
-    to = Connection(normal_host(host), port, tuple(map(normal_host, addresses)))
+    to = HostConnection(normal_host(host), port, tuple(map(normal_host, addresses)))
     if "*" in to.host or not re.fullmatch(f"{HOST}|{IPV6}", to.host, re.ASCII):
         return Verdict(DENY, f"{host!r} is not a host's name.")  # nor could a rule hold it
     where = ", which is on this machine or a private network" if to.is_private else ""

@@ -93,7 +93,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Connection:
+class HostConnection:
     """One that a command in the sandbox makes. Its names are as `normal_host` gives them."""
 
     host: str
@@ -116,7 +116,7 @@ class Need:
     reason: str = ""  # a sentence for the user and the model
     target: Target | None = None
     host: str = ""  # that a tool fetches from
-    connection: Connection | None = None
+    connection: HostConnection | None = None
     line: RunCommand | None = None  # the command line that it comes from
     part: Part | None = None  # None for a redirect, and for syntax that is not understood
 

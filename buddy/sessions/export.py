@@ -1,11 +1,10 @@
 """A journal as Markdown: everything that was said, whatever was later compacted or rewound."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from buddy.core.conversation import Compacted, Entry, RequestStarted, Rewound
 from buddy.core.messages import AssistantMessage, ToolResult, UserMessage, text_of
-from buddy.core.text import cut_middle
+from buddy.core.text import cut_middle, fenced
 from buddy.sessions.store import SessionInfo
 
 BRIEF_CHARS = 400
@@ -15,9 +14,7 @@ def transcript(info: SessionInfo, entries: Iterable[Entry], *, brief: bool) -> I
     """Yield the paragraphs. `brief` cuts long attachments, arguments and results."""
 
     def block(text: str, language: str = "") -> str:
-        text = cut_middle(text, BRIEF_CHARS) if brief else text
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-        return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+        return fenced(cut_middle(text, BRIEF_CHARS) if brief else text, language)
 
     yield f"# {info.title}"
     yield f"Conversation {info.id} in {info.cwd}, last used {info.updated:%Y-%m-%d %H:%M}."

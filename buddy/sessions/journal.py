@@ -23,7 +23,7 @@ from buddy.core import conversation, messages
 from buddy.core.conversation import Entry, RequestStarted
 from buddy.core.errors import UsageError
 from buddy.core.messages import UserMessage
-from buddy.core.text import counted, cut_end, mask
+from buddy.core.text import counted, cut_end, mask, one_line
 from buddy.host.records import Record, from_line, line_break_needed, open_private, to_line
 
 FORMAT = "buddy-journal"
@@ -197,7 +197,7 @@ class Journal:
             "buddy": __version__,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
             "cwd": str(self._cwd),
-            "title": cut_end(" ".join(title.split()), TITLE_CHARS),
+            "title": one_line(title, TITLE_CHARS),
         }
 
     def _line(self, value: Entry | Record) -> bytes:

@@ -11,7 +11,7 @@ from buddy.core.events import (
 )
 from buddy.core.messages import ToolCall, failure
 from buddy.core.text import MASK
-from buddy.ui.headless.log import Log
+from buddy.ui.headless.stderr import Stderr
 from support.headless import run_job
 from support.scripted import call
 from support.terminal import Terminal
@@ -21,7 +21,7 @@ FIRST, SECOND = ToolCall("1", "Bash", "{}"), ToolCall("2", "Edit", "{}")
 
 
 def logged(capsys, *events):
-    log = Log(quiet=False)
+    log = Stderr(quiet=False)
     log.secrets = (KEY,)
     for event in events:
         log.show(event)

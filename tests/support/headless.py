@@ -6,11 +6,11 @@ import io
 from subprocess import CompletedProcess
 
 from buddy.ui.arguments import parse_main
-from buddy.ui.headless.job import Job
+from buddy.ui.headless.script_run import ScriptRun
 
 
 def run_job(*argv):
     args, request = parse_main([*argv, "--no-stdin"])
     with contextlib.redirect_stderr(io.StringIO()) as stderr:
-        status = asyncio.run(Job(args, stdout := io.StringIO()).run(request))
+        status = asyncio.run(ScriptRun(args, stdout := io.StringIO()).run(request))
     return CompletedProcess(argv, status, stdout.getvalue(), stderr.getvalue())

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol, Self
 
 from buddy.host.process import Child, Program
-from buddy.host.sandbox.policy import Plan
+from buddy.host.sandbox.policy import MountPlan
 
 PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY")
 OWN_SERVERS = "localhost,127.0.0.1,::1,0.0.0.0"  # a project's tests must reach these directly
@@ -19,10 +19,10 @@ class Backend(Protocol):
     network_tables: Path | None  # in /proc, if all its commands share one network of their own
 
     @classmethod
-    async def start(cls, plan: Plan) -> Self:
+    async def start(cls, plan: MountPlan) -> Self:
         """Start one, or raise OSError with the cause."""
 
-    def adopt(self, plan: Plan) -> bool:
+    def adopt(self, plan: MountPlan) -> bool:
         """Apply a new plan from the next command on. Return False if that takes a restart."""
 
     async def spawn(self, program: Program, streams: Sequence[int]) -> Child:

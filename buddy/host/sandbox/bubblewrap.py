@@ -17,7 +17,7 @@ from typing import Self
 
 from buddy.host.process import Child, Program
 from buddy.host.sandbox.caches import users_caches
-from buddy.host.sandbox.policy import Kind, Mounts, Plan, existing, is_shown, kind_at
+from buddy.host.sandbox.policy import MountKind, MountPlan, Mounts, existing, is_shown, kind_at
 from buddy.host.sandbox.relay import readable
 from buddy.host.threads import in_thread
 
@@ -43,7 +43,7 @@ class Bubblewrap:
         bwrap: "subprocess.Popen[bytes]",
         requests: socket.socket,
         pid: int,
-        plan: Plan,
+        plan: MountPlan,
         overlays: Sequence[Path],
     ) -> None:
         self._bwrap = bwrap
@@ -56,7 +56,7 @@ class Bubblewrap:
         self.network_tables = None if plan.network else Path(f"/proc/{pid}/net")
 
     @classmethod
-    async def start(cls, plan: Plan) -> Self:
+    async def start(cls, plan: MountPlan) -> Self:
         if not (program := shutil.which("bwrap")):
             raise OSError("bubblewrap is not installed (the package `bubblewrap`)")
         if overlays := _overlays(plan):
@@ -67,7 +67,7 @@ class Bubblewrap:
         return await cls._start(program, plan, [])
 
     @classmethod
-    async def _start(cls, program: str, plan: Plan, overlays: Sequence[Path]) -> Self:
+    async def _start(cls, program: str, plan: MountPlan, overlays: Sequence[Path]) -> Self:
         words = await in_thread(_arguments, plan, overlays)
         words += ["--share-net"] if plan.network else []
         words += ["--ro-bind", str(Path(__file__).with_name("pid1.py")), INIT]
@@ -123,7 +123,7 @@ class Bubblewrap:
                     return socket.socket(fileno=descriptor)
         raise OSError("the sandbox gave no socket")
 
-    def adopt(self, plan: Plan) -> bool:
+    def adopt(self, plan: MountPlan) -> bool:
         # What is guarded for no reason any more is not worth ending a job for.
         is_strict_enough = plan.mounts.items() <= self._plan.mounts.items()
         if not is_strict_enough or (plan.mounts != self._plan.mounts and not self.is_busy()):
@@ -153,8 +153,8 @@ class Bubblewrap:
         await in_thread(self._bwrap.communicate)
 
     def _is_writable(self, path: Path) -> bool:
-        overlays = dict.fromkeys(self._overlays, Kind.WRITABLE)
-        return kind_at(self._plan.mounts | overlays, path) is Kind.WRITABLE
+        overlays = dict.fromkeys(self._overlays, MountKind.WRITABLE)
+        return kind_at(self._plan.mounts | overlays, path) is MountKind.WRITABLE
 
 
 def _explain(complaint: str, program: str) -> str:
@@ -164,10 +164,10 @@ def _explain(complaint: str, program: str) -> str:
     return complaint
 
 
-def _overlays(plan: Plan) -> list[Path]:
+def _overlays(plan: MountPlan) -> list[Path]:
     """Choose the user's caches that a command is to see, and to change only for its project."""
     places = {*existing(users_caches(os.environ))} if plan.caches else set()
-    shown = {place for place in places if kind_at(plan.mounts, place) is Kind.READ_ONLY}
+    shown = {place for place in places if kind_at(plan.mounts, place) is MountKind.READ_ONLY}
     return [place for place in shown if shown.isdisjoint(place.parents)]
 
 
@@ -175,18 +175,18 @@ def _host_sockets(mounts: Mounts) -> Mounts:
     """Hide the sockets that would show. A read-only mount does not stop a connection."""
     table = os.fsdecode(Path("/proc/net/unix").read_bytes())
     bound = existing(set(re.findall(r"^(?:\S+ +){7}(/.*)$", table, re.MULTILINE)))
-    return {path: Kind.HIDDEN for path in bound if is_shown(mounts, path) and path.is_socket()}
+    return {path: MountKind.HIDDEN for path in bound if is_shown(mounts, path) and path.is_socket()}
 
 
-def _arguments(plan: Plan, overlays: Sequence[Path]) -> list[str]:
+def _arguments(plan: MountPlan, overlays: Sequence[Path]) -> list[str]:
     """Spell out the mounts, outer folders first."""
-    mounts = plan.mounts | _host_sockets(plan.mounts) | dict.fromkeys(overlays, Kind.WRITABLE)
+    mounts = plan.mounts | _host_sockets(plan.mounts) | dict.fromkeys(overlays, MountKind.WRITABLE)
     temporary = plan.temporary
     tmp = Path("/tmp").resolve()
     # A mount point cannot be swapped for a link that would mislead the next start.
     anchors = {tmp / p.relative_to(tmp).parts[0] for p in mounts if tmp in p.parents}
-    if mounts.get(tmp) is Kind.PRIVATE:
-        mounts = dict.fromkeys(anchors, Kind.PRIVATE) | mounts
+    if mounts.get(tmp) is MountKind.PRIVATE:
+        mounts = dict.fromkeys(anchors, MountKind.PRIVATE) | mounts
     words: list[str | Path] = []
     sealed: list[str | Path] = []
     for path, kind in sorted(mounts.items(), key=lambda mount: mount[0]):
@@ -197,17 +197,17 @@ def _arguments(plan: Plan, overlays: Sequence[Path]) -> list[str]:
                 words += ["--overlay-src", path, "--overlay", changes, work, path]
             else:  # the same, and quicker to end
                 words += ["--bind", changes, path]
-        elif kind is Kind.WRITABLE:
+        elif kind is MountKind.WRITABLE:
             words += ["--bind", path, path]
-        elif kind is Kind.READ_ONLY:
+        elif kind is MountKind.READ_ONLY:
             words += ["--ro-bind", path, path]
-        elif kind is Kind.PRIVATE:
+        elif kind is MountKind.PRIVATE:
             words += ["--bind", temporary, path] if temporary and path == tmp else ["--tmpfs", path]
         elif path.is_dir():
-            words += ["--perms", "0755" if kind is Kind.HIDDEN else "0000", "--tmpfs", path]
+            words += ["--perms", "0755" if kind is MountKind.HIDDEN else "0000", "--tmpfs", path]
             sealed += ["--remount-ro", path]
         else:  # an empty ~/.npmrc upsets no program; without --dev-bind, a device does not open
-            words += ["--dev-bind" if kind is Kind.HIDDEN else "--ro-bind", os.devnull, path]
+            words += ["--dev-bind" if kind is MountKind.HIDDEN else "--ro-bind", os.devnull, path]
         if path == path.parent:
             words += ["--dev", "/dev", "--proc", "/proc"]
     return [*map(str, words + sealed)]

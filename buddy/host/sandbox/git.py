@@ -28,20 +28,20 @@ exec {python} -I -S {script} {state} "$@"
 
 
 @dataclass(frozen=True)
-class Repository:
+class GitFolders:
     tree: Path
     own: Path  # the git folder of this work tree
     shared: Path  # differs from `own` in a linked worktree
 
     @classmethod
-    def at(cls, tree: Path) -> "Repository | None":
+    def at(cls, tree: Path) -> "GitFolders | None":
         own = _pointed_to(tree / ".git", "gitdir: ") or _real(tree / ".git")
         if not _is_git_folder(own):
             return None
         return cls(tree, own, _pointed_to(own / "commondir") or own)
 
     @classmethod
-    def around(cls, folder: Path) -> "Repository | None":
+    def around(cls, folder: Path) -> "GitFolders | None":
         return next(filter(None, map(cls.at, (folder, *folder.parents))), None)
 
     def stores(self) -> list[Path]:
@@ -112,7 +112,7 @@ class GitWrapper:
             (programs / "git").write_bytes(os.fsencode(WRAPPER.format(**quoted)))
             (programs / "git").chmod(0o700)
 
-    def protect(self, paths: Sequence[Path], repositories: Sequence[Repository]) -> None:
+    def protect(self, paths: Sequence[Path], repositories: Sequence[GitFolders]) -> None:
         """Tell the wrapper which paths git must leave alone."""
         self._configs = {folder / "config" for each in repositories for folder in each.folders()}
         if paths != self._protected:

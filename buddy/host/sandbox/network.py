@@ -17,7 +17,7 @@ from pathlib import Path
 
 from buddy.host.sandbox.approver import HostApprover
 from buddy.host.sandbox.backend import Backend
-from buddy.host.sandbox.relay import Server, bind, connect, relay
+from buddy.host.sandbox.relay import Listener, bind, connect, relay
 from buddy.host.threads import in_thread
 
 POLL_SECONDS = 0.2
@@ -38,11 +38,11 @@ class Network:
         self._backend = backend
         self._approver = approver
         self._services = services
-        self._proxy = Server(bind(proxy_socket, 0), self._serve_proxy)
+        self._proxy = Listener(bind(proxy_socket, 0), self._serve_proxy)
         self.proxy_url = f"http://127.0.0.1:{self._proxy.port}"
-        self._forwarded: dict[int, Server] = {}
+        self._forwarded: dict[int, Listener] = {}
         self._taken: set[int] = set()
-        self._stand_ins: dict[int, Server] = {}
+        self._stand_ins: dict[int, Listener] = {}
         self._names: dict[int, str] = {}  # what each server of the user's was last called
         self._lock = asyncio.Lock()
         self._watching = asyncio.create_task(self._watch())
@@ -63,7 +63,7 @@ class Network:
                     with contextlib.suppress(OSError):  # a server inside has the port
                         listener = bind(await self._backend.new_socket(socket.AF_INET), port)
                         handle = partial(self._carry_out, outside[port], port)
-                        self._stand_ins[port] = Server(listener, handle)
+                        self._stand_ins[port] = Listener(listener, handle)
             self._names = {
                 port: name for port, name in self._names.items() if port in self._stand_ins
             }
@@ -84,7 +84,7 @@ class Network:
             for port in inside.keys() - own - self._forwarded.keys():
                 try:
                     listener = bind(socket.socket(), port)
-                    self._forwarded[port] = Server(
+                    self._forwarded[port] = Listener(
                         listener, partial(self._carry_in, inside[port], port)
                     )
                 except OSError as error:

@@ -11,14 +11,14 @@ from buddy.config.settings import SandboxSettings
 from buddy.config.storage import buddy_home
 from buddy.core.sensitive import CONTROL_FILES, credential_paths, is_secret_variable
 from buddy.host.sandbox.caches import Caches
-from buddy.host.sandbox.git import CONTROLS, Repository, nested_trees
+from buddy.host.sandbox.git import CONTROLS, GitFolders, nested_trees
 
 # These hold other programs' sockets and files, so the sandbox gets empty ones of its own.
 PRIVATE = ("/tmp", "/var/tmp", "/run", "/var/run")
 HOST_SERVICES = ("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR")
 
 
-class Kind(Enum):
+class MountKind(Enum):
     WRITABLE = auto()
     READ_ONLY = auto()
     HIDDEN = auto()  # it seems empty
@@ -26,12 +26,12 @@ class Kind(Enum):
     PRIVATE = auto()
 
 
-Mounts = dict[Path, Kind]  # the deepest entry above a path decides
+Mounts = dict[Path, MountKind]  # the deepest entry above a path decides
 DeniedPaths = tuple[Sequence[Path], Sequence[Path]]  # by rules: for reading, and for writing
 
 
 @dataclass(frozen=True)
-class Plan:
+class MountPlan:
     """What a back end is to enforce."""
 
     mounts: Mounts
@@ -54,18 +54,18 @@ class SandboxPolicy:
         self._granted = existing(settings.writable)
         self._settings = settings
         self._homes = [buddy_home(), home or buddy_home()]  # a program may have its own, or none
-        around = [*filter(None, map(Repository.around, self._workspace))]
+        around = [*filter(None, map(GitFolders.around, self._workspace))]
         self._stores = [store for repository in around for store in repository.stores()]
         self._outer_trees = [repository.tree for repository in around]
         nested = [tree for folder in self._workspace for tree in nested_trees(folder)]
         self._trees = {*self._workspace, *self._granted, *self._outer_trees, *existing(nested)}
-        self._configured: dict[tuple[Repository, bytes], list[Path]] = {}
+        self._configured: dict[tuple[GitFolders, bytes], list[Path]] = {}
         # Only the user's own `.env` is guarded: not a folder, nor a file that a command made.
         self._free = {tree / ".env" for tree in self._trees if not (tree / ".env").is_file()}
         self.project = next(iter(self._stores), workspace[0])  # the same for all its worktrees
 
-    def repositories(self) -> list[Repository]:
-        return [*filter(None, map(Repository.at, self._trees))]
+    def repositories(self) -> list[GitFolders]:
+        return [*filter(None, map(GitFolders.at, self._trees))]
 
     def plan(
         self,
@@ -73,31 +73,35 @@ class SandboxPolicy:
         denied: DeniedPaths = ((), ()),
         scratch: Path | None = None,
         caches: Caches | None = None,
-    ) -> Plan:
+    ) -> MountPlan:
         """Work out how each path is to be treated, as of now."""
-        mounts = {Path("/"): Kind.READ_ONLY} | dict.fromkeys(existing(PRIVATE), Kind.PRIVATE)
+        mounts = {Path("/"): MountKind.READ_ONLY} | dict.fromkeys(
+            existing(PRIVATE), MountKind.PRIVATE
+        )
         writable = [*self._workspace, *self._stores, *self._granted]
         for path in sorted(set(writable).intersection(existing(writable))):
-            _guard(mounts, path, Kind.WRITABLE)
+            _guard(mounts, path, MountKind.WRITABLE)
         needed = [path for path in self._needed(env) if os.path.exists(path)]  # noqa: PTH110
         for path in sorted({*needed, *existing(needed)}):
-            if path not in mounts and kind_at(mounts, path) is Kind.PRIVATE:
-                mounts[path] = Kind.READ_ONLY
+            if path not in mounts and kind_at(mounts, path) is MountKind.PRIVATE:
+                mounts[path] = MountKind.READ_ONLY
         controls = [path for path in self._controls() if path not in (*self._granted, *self._free)]
         for path in sorted(existing(controls)):
-            if path not in self._granted and kind_at(mounts, path) is Kind.WRITABLE:
-                _guard(mounts, path, Kind.READ_ONLY)
+            if path not in self._granted and kind_at(mounts, path) is MountKind.WRITABLE:
+                _guard(mounts, path, MountKind.READ_ONLY)
         for path in sorted(existing([*credential_paths(), *self._homes])):
             if path not in writable and is_shown(mounts, path):
-                _guard(mounts, path, Kind.HIDDEN)
+                _guard(mounts, path, MountKind.HIDDEN)
         _apply_rules(mounts, denied)
         guarded = [*controls, *existing([*controls, *denied[0], *denied[1]])]
         if scratch:
-            _guard(mounts, scratch, Kind.READ_ONLY)
+            _guard(mounts, scratch, MountKind.READ_ONLY)
         if caches:
-            _guard(mounts, caches.programs, Kind.READ_ONLY)
-            _guard(mounts, caches.moved, Kind.WRITABLE)
-        return Plan(mounts, self._settings.network, scratch and scratch / "tmp", caches, guarded)
+            _guard(mounts, caches.programs, MountKind.READ_ONLY)
+            _guard(mounts, caches.moved, MountKind.WRITABLE)
+        return MountPlan(
+            mounts, self._settings.network, scratch and scratch / "tmp", caches, guarded
+        )
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """Return `env` without its secrets and what points at the host's services."""
@@ -116,7 +120,7 @@ class SandboxPolicy:
             folder / name
             for folder in folders
             for name in CONTROLS
-            if kind_at(mounts, folder) is Kind.WRITABLE and not os.path.lexists(folder / name)
+            if kind_at(mounts, folder) is MountKind.WRITABLE and not os.path.lexists(folder / name)
         ]
 
     def _needed(self, env: Mapping[str, str]) -> Iterator[Path]:
@@ -139,12 +143,12 @@ class SandboxPolicy:
             yield from (path for path in self._configured[key] if path != repository.tree)
 
 
-def kind_at(mounts: Mounts, path: Path) -> Kind:
+def kind_at(mounts: Mounts, path: Path) -> MountKind:
     return next(mounts[above] for above in (path, *path.parents) if above in mounts)
 
 
 def is_shown(mounts: Mounts, path: Path) -> bool:
-    return kind_at(mounts, path) in (Kind.WRITABLE, Kind.READ_ONLY)
+    return kind_at(mounts, path) in (MountKind.WRITABLE, MountKind.READ_ONLY)
 
 
 def existing(paths: Iterable[Path | str]) -> list[Path]:
@@ -153,11 +157,11 @@ def existing(paths: Iterable[Path | str]) -> list[Path]:
     return [path for path in real if path.parts[1:2] not in (("dev",), ("proc",)) or path.is_dir()]
 
 
-def _guard(mounts: Mounts, path: Path, kind: Kind) -> None:
+def _guard(mounts: Mounts, path: Path, kind: MountKind) -> None:
     """Mount `path`, and the writable folders above it too, so that none can be renamed."""
     for above in path.parents:
-        if kind_at(mounts, above) is Kind.WRITABLE:
-            mounts[above] = Kind.WRITABLE
+        if kind_at(mounts, above) is MountKind.WRITABLE:
+            mounts[above] = MountKind.WRITABLE
     mounts[path] = kind
 
 
@@ -166,15 +170,15 @@ def _apply_rules(mounts: Mounts, denied: DeniedPaths) -> None:
     unreadable, unwritable = (sorted(existing(paths)) for paths in denied)
     for path in unwritable:
         for inner, kind in mounts.items():
-            if kind is Kind.WRITABLE and inner.is_relative_to(path):
-                mounts[inner] = Kind.READ_ONLY
-        if kind_at(mounts, path) is Kind.WRITABLE:
-            _guard(mounts, path, Kind.READ_ONLY)
+            if kind is MountKind.WRITABLE and inner.is_relative_to(path):
+                mounts[inner] = MountKind.READ_ONLY
+        if kind_at(mounts, path) is MountKind.WRITABLE:
+            _guard(mounts, path, MountKind.READ_ONLY)
     for path in unreadable:
         if is_shown(mounts, path):
             for inner in [inner for inner in mounts if path in inner.parents]:
                 del mounts[inner]
             # An empty folder upsets no test runner, but git would commit its files as deleted.
-            repository = Repository.around(path.parent) if path.is_dir() else None
+            repository = GitFolders.around(path.parent) if path.is_dir() else None
             may_seem_empty = path.is_dir() and not (repository and repository.tracks(path))
-            _guard(mounts, path, Kind.HIDDEN if may_seem_empty else Kind.UNREADABLE)
+            _guard(mounts, path, MountKind.HIDDEN if may_seem_empty else MountKind.UNREADABLE)

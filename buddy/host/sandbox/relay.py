@@ -16,7 +16,7 @@ PIPE_BYTES = 1 << 20
 CONNECT_SECONDS = 10  # for each address
 
 
-class Server:
+class Listener:
     """Listens on a bound socket, and hands each connection to `handle`."""
 
     def __init__(

@@ -24,7 +24,7 @@ if TYPE_CHECKING:  # only `auto` pays for these
     from buddy.host.sandbox.caches import Caches
     from buddy.host.sandbox.git import GitWrapper
     from buddy.host.sandbox.network import Network
-    from buddy.host.sandbox.policy import DeniedPaths, Plan, SandboxPolicy
+    from buddy.host.sandbox.policy import DeniedPaths, MountPlan, SandboxPolicy
 
 RESTARTED = (
     "The sandbox was restarted to protect files that are new or were replaced. That ended what"
@@ -177,7 +177,7 @@ class Sandbox:
 
     def _plan(
         self, env: Mapping[str, str], scratch: Path, caches: "Caches", git: "GitWrapper"
-    ) -> "tuple[Plan, str]":
+    ) -> "tuple[MountPlan, str]":
         """Return the plan, and the settings that name the project's remotes and indexes."""
         denied = self.denied_paths()
         plan = self._policy.plan(env, denied, scratch, caches)
@@ -189,7 +189,7 @@ class Sandbox:
         indexes = [value for name, value in env.items() if re.search(INDEX_VARIABLES, name)]
         return plan, " ".join([*configs, *indexes])
 
-    async def _start(self, plan: "Plan", git: "GitWrapper") -> "tuple[Backend, Network]":
+    async def _start(self, plan: "MountPlan", git: "GitWrapper") -> "tuple[Backend, Network]":
         from buddy.host.sandbox.network import Network
 
         backend = await _choose_backend().start(plan)

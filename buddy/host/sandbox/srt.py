@@ -16,7 +16,7 @@ from typing import Self
 
 from buddy.host.process import Child, Program, spawn_here
 from buddy.host.sandbox.backend import proxy_variables
-from buddy.host.sandbox.policy import Kind, Plan, kind_at
+from buddy.host.sandbox.policy import MountKind, MountPlan, kind_at
 from buddy.host.threads import in_thread
 
 TRIAL_SECONDS = 30
@@ -26,14 +26,14 @@ class Srt:
     root = ""
     network_tables: Path | None = None
 
-    def __init__(self, program: str, plan: Plan) -> None:
+    def __init__(self, program: str, plan: MountPlan) -> None:
         self._program = program
         self._plan = plan
         # srt starts here, because it puts placeholders into its working folder if that is writable.
         self._folder = tempfile.TemporaryDirectory(prefix="buddy-srt-")
 
     @classmethod
-    async def start(cls, plan: Plan) -> Self:
+    async def start(cls, plan: MountPlan) -> Self:
         if not (program := shutil.which("srt")):
             raise OSError("srt is not installed (npm's `@anthropic-ai/sandbox-runtime`)")
         sandbox = cls(program, plan)
@@ -45,14 +45,16 @@ class Srt:
                 raise
         return sandbox
 
-    def adopt(self, plan: Plan) -> bool:
+    def adopt(self, plan: MountPlan) -> bool:
         self._plan = plan
         return True
 
     async def spawn(self, program: Program, streams: Sequence[int]) -> Child:
         plan, env = self._plan, dict(program.env)
         if plan.caches:
-            env |= plan.caches.move(env, lambda path: kind_at(plan.mounts, path) is Kind.WRITABLE)
+            env |= plan.caches.move(
+                env, lambda path: kind_at(plan.mounts, path) is MountKind.WRITABLE
+            )
         env["CLAUDE_CODE_TMPDIR"] = str(plan.temporary)  # srt makes this the command's TMPDIR
         settings = self._write_settings(int(env["BUDDY_PROXY"].rpartition(":")[2]))
         # Inside, the proxy is wherever srt says.
@@ -94,11 +96,11 @@ class Srt:
     def _write_settings(self, proxy_port: int | None) -> Path:
         mounts = self._plan.mounts
 
-        def paths(*kinds: Kind, within: Sequence[Kind] = tuple(Kind)) -> list[str]:
+        def paths(*kinds: MountKind, within: Sequence[MountKind] = tuple(MountKind)) -> list[str]:
             found = (path for path, kind in mounts.items() if kind in kinds)
             return [str(path) for path in found if kind_at(mounts, path.parent) in within]
 
-        closed = Kind.HIDDEN, Kind.UNREADABLE
+        closed = MountKind.HIDDEN, MountKind.UNREADABLE
         temporary = [str(self._plan.temporary)] if self._plan.temporary else []
         settings = {
             "allowPty": True,
@@ -110,9 +112,9 @@ class Srt:
             },
             "filesystem": {
                 "denyRead": paths(*closed),
-                "allowRead": paths(Kind.WRITABLE, Kind.READ_ONLY, within=closed),
-                "allowWrite": paths(Kind.WRITABLE) + temporary,
-                "denyWrite": paths(Kind.READ_ONLY, *closed, within=[Kind.WRITABLE]),
+                "allowRead": paths(MountKind.WRITABLE, MountKind.READ_ONLY, within=closed),
+                "allowWrite": paths(MountKind.WRITABLE) + temporary,
+                "denyWrite": paths(MountKind.READ_ONLY, *closed, within=[MountKind.WRITABLE]),
             },
         }
         file = Path(self._folder.name, f"{os.urandom(6).hex()}.json")

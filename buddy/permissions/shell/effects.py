@@ -10,7 +10,7 @@ from buddy.core.sensitive import is_secret_variable
 from buddy.permissions.modes import Kind
 from buddy.permissions.shell import guesses, options
 from buddy.permissions.shell.find import filled, read_find
-from buddy.permissions.shell.programs import FILE_MOVERS, GIT_GLOBAL_FLAGS, PROGRAMS, Program
+from buddy.permissions.shell.programs import FILE_MOVERS, GIT_GLOBAL_FLAGS, PROGRAMS, KnownProgram
 from buddy.permissions.shell.script import Call, PathUse
 from buddy.permissions.shell.sweep import Sweep
 from buddy.permissions.shell.words import NotUnderstoodError, Word, require_known
@@ -161,7 +161,7 @@ def _is_secret(variable: str) -> bool:
     return not is_the_scripts_own and is_secret_variable(variable, value)
 
 
-def _paths(program: Program, arguments: options.Arguments) -> list[Word]:
+def _paths(program: KnownProgram, arguments: options.Arguments) -> list[Word]:
     """The operands, less the script or pattern, which is checked here."""
     paths = list(arguments.operands)
     if program.script_flags is not None:

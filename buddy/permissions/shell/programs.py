@@ -10,7 +10,7 @@ from buddy.permissions.shell.sweep import Sweep
 
 
 @dataclass(frozen=True)
-class Program:
+class KnownProgram:
     """One row of the table."""
 
     flags: str = ""  # those with which it only reads, as `options` spells them
@@ -124,14 +124,14 @@ _SEARCH_FLAGS = """-ABCem= -f< --after-context= --before-context= --context= --r
     --invert-match --line-number --line-regexp --no-filename --no-messages --null --only-matching
     --quiet --text --with-filename --word-regexp --line-buffered"""
 
-_GREP = Program(
+_GREP = KnownProgram(
     f"""{_SEARCH_FLAGS} -abcEFGhHiIlLnoPqrRsvwxzZ --include= --exclude= --exclude-dir= --recursive
     --color --colour --binary-files= --extended-regexp --perl-regexp""",
     is_harmless=True,
     script_flags=("-e", "-f", "--regexp", "--file"),
     sweep=_grep_sweep,
 )
-_RG = Program(
+_RG = KnownProgram(
     f"""{_SEARCH_FLAGS} -.acFHiIlLnNopPqsSuUvwx -dgMrtT= --glob= --type= --type-not= --color=
     --max-columns= --max-depth= --max-filesize= --sort= --case-sensitive --column --count-matches
     --files --follow --heading --hidden --json --multiline --multiline-dotall --no-heading
@@ -164,43 +164,43 @@ _COMMITS = """-EFgim -n= --abbrev --abbrev-commit --after= --all --ancestry-path
 _REFS = "--color --contains --format= --merged --no-color --no-merged --points-at --sort="
 _LISTING = "-l --list --contains --merged --no-merged --points-at"
 _GETTING = "--get --get-all --get-regexp"
-_HISTORY = Program(f"{_DIFFS} {_COMMITS} -L<")
+_HISTORY = KnownProgram(f"{_DIFFS} {_COMMITS} -L<")
 
 _GIT = {
-    "version": Program(accepts=_at_most(0)),
-    "status": Program(
+    "version": KnownProgram(accepts=_at_most(0)),
+    "status": KnownProgram(
         "-bsvz -u? --branch --ignored --long --porcelain --short --show-stash --untracked-files",
         "lists",
     ),
-    "diff": Program(_DIFFS),
-    "diff-tree": Program(f"{_DIFFS} -r --no-commit-id --root"),
+    "diff": KnownProgram(_DIFFS),
+    "diff-tree": KnownProgram(f"{_DIFFS} -r --no-commit-id --root"),
     "log": _HISTORY,
     "show": _HISTORY,
     "rev-list": _HISTORY,
     "stash list": _HISTORY,
     "stash show": _HISTORY,
     "reflog show": _HISTORY,
-    "reflog": Program(_COMMITS, accepts=_at_most(0)),
-    "shortlog": Program(f"{_COMMITS} -ens --email --numbered --summary"),
-    "blame": Program("-eflnpstw -CM? -L= --date= --line-porcelain --porcelain"),
-    "grep": Program(
+    "reflog": KnownProgram(_COMMITS, accepts=_at_most(0)),
+    "shortlog": KnownProgram(f"{_COMMITS} -ens --email --numbered --summary"),
+    "blame": KnownProgram("-eflnpstw -CM? -L= --date= --line-porcelain --porcelain"),
+    "grep": KnownProgram(
         """-acEFGhHiIlLnoPpqvwWz -ABCem= --and --break --cached --color --count --extended-regexp
         --files-with-matches --fixed-strings --heading --ignore-case --line-number --name-only
         --no-color --not --or --word-regexp""",
         script_flags=("-e",),
     ),
-    "cat-file": Program("-epst"),
-    "branch": Program(
+    "cat-file": KnownProgram("-epst"),
+    "branch": KnownProgram(
         f"{_REFS} -alrv --all --list --remotes --show-current --verbose",
         "text",
         accepts=_at_most(0, unless=_LISTING),
     ),
-    "tag": Program(f"{_REFS} -l -n? --list", "text", accepts=_at_most(0, unless=_LISTING)),
-    "for-each-ref": Program(f"{_REFS} --count=", "text"),
-    "show-ref": Program("--head --heads --tags --verify", "text"),
-    "remote": Program("-v --verbose", accepts=_at_most(0)),
-    "remote get-url": Program("--all --push", "text"),
-    "config": Program(
+    "tag": KnownProgram(f"{_REFS} -l -n? --list", "text", accepts=_at_most(0, unless=_LISTING)),
+    "for-each-ref": KnownProgram(f"{_REFS} --count=", "text"),
+    "show-ref": KnownProgram("--head --heads --tags --verify", "text"),
+    "remote": KnownProgram("-v --verbose", accepts=_at_most(0)),
+    "remote get-url": KnownProgram("--all --push", "text"),
+    "config": KnownProgram(
         f"{_GETTING} -l --list --global --local --show-origin",
         "text",
         flags_first=True,
@@ -209,38 +209,38 @@ _GIT = {
             or (len(a.operands) == 1 and "." in a.operands[0].text)
         ),
     ),
-    "ls-files": Program(
+    "ls-files": KnownProgram(
         """-cdimostuz --cached --deleted --error-unmatch --exclude-standard --full-name --ignored
         --modified --others --stage""",
         "lists",
     ),
-    "ls-tree": Program("-dlrtz --full-tree --long --name-only", "lists"),
-    "check-ignore": Program("-nqv --verbose", "lists"),
-    "symbolic-ref": Program("-q --quiet --short", "text", accepts=_at_most(1)),
-    "name-rev": Program("--name-only --tags", "text"),
-    "cherry": Program("-v", "text"),
-    "rev-parse": Program("*", "text"),
-    "merge-base": Program("--all --fork-point --is-ancestor", "text"),
-    "describe": Program(
+    "ls-tree": KnownProgram("-dlrtz --full-tree --long --name-only", "lists"),
+    "check-ignore": KnownProgram("-nqv --verbose", "lists"),
+    "symbolic-ref": KnownProgram("-q --quiet --short", "text", accepts=_at_most(1)),
+    "name-rev": KnownProgram("--name-only --tags", "text"),
+    "cherry": KnownProgram("-v", "text"),
+    "rev-parse": KnownProgram("*", "text"),
+    "merge-base": KnownProgram("--all --fork-point --is-ancestor", "text"),
+    "describe": KnownProgram(
         "--abbrev --all --always --dirty --exact-match --long --match= --tags", "text"
     ),
-    "count-objects": Program("-vH", accepts=_at_most(0)),
-    "worktree list": Program("-v --porcelain", accepts=_at_most(0)),
-    "submodule status": Program("--recursive", "lists"),
+    "count-objects": KnownProgram("-vH", accepts=_at_most(0)),
+    "worktree list": KnownProgram("-v --porcelain", accepts=_at_most(0)),
+    "submodule status": KnownProgram("--recursive", "lists"),
 }
 
 
 # The table
 
-_PRINTS_FILES = Program("*", is_harmless=True)
-_PRINTS_TEXT = Program("*", "text", is_harmless=True)
-_LISTS = Program("*", "lists", is_harmless=True)
-_TELLS_VERSION = Program(
+_PRINTS_FILES = KnownProgram("*", is_harmless=True)
+_PRINTS_TEXT = KnownProgram("*", "text", is_harmless=True)
+_LISTS = KnownProgram("*", "lists", is_harmless=True)
+_TELLS_VERSION = KnownProgram(
     "--version -V",
     "text",
     accepts=lambda a: not a.operands and len(a.values("--version", "-V", "-v")) == len(a.flags) > 0,
 )
-_AWK = Program("-Fv=", flags_first=True, script_flags=(), script=_AWK_SCRIPT)
+_AWK = KnownProgram("-Fv=", flags_first=True, script_flags=(), script=_AWK_SCRIPT)
 
 # A name of several words is a subcommand.
 _ROWS = {
@@ -250,7 +250,7 @@ _ROWS = {
     "which type whoami id groups uname arch nproc uptime free df locale getconf": _PRINTS_TEXT,
     "readlink realpath": _LISTS,
     "ls": replace(_LISTS, looks_here=True),
-    "du": Program(
+    "du": KnownProgram(
         "-abchkmsx -d= --apparent-size --exclude= --max-depth=", "lists", looks_here=True
     ),
     "head tail": replace(_PRINTS_FILES, flags="* -nc="),
@@ -260,69 +260,69 @@ _ROWS = {
     "wc": replace(_LISTS, flags="-clLmw --bytes --chars --lines --words --max-line-length"),
     "grep egrep fgrep": _GREP,
     "rg": _RG,
-    "sed": Program(
+    "sed": KnownProgram(
         "-nErsuz -e= --quiet --silent --regexp-extended --expression=",
         flags_first=True,
         script_flags=("-e", "--expression"),
         script=_SED_SCRIPT,
     ),
     "awk gawk mawk": _AWK,
-    "jq": Program(
+    "jq": KnownProgram(
         """-acCejMnrRsS --arg= --argjson= --indent= --tab --raw-output --raw-input --slurp
         --compact-output --sort-keys --null-input --exit-status""",
         script_flags=(),
         accepts=lambda a: all(_JQ_SCRIPT.fullmatch(word.text) for word in a.operands),
     ),
-    "sort": Program(
+    "sort": KnownProgram(
         """-bcCdfghiMnrRsuVz -kt= --key= --field-separator= --reverse --unique --numeric-sort
         --human-numeric-sort --version-sort --ignore-case --stable --check"""
     ),
-    "uniq": Program(
+    "uniq": KnownProgram(
         "-cdDiuz -fsw= --count --repeated --unique --ignore-case",
         flags_first=True,
         accepts=_at_most(1),
     ),
-    "xxd": Program("-bipu? -cgls=", flags_first=True, accepts=_at_most(1)),
-    "base64": Program("-dD -w= --decode --wrap="),
-    "diff": Program(
+    "xxd": KnownProgram("-bipu? -cgls=", flags_first=True, accepts=_at_most(1)),
+    "base64": KnownProgram("-dD -w= --decode --wrap="),
+    "diff": KnownProgram(
         """-abBciNpqrsuwyZ -CIUWx= --brief --color --exclude= --ignore-all-space --new-file
         --recursive --side-by-side --strip-trailing-cr --suppress-common-lines --unified""",
         sweep=lambda arguments: Sweep(links="follows"),
     ),
-    "file": Program("-bhiIL --brief --mime --mime-type --mime-encoding", "lists"),
-    "tree": Program(
+    "file": KnownProgram("-bhiIL --brief --mime --mime-type --mime-encoding", "lists"),
+    "tree": KnownProgram(
         """-aCdDfFhinpst -ILP= --charset= --dirsfirst --du --filelimit= --gitignore --noreport
         --prune""",
         "lists",
         looks_here=True,
         accepts=_at_most(1),  # it reads `-Lo 2 file` as `-L 2 -o file`
     ),
-    "cd": Program(
+    "cd": KnownProgram(
         "", "lists", accepts=lambda a: len(a.operands) == 1 and a.operands[0].text != "-"
     ),
-    "printf": Program("", "text", flags_first=True, accepts=_assigns_nothing),
-    "date": Program(
+    "printf": KnownProgram("", "text", flags_first=True, accepts=_assigns_nothing),
+    "date": KnownProgram(
         "-uR -I? -dr= --date= --iso-8601 --utc", "text", accepts=_operands_like(r"\+.*")
     ),
-    "hostname": Program("-fs", "text", accepts=_at_most(0)),
-    "set": Program(
+    "hostname": KnownProgram("-fs", "text", accepts=_at_most(0)),
+    "set": KnownProgram(
         "-eux -o=", "text", accepts=lambda a: not a.operands and set(a.values("-o")) <= {"pipefail"}
     ),
-    "ps": Program("-aAefx -opu= --sort=", "text", accepts=_operands_like("[afuwx]+")),
-    "pgrep": Program("-aflx", "text"),
+    "ps": KnownProgram("-aAefx -opu= --sort=", "text", accepts=_operands_like("[afuwx]+")),
+    "pgrep": KnownProgram("-aflx", "text"),
     "python python3 pip pip3 uv gcc g++ clang make cmake bash docker": _TELLS_VERSION,
     "node npm ruby perl php": replace(_TELLS_VERSION, flags="--version -v"),
 }
-_SUBCOMMANDS: dict[tuple[str, ...], Program] = {
+_SUBCOMMANDS: dict[tuple[str, ...], KnownProgram] = {
     ("command", "-v"): replace(_PRINTS_TEXT, flags=""),
     **{
-        (pip, verb): Program("--format=", "text")
+        (pip, verb): KnownProgram("--format=", "text")
         for pip in ("pip", "pip3")
         for verb in ("list", "show", "freeze")
     },
     **{("git", *name.split()): program for name, program in _GIT.items()},
 }
-PROGRAMS: dict[tuple[str, ...], Program] = {
+PROGRAMS: dict[tuple[str, ...], KnownProgram] = {
     (name,): program for names, program in _ROWS.items() for name in names.split()
 } | _SUBCOMMANDS
 

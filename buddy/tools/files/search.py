@@ -85,7 +85,7 @@ class Glob(ToolBase):
             with explain_os_errors(ctx, folder):
                 _require_searchable(ctx, folder)
                 names = _newest_first(search.folder, search.files())
-            listing = Listing(ctx, folder, MAX_FILES)
+            listing = ResultPage(ctx, folder, MAX_FILES)
             listing.fill(Row(listing.label(name)) for name in listing.readable(names))
             listing.note_skipped(search)
             found = counted(len(names) - len(listing.withheld), "file")
@@ -179,7 +179,7 @@ class Grep(ToolBase):
                 target.open("rb").close()  # an unreadable file must not pass for one with no match
                 folder, named, only = target.parent, [target.name], None
         search = Search(folder, only)
-        listing = Listing(ctx, folder, head_limit if head_limit > 0 else -1, offset)
+        listing = ResultPage(ctx, folder, head_limit if head_limit > 0 else -1, offset)
 
         def allowed(names: Iterable[str]) -> Iterator[str]:
             return iter(names) if named else listing.readable(names)  # a named file was approved
@@ -252,7 +252,7 @@ def _no_matches(query: Query, kinds: Sequence[str]) -> str:
 
 
 def _content_rows(
-    search: Search, query: Query, names: Iterator[str], listing: "Listing", line_numbers: bool
+    search: Search, query: Query, names: Iterator[str], listing: "ResultPage", line_numbers: bool
 ) -> Generator["Row", None, None]:
     previous = None
     while batch := list(islice(names, _FILES_PER_COMMAND)):
@@ -280,7 +280,7 @@ class Row:
     line: Line | None = None  # the file's line that it shows
 
 
-class Listing:
+class ResultPage:
     """The rows of a result, up to its limits, and notes on what was left out."""
 
     def __init__(self, ctx: ToolContext, folder: Path, limit: int, offset: int = 0) -> None:

@@ -20,7 +20,7 @@ from buddy.core.conversation import Task
 from buddy.core.errors import UsageError
 from buddy.core.events import Diff, Display, Notice, Retrying, ToolFinished, ToolStarted
 from buddy.core.messages import Block, ImageBlock, Mention, TextBlock
-from buddy.core.text import cut_end, cut_middle, sendable
+from buddy.core.text import cut_middle, fenced, one_line, sendable
 
 Kind = Literal["read", "edit", "search", "execute", "think", "fetch", "other"]
 
@@ -98,7 +98,7 @@ def call_start(call_id: str, event: ToolStarted, cwd: Path) -> schema.ToolCallSt
         locations.append(schema.ToolCallLocation(path=str(cwd / path), line=line))
     return schema.ToolCallStart(
         tool_call_id=call_id,
-        title=cut_end(" ".join(f"{event.call.name} {event.subject}".split()), LONGEST_TITLE),
+        title=one_line(f"{event.call.name} {event.subject}", LONGEST_TITLE),
         kind=KINDS.get(event.call.name, "other"),
         status="pending",
         locations=locations,
@@ -107,12 +107,12 @@ def call_start(call_id: str, event: ToolStarted, cwd: Path) -> schema.ToolCallSt
 
 
 def call_progress(call_id: str, output: str) -> schema.ToolCallProgress:
-    shown = [_call_text(_fenced(output))]
+    shown = [_call_text(fenced(output))]
     return schema.ToolCallProgress(tool_call_id=call_id, status="in_progress", content=[*shown])
 
 
 def call_end(call_id: str, event: ToolFinished, cwd: Path) -> schema.ToolCallProgress:
-    said = _call_text(_fenced(cut_middle(event.result.text, LONGEST_RESULT)))
+    said = _call_text(fenced(cut_middle(event.result.text, LONGEST_RESULT)))
     return schema.ToolCallProgress(
         tool_call_id=call_id,
         status="failed" if event.has_failed else "completed",
@@ -126,8 +126,8 @@ def question(call_id: str, dialog: Dialog, cwd: Path) -> schema.ToolCallUpdate:
     lines = [dialog.intro, *(f"- {item}" for item in dialog.items)]
     shown: list[Any] = _diffs(request.preview, cwd) if request else []
     commands = [a.command for a in request.accesses if isinstance(a, RunCommand)] if request else []
-    details = [_fenced("\n".join(lines))] if dialog.intro else []
-    if told := "\n\n".join([*details, *map(_fenced, commands), *filter(None, [dialog.reason])]):
+    details = [fenced("\n".join(lines))] if dialog.intro else []
+    if told := "\n\n".join([*details, *map(fenced, commands), *filter(None, [dialog.reason])]):
         shown.append(_call_text(told))
     return schema.ToolCallUpdate(
         tool_call_id=call_id,
@@ -181,12 +181,12 @@ def markdown(output: Output) -> str | None:
         case Retrying(attempt, most, _, error):
             return f"⚠ {_escaped(error)} Retry {attempt} of {most}."
         case Report(words):
-            return _fenced(words)
+            return fenced(words)
         case Table(rows):
             return "\n".join(f"- {' · '.join(map(_escaped, filter(None, row)))}" for row in rows)
         case Diff(path, before, after):
             old, new = (before or "").splitlines(), after.splitlines()
-            return _fenced(
+            return fenced(
                 "\n".join(difflib.unified_diff(old, new, path, path, lineterm="")), "diff"
             )
     return None
@@ -229,8 +229,3 @@ def select(
 
 def _escaped(words: str) -> str:
     return re.sub(r"([\\*_<\[])", r"\\\1", words.strip())
-
-
-def _fenced(words: str, language: str = "") -> str:
-    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", words)))
-    return f"{fence}{language}\n{words.rstrip()}\n{fence}"

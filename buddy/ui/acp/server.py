@@ -25,7 +25,7 @@ from buddy.host.stdio import on_stop_signal, take_stdin, take_stdout
 from buddy.host.threads import in_thread
 from buddy.ui import exit_status
 from buddy.ui.acp.content import input_from, server_from
-from buddy.ui.acp.session import Session
+from buddy.ui.acp.session import EditorSession
 from buddy.ui.arguments import add_agent_flags
 from buddy.ui.flags import flags_from
 
@@ -64,7 +64,7 @@ def run(args: Namespace) -> int:
 
 
 async def _serve(flags: Flags, stdin: BinaryIO, stdout: TextIO) -> int:
-    server, status = Server(flags), exit_status.DONE
+    server, status = AcpServer(flags), exit_status.DONE
     stdio = Stdio(stdin, stdout, server)
 
     def on_signal(number: int) -> None:
@@ -80,9 +80,9 @@ async def _serve(flags: Flags, stdin: BinaryIO, stdout: TextIO) -> int:
     return status
 
 
-class Server:
+class AcpServer:
     def __init__(self, flags: Flags) -> None:
-        self.sessions: dict[str, Session] = {}
+        self.sessions: dict[str, EditorSession] = {}
         self.secrets: list[str] = []
         self._flags = flags
         self._can_read_buffers = False
@@ -135,9 +135,9 @@ class Server:
             modes=session.modes(), config_options=list(session.options())
         )
 
-    async def _open(self, cwd: str, servers: list[Any] | None, resume: str | None) -> Session:
+    async def _open(self, cwd: str, servers: list[Any] | None, resume: str | None) -> EditorSession:
         with _as_protocol_errors():
-            session = Session(
+            session = EditorSession(
                 self._client,
                 replace(self._flags, resume=resume),
                 _folder(cwd),
@@ -192,7 +192,7 @@ class Server:
             await session.set_option(config_id, str(value))
         return schema.SetSessionConfigOptionResponse(config_options=list(session.options()))
 
-    def _session(self, session_id: str) -> Session:
+    def _session(self, session_id: str) -> EditorSession:
         if session_id not in self.sessions:
             raise RequestError(NOT_FOUND, f"No session {session_id!r} is open. Load it first.")
         return self.sessions[session_id]
@@ -221,7 +221,7 @@ def _as_protocol_errors() -> Iterator[None]:
 class Stdio:
     """The SDK's transport. Unlike its own, this masks keys, and answers what came before EOF."""
 
-    def __init__(self, stdin: BinaryIO, stdout: TextIO, server: Server) -> None:
+    def __init__(self, stdin: BinaryIO, stdout: TextIO, server: AcpServer) -> None:
         self._stdout, self._server = stdout, server
         self._loop = asyncio.get_running_loop()
         self._lines: asyncio.Queue[bytes | None] = asyncio.Queue()

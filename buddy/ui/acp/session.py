@@ -47,14 +47,14 @@ SKIP = "skip"
 
 
 @dataclass
-class Running:
+class OpenCall:
     id: str  # a provider's own ids recur in later replies
     started: ToolStarted
     output: str = ""
     timer: asyncio.TimerHandle | None = None
 
 
-class Session:
+class EditorSession:
     def __init__(
         self,
         client: acp.Client,
@@ -73,7 +73,7 @@ class Session:
         self._tasks: list[asyncio.Task[None]] = []
         self._turn = asyncio.Lock()
         self._cancels = 0
-        self._running: dict[ToolCall, Running] = {}
+        self._running: dict[ToolCall, OpenCall] = {}
         self._models: list[str] = []
         self._told: tuple[object, ...] = ()  # the mode, model and effort that the client knows
         self._has_been_prompted = self._is_closed = False
@@ -200,7 +200,7 @@ class Session:
 
     def _show_call(self, event: ToolStarted | ToolProgress | ToolFinished) -> None:
         if isinstance(event, ToolStarted):
-            running = self._running[event.call] = Running(uuid.uuid4().hex, event)
+            running = self._running[event.call] = OpenCall(uuid.uuid4().hex, event)
             self._tell_choices()
             self._update(content.call_start(running.id, event, self.app.cwd))
         elif isinstance(event, ToolFinished):
@@ -215,7 +215,7 @@ class Session:
             running.output = f"{running.output}{event.text.rstrip()}\n"[-LIVE_OUTPUT:]
             running.timer = running.timer or loop.call_later(LIVE_PAUSE, self._show_live, running)
 
-    def _show_live(self, running: Running) -> None:
+    def _show_live(self, running: OpenCall) -> None:
         running.timer = None
         self._update(content.call_progress(running.id, running.output))
 
@@ -243,7 +243,7 @@ class Session:
             raise DismissedError
         return Choice(refusal)
 
-    def _subject_of(self, dialog: Dialog) -> Running | None:
+    def _subject_of(self, dialog: Dialog) -> OpenCall | None:
         request = dialog.approval
         about = request and (request.tool_name, request.subject)
         calls = self._running.values()

@@ -12,7 +12,7 @@ from buddy.ui import exit_status
 
 
 @dataclass
-class Outcome:
+class RunOutcome:
     app: Controller | None = None  # once its conversation is open
     error: BuddyError | None = None
     stopped_with: int | None = None  # the exit status for a signal or a closed pipe

@@ -19,7 +19,7 @@ from prompt_toolkit.layout import (
 from prompt_toolkit.utils import get_cwidth
 from prompt_toolkit.widgets import SearchToolbar
 
-from buddy.core.text import printable
+from buddy.core.text import one_line, printable
 from buddy.ui.repl.dialogs import most_lines, wrap
 from buddy.ui.repl.screen import Screen
 
@@ -102,7 +102,7 @@ def _dialog_lines(screen: Screen, *, is_brief: bool) -> Iterator[Row]:
     def wrapped(lead: str, text: str, *, is_whole: bool = True) -> list[str]:
         text = screen.draft.conceal(printable(text))
         if dialog.is_picker or not is_whole:
-            return [_fit(lead + " ".join(text.split()), width)]
+            return [_fit(lead + one_line(text), width)]
         lines = wrap(text, width) or [""]
         if len(lines) > most_lines(height):
             lines[2:] = ["… (in full above)"]
@@ -142,6 +142,6 @@ def _menu_rows(screen: Screen) -> Iterator[Row]:
     widest = max(len(state.completions[index].display_text) for index in shown)
     for index in shown:
         choice = state.completions[index]
-        meaning = " ".join(choice.display_meta_text.split())
+        meaning = one_line(choice.display_meta_text)
         line = f"{'❯' if index == current else ' '} {choice.display_text:{widest}}  {meaning}"
         yield CHOSEN if index == current else "", _fit(line.rstrip(), width)

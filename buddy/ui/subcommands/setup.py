@@ -13,7 +13,7 @@ from typing import Any
 
 from buddy.config import checks
 from buddy.config.checks import Check
-from buddy.config.choice import Choice, name_for, save_choice
+from buddy.config.choice import ProviderChoice, name_for, save_choice
 from buddy.config.config_file import ConfigFile, editing_user_config, read_config
 from buddy.config.load import importable_agents, load_settings
 from buddy.config.presets import DEFAULT_LOCAL_MODEL, EMBEDDED, Provider, known_providers
@@ -77,21 +77,21 @@ def _offer_import(home: Path) -> None:
                 document["import_from"] = agents
 
 
-def _ask_for_choice(config: ConfigFile) -> Choice:
+def _ask_for_choice(config: ConfigFile) -> ProviderChoice:
     providers = known_providers([config])
     name = _ask_for_provider(providers)
     if name == EMBEDDED:
         _say("Name a GGUF file, here or on Hugging Face. The default is a download of 2.5 GB.")
         weights = _ask("Model", checks.text, DEFAULT_LOCAL_MODEL)
         path = full_path(weights, Path())
-        return Choice(name, local_model=str(path) if path.exists() else weights)
+        return ProviderChoice(name, local_model=str(path) if path.exists() else weights)
     url = None
     if name == OTHER or not providers[name].has_url:
         like = "http://localhost:8000/v1" if name == OTHER else providers[name].base_url
         url = _ask(f"Base URL, like {like.replace('*', 'RESOURCE')}", checks.url)
         name = name_for(url, providers.values()) if name == OTHER else name
     provider = providers.get(name, Provider(name))
-    choice = Choice(name, url, _ask_for_key(provider))
+    choice = ProviderChoice(name, url, _ask_for_key(provider))
     return replace(choice, model=_ask_for_model(choice, config, provider.model))
 
 
@@ -133,7 +133,7 @@ def _ask_for_key(provider: Provider) -> str | None:
             _say(str(error))
 
 
-def _ask_for_model(choice: Choice, config: ConfigFile, default: str) -> str:
+def _ask_for_model(choice: ProviderChoice, config: ConfigFile, default: str) -> str:
     try:
         names = asyncio.run(list_models(choice.endpoint(config), config.path.parent))
     except BuddyError as error:
@@ -146,7 +146,7 @@ def _ask_for_model(choice: Choice, config: ConfigFile, default: str) -> str:
     return _ask("Model", _numbered(names, checks.text), default or next(iter(names), ""))
 
 
-def _try_choice(choice: Choice, config: ConfigFile) -> bool:
+def _try_choice(choice: ProviderChoice, config: ConfigFile) -> bool:
     _say("Asking the model for one tool call...")
     try:
         asyncio.run(
@@ -159,7 +159,7 @@ def _try_choice(choice: Choice, config: ConfigFile) -> bool:
     return True
 
 
-def _warn_if_outranked(choice: Choice, path: Path) -> None:
+def _warn_if_outranked(choice: ProviderChoice, path: Path) -> None:
     sources = load_settings(Flags(), Path.cwd(), needs_model=False).endpoint.sources
     saved = dict.fromkeys(["base_url", *choice.table])
     for source in dict.fromkeys(sources.get(key) for key in saved):

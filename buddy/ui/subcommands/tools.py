@@ -11,7 +11,7 @@ from buddy.prompts.catalog import load_catalog
 from buddy.tools.base import ToolBase
 from buddy.ui.arguments import add_tool_flags
 from buddy.ui.flags import flags_from
-from buddy.ui.headless.log import Log
+from buddy.ui.headless.stderr import Stderr
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     settings = load_settings(flags_from(args), Path.cwd(), needs_model=False)
-    warn = Log(quiet=False).say
+    warn = Stderr(quiet=False).say
     for notice in settings.notices:
         warn(notice)
     toolkit = toolkit_of(settings, load_catalog(settings, lambda path: True, warn))

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
-from buddy.app.controller import Controller, Request
+from buddy.app.controller import Controller, Prompt
 from buddy.app.dialog import Choice, Dialog, DismissedError
 from buddy.app.frontend import Output
 from buddy.app.input import Input, split_command
@@ -20,21 +20,21 @@ from buddy.host.debug import report_crash
 from buddy.host.stdio import every_second, on_stop_signal, take_stdin, take_stdout
 from buddy.ui import exit_status
 from buddy.ui.flags import flags_from
-from buddy.ui.headless.log import Log
-from buddy.ui.headless.outcome import Outcome
-from buddy.ui.headless.output import Stdout
+from buddy.ui.headless.outcome import RunOutcome
+from buddy.ui.headless.stderr import Stderr
+from buddy.ui.headless.stdout import Stdout
 
 
 def run(args: Namespace, request: str) -> int:
     if sys.stdout is None:
         sys.exit(exit_status.CLOSED_PIPE)
-    job = Job(args, take_stdout())
+    script = ScriptRun(args, take_stdout())
 
     async def run_and_leave() -> int:
-        on_stop_signal(job.on_signal)
-        status = await job.run(request)
+        on_stop_signal(script.on_signal)
+        status = await script.run(request)
         # Python's own way out waits for every thread, such as one in which a tool hangs.
-        if job.outcome.stopped_with:
+        if script.outcome.stopped_with:
             os._exit(status)
         on_stop_signal(lambda number: os._exit(exit_status.BY_SIGNAL + number))
         return status
@@ -42,14 +42,14 @@ def run(args: Namespace, request: str) -> int:
     return asyncio.run(run_and_leave())
 
 
-class Job:
+class ScriptRun:
     """The front end for scripts."""
 
     def __init__(self, args: Namespace, stdout: TextIO) -> None:
         self.args = args
-        self.outcome = Outcome()
-        self.output = Stdout(stdout, args.output_format, args.include_partial_messages)
-        self.log = Log(args.quiet)
+        self.outcome = RunOutcome()
+        self.stdout = Stdout(stdout, args.output_format, args.include_partial_messages)
+        self.stderr = Stderr(args.quiet)
         self.working: asyncio.Task[None] | None = None  # from the settings to the last child's end
         self.asking: asyncio.Task[None] | None = None  # the part of that which a signal cancels
 
@@ -65,9 +65,9 @@ class Job:
             self.outcome.error = BuddyError(report_crash(error))
         await self.roll_back_if_stopped()
         with self.writing():
-            self.log.conclude(self.outcome)
+            self.stderr.conclude(self.outcome)
         with self.writing():
-            self.output.conclude(self.outcome)
+            self.stdout.conclude(self.outcome)
         await self.roll_back_if_stopped()
         return self.outcome.status
 
@@ -83,8 +83,8 @@ class Job:
             raise UsageError("With -p, --resume needs an id. `buddy sessions` lists them.")
         app = Controller(flags_from(self.args), Path.cwd(), self)
         settings = await app.configure()
-        self.output.secrets = self.log.secrets = settings.secrets
-        piped = take_stdin(self.log.say, is_wanted=not self.args.no_stdin)
+        self.stdout.secrets = self.stderr.secrets = settings.secrets
+        piped = take_stdin(self.stderr.say, is_wanted=not self.args.no_stdin)
         sent = Input(request, (TextBlock(piped),) if piped.strip() else (), is_typed=False)
         if not (request.strip() or sent.attachments):
             raise UsageError('There is no request. Give one as `buddy -p "..."`, or pipe it in.')
@@ -97,9 +97,9 @@ class Job:
         finally:
             await app.close()
 
-    async def send(self, app: Controller, request: Request) -> None:
+    async def send(self, app: Controller, request: Prompt) -> None:
         with self.writing():
-            self.output.begin(app)
+            self.stdout.begin(app)
         await app.send(request)
 
     async def ask(self, dialog: Dialog) -> Choice:
@@ -108,8 +108,8 @@ class Job:
     def show(self, event: Output) -> None:
         self.outcome.note(event)
         with self.writing():
-            self.log.show(event)
-            self.output.show(event)
+            self.stderr.show(event)
+            self.stdout.show(event)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -120,7 +120,7 @@ class Job:
         except OSError as error:
             if not self.outcome.stopped_with:
                 with suppress(OSError):
-                    self.log.say(f"Cannot write the output: {error.strerror}.")
+                    self.stderr.say(f"Cannot write the output: {error.strerror}.")
             self.stop(exit_status.FAILED)
 
     def stop(self, status: int) -> None:

@@ -25,7 +25,7 @@ from buddy.core.events import (
 from buddy.core.messages import ToolCall
 from buddy.core.permission import PROJECT_EDITS
 from buddy.core.text import counted, cut_end, mask, printable
-from buddy.ui.headless.outcome import Outcome
+from buddy.ui.headless.outcome import RunOutcome
 from buddy.ui.render.hunks import find_hunks
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ MAX_PROGRESS_LINES = 20  # for each call
 WIDTH = 400
 
 
-class Log:
+class Stderr:
     def __init__(self, quiet: bool) -> None:
         self.quiet = quiet
         self.secrets: tuple[str, ...] = ()
@@ -66,7 +66,7 @@ class Log:
             case Nested(_, Notice() | Retrying() as inner):
                 self.show(inner)
 
-    def conclude(self, outcome: Outcome) -> None:
+    def conclude(self, outcome: RunOutcome) -> None:
         refusals = dict.fromkeys(map(_refusal, outcome.reply.denials))
         for text in (*refusals, *outcome.problems):
             self.say(text)

@@ -15,7 +15,7 @@ from buddy.core.errors import LimitError, ModelError, StructuredOutputError
 from buddy.core.events import ModelReplied, Nested, Retrying, TextDelta, ToolFinished
 from buddy.core.messages import ToolCall, ToolResult, Usage
 from buddy.core.text import StreamMask, json_line, mask, printable, sendable
-from buddy.ui.headless.outcome import Outcome
+from buddy.ui.headless.outcome import RunOutcome
 
 Json = dict[str, Any]
 LIMIT_SUBTYPES = {"turns": "error_max_turns", "budget": "error_max_budget_usd"}
@@ -57,7 +57,7 @@ class Stdout:
         if line:
             self._write_json({**line, "parent_tool_use_id": parent})
 
-    def conclude(self, outcome: Outcome) -> None:
+    def conclude(self, outcome: RunOutcome) -> None:
         wants_json = outcome.app and outcome.app.settings.json_schema is not None
         if self.form != "text":
             self._write_json(result(outcome))
@@ -127,7 +127,7 @@ def tool_result(result: ToolResult) -> Json:
     return {"type": "user", "message": {"role": "user", "content": content}}
 
 
-def result(outcome: Outcome) -> Json:
+def result(outcome: RunOutcome) -> Json:
     reply, app = outcome.reply, outcome.app
     by_model = reply.usage_by_model or ({app.status.model: Usage()} if app else {})
     shape: Json = {
@@ -171,7 +171,7 @@ def result(outcome: Outcome) -> Json:
     return shape | {"result": reply.text}
 
 
-def _subtype(outcome: Outcome) -> str:
+def _subtype(outcome: RunOutcome) -> str:
     if isinstance(outcome.error, StructuredOutputError):
         return "error_max_structured_output_retries"
     if isinstance(outcome.error, LimitError) and outcome.error.limit in LIMIT_SUBTYPES:
