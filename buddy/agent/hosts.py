@@ -47,7 +47,7 @@ class HostApprovals(HostApprover):
         self._answers = {to: t for to, t in self._answers.items() if not _is_yes(t)}
 
     def has_rules(self) -> bool:
-        return any(rule.text.startswith("Network(") for rule in self._runtime.policy.rules)
+        return any(rule.text.lower().startswith("network") for rule in self._runtime.policy.rules)
 
     def allows(self, host: str, port: int) -> bool:
         return self._decide(host, port, ()).behavior is PermissionBehavior.ALLOW

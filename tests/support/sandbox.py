@@ -74,9 +74,28 @@ class Handler(SimpleHTTPRequestHandler):
         pass
 
 
+class SocksHandler(Handler):
+    """A SOCKS5 proxy that wants a login, and then is the server that was asked for."""
+
+    def handle(self):
+        def counted():
+            return self.rfile.read(self.rfile.read(1)[0])
+
+        self.rfile.read(1), counted(), self.wfile.write(b"\5\2"), self.rfile.read(1)
+        if (counted(), counted()) != (b"me", b"p@ss"):
+            self.wfile.write(b"\1\1")
+            return
+        self.wfile.write(b"\1\0"), self.rfile.read(4)
+        self.server.requests.append((counted().decode(), int.from_bytes(self.rfile.read(2))))
+        self.wfile.write(b"\5\0\0\1" + bytes(6))
+        super().handle()
+
+
 @contextmanager
-def serving(folder):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+def serving(folder, handler=Handler, tls=None):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(handler, directory=folder)) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.port, server.connections, server.requests = server.server_address[1], 0, []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

@@ -4,7 +4,10 @@ import asyncio
 import json
 import os
 import socket
+import ssl
+import subprocess
 import sys
+import tarfile
 import urllib.request
 import zipfile
 from pathlib import Path
@@ -15,7 +18,7 @@ from buddy import Approval
 from support.agents import Person, agent_with, ask
 from support.commands import needs_sandbox
 from support.running import git, needs, run_buddy
-from support.sandbox import plant, serving
+from support.sandbox import SocksHandler, plant, serving
 from support.scripted import call
 
 pytestmark = [needs_sandbox, needs("curl")]
@@ -148,12 +151,12 @@ async def test_the_users_local_server_is_reached_when_it_is_named_or_allowed(
 async def test_the_users_own_proxy_is_used(model, server, monkeypatch):
     for name in ("http_proxy", "https_proxy"):
         monkeypatch.setenv(name, f"http://me:p%40ss@127.0.0.1:{server.port}")
-    monkeypatch.setenv("no_proxy", "127.0.0.1,direct.far.invalid")
+    monkeypatch.setenv("no_proxy", "127.0.0.1, *.direct.far.invalid")
     plain, tunnelled, direct, variables = await run(
         model,
         "curl -s http://a.far.invalid/x?y",
         "curl -sp http://a.far.invalid/page",
-        "curl -s http://direct.far.invalid/",
+        "curl -s http://a.direct.far.invalid/",
         "env",
         allow=["Network(*.far.invalid)"],
     )
@@ -163,6 +166,42 @@ async def test_the_users_own_proxy_is_used(model, server, monkeypatch):
     assert {headers["Proxy-Authorization"] for _, headers in server.requests[:2]} == {
         "Basic bWU6cEBzcw=="
     }
+
+
+async def test_the_users_socks_proxy_is_used(model, lookups, tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with serving(plant(tmp_path / "site/page", "served").parent, SocksHandler) as socks:
+        monkeypatch.setenv("ALL_PROXY", f"socks5://me:p%40ss@127.0.0.1:{socks.port}")
+        get, allow = "curl -s http://a.far.invalid:81/page", ["Network(*.far.invalid)"]
+        assert await run(model, get, f"{get} -p", allow=allow) == ["served"] * 2
+        assert socks.requests[::2] == [("a.far.invalid", 81)] * 2
+        monkeypatch.setenv("ALL_PROXY", f"socks5h://me:old@127.0.0.1:{socks.port}")
+        assert "refused the login" in (await run(model, get, allow=allow))[0]
+
+
+@needs("openssl")
+@needs("npm")
+async def test_npm_installs_over_tls_after_one_question(model, lookups, project, tmp_path):
+    request = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout ../key"
+        " -out ca -subj /CN=npm.test -addext subjectAltName=DNS:npm.test"
+    )
+    subprocess.run(request.split(), check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("ca", "../key")
+    site, package = tmp_path / "site", {"name": "tiny", "version": "1.0.0"}
+    manifest = plant(site / "package.json", json.dumps(package))
+    with tarfile.open(site / "tiny.tgz", "w:gz") as archive:
+        archive.add(manifest, "package/package.json")
+    with serving(site, tls=tls) as server:
+        url, person = f"https://npm.test:{server.port}", Person(True)
+        versions = {"1.0.0": {**package, "dist": {"tarball": f"{url}/tiny.tgz"}}}
+        plant(site / "tiny", json.dumps({"name": "tiny", "versions": versions}))
+        flags = f"--prefix . --registry {url} --cafile ca --no-audit --no-update-notifier"
+        [result] = await run(model, f"npm install {flags} tiny", user=person)
+    assert (project / "node_modules/tiny/package.json").exists(), result
+    assert [request.tool_input["host"] for request in person.asked] == ["npm.test"]
 
 
 async def test_a_taken_port_is_said_once_and_the_server_still_runs_inside(model, server):
