@@ -102,7 +102,7 @@ class Instructions:
         reader = _Reader(self.can_read, sections.append, set(self._at_start), [], sections)
         scoped = list(self._scoped)
         for folder in dict.fromkeys(folders):
-            if not self.cwd.is_relative_to(folder):
+            if os.path.isdir(folder) and not self.cwd.is_relative_to(folder):  # noqa: PTH112
                 # There, agents.md is more likely a page about agents.
                 scoped += reader.folder(DocumentDir(folder, self.root), other_cases=())
         for rule in scoped:

@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
-from typing import cast
 
 import httpx2
 import openai
+from pydantic_core import to_json
 
 from buddy.core.messages import Usage
 from buddy.models.apis.base import ClientOptions, Json, stated_cost
@@ -31,16 +31,16 @@ class OpenAiSdk:
 
     @asynccontextmanager
     async def post(self, body: Json, headers: Mapping[str, str]) -> AsyncIterator[httpx2.Response]:
-        # The typed methods would load all of an API's types, and walk over every message.
+        # A typed method would load all of its API's types, and `body=` walk over every message.
         response = await self._client.post(
             self._path,
-            body=body,
+            content=to_json(body),
             options={"headers": {**self._unwanted, **headers}},
             cast_to=httpx2.Response,
             stream=True,
         )
-        async with aclosing(cast(httpx2.Response, response)) as opened:
-            yield opened
+        async with aclosing(response):
+            yield response
 
 
 def parse_usage(usage: Json) -> Usage:
