@@ -1,10 +1,12 @@
-"""From launch to `--version`, to a prompt that takes typing, and to the first request."""
+"""From launch to `--version`, to a prompt that takes typing, and to the first request and reply."""
 
 import json
 import os
+import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import pexpect
@@ -33,6 +35,8 @@ def measure() -> Iterator[Row]:
             model, "the six core tools", 5500, "--tools=Read,Write,Edit,Glob,Grep,Bash"
         )
         yield request_size(model, "every built-in", 7000)
+        yield first_request(model, "in an empty project")
+        yield first_reply(model)
         turn_everything_on()
         yield compare(
             "Launch to a prompt that takes typing",
@@ -42,14 +46,31 @@ def measure() -> Iterator[Row]:
             2,
         )
         flags = ("--trust", "--permission-mode", "auto", "--verify", "true")
-        yield compare(
-            "`-p` launch to first request, every feature on",
-            lambda: until_first_request(model, BUDDY, "-p", "go", *flags),
-            "a bare script",
-            lambda: until_first_request(model, sys.executable, BARE),
-            1.25,
-            runs=31,
-        )
+        yield first_request(model, "every feature on", *flags)
+
+
+def first_request(model: ScriptedModel, setting: str, *flags: str) -> Row:
+    return compare(
+        f"`-p` launch to first request, {setting}",
+        lambda: until_first_request(model, BUDDY, "-p", "go", *flags),
+        "a bare script",
+        lambda: until_first_request(model, sys.executable, BARE),
+        1.2,
+        runs=15,
+    )
+
+
+def first_reply(model: ScriptedModel) -> Row:
+    """Each run ends at its first text, so only the model of the first, whole run has a price."""
+
+    def until_reply(name: str) -> float:
+        model.script("done")
+        return until_first_text("--model", name)
+
+    model.script("done")
+    run(BUDDY, "-p", "go", "--model", "gpt-4o", "--output-format", "json")
+    unknown, known = partial(until_reply, "gpt-4o-mini"), partial(until_reply, "gpt-4o")
+    return compare("Launch to first text, beside a price lookup", unknown, "no lookup", known, 1.2)
 
 
 def request_size(model: ScriptedModel, tools: str, limit: int, *flags: str) -> Row:
@@ -99,3 +120,15 @@ def until_first_request(model: ScriptedModel, *command: str | Path) -> float:
     start = time.perf_counter()
     run(*command)
     return arrivals[0] - start
+
+
+def until_first_text(*flags: str) -> float:
+    streaming = ("--output-format", "stream-json", "--include-partial-messages")
+    command = [BUDDY, "-p", "go", "--no-stdin", *streaming, *flags]
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as buddy:
+        next(line for line in buddy.stdout if b'"text_delta"' in line)
+        elapsed = time.perf_counter() - start
+        buddy.terminate()
+        buddy.communicate()
+    return elapsed

@@ -8,7 +8,8 @@ from pathlib import Path
 from measuring import Row, big_repository, scripted_model
 
 from support.running import BUDDY
-from support.scripted import Response, ScriptedModel, call
+from support.scripted import Response, ScriptedModel, call, fail
+from support.wire import full_reply
 
 
 def measure() -> Iterator[Row]:
@@ -22,6 +23,9 @@ def measure() -> Iterator[Row]:
             call("Bash", command="touch b.py"),
         )
         yield Row("Peak memory of a run that searches, edits and runs", "", "", job, 80, " MB")
+        for api in ("responses", "anthropic"):
+            used = peak(model, full_reply(api), api=api)
+            yield Row(f"Peak memory of one round with `--api {api}`", "", "", used, 80, " MB")
         quiet, flood = (
             peak(model, call("Bash", command=f"yes | head -c {n}")) for n in ("1", "1G")
         )
@@ -31,16 +35,18 @@ def measure() -> Iterator[Row]:
         yield Row("Peak memory of a run that snapshots 50,000 files", "", "", big, 80, " MB")
 
 
-def peak(model: ScriptedModel, *steps: Response, cwd: Path | None = None) -> float:
+def peak(
+    model: ScriptedModel, *steps: Response, api: str = "chat", cwd: Path | None = None
+) -> float:
     readings = []
 
-    def finish(request: object) -> str:
+    def finish(request: object) -> Response:
         status = Path(f"/proc/{buddy.pid}/status").read_text()
         readings.append(int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6)
-        return "done"
+        return fail(401)  # which ends a run in every API
 
     model.script(*steps, finish)
-    command = [BUDDY, "-p", "go", "--no-stdin", "--permission-mode", "bypass"]
+    command = [BUDDY, "-p", "go", "--no-stdin", "--api", api, "--permission-mode", "bypass"]
     with subprocess.Popen(
         command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     ) as buddy:

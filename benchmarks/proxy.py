@@ -1,4 +1,4 @@
-"""A download of 200 MB through the sandbox's proxy, against a sandbox with `network = true`."""
+"""What the sandbox's proxy costs, unused and in a download, against `network = true`."""
 
 import asyncio
 import os
@@ -6,6 +6,7 @@ import resource
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import aclosing
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +25,23 @@ class AllowAll(HostApprover):
 
 
 def measure() -> Iterator[Row]:
+    proxied, unproxied = (partial(seconds, partial(one_command, n)) for n in (False, True))
+    name = "A sandbox's start, one command and end, with the proxy unused"
+    yield compare(name, proxied, "`network = true`", unproxied, 1.2)
+    yield from downloads()
+
+
+def one_command(network: bool) -> None:
+    async def run() -> None:
+        sandbox = Sandbox([Path.cwd()], SandboxSettings(network=network), None)
+        async with aclosing(Shell(Path.cwd(), sandbox=sandbox)) as shell:
+            outcome = await shell.run("true", timeout=60, sandboxed=True)
+        assert outcome.exit_status == 0, outcome
+
+    asyncio.run(run())
+
+
+def downloads() -> Iterator[Row]:
     folder = Path.cwd()
     with (folder / "big").open("wb") as file:
         file.writelines(os.urandom(10**6) for _ in range(MEGABYTES))

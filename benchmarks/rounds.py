@@ -23,7 +23,7 @@ def measure() -> Iterator[Row]:
             lambda: statistics.median(rounds(model, 10, *buddy)),
             "a bare loop",
             lambda: statistics.median(rounds(model, 10, sys.executable, BARE)),
-            1.5,
+            1.35,
             runs=15,
         )
         long = rounds(model, 520, *buddy)
