@@ -6,6 +6,7 @@ python benchmarks/run.py [launch] [rounds] [memory] [drawing] [search] [edits] [
 
 import compileall
 import os
+import re
 import sys
 import sysconfig
 import tempfile
@@ -34,7 +35,7 @@ def main(parts: list[str]) -> int:
     sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # the scripted model
     for code in (Path(buddy.__file__).parent, sysconfig.get_path("purelib")):
         compileall.compile_dir(code, quiet=2)  # or each launch may time the compiler
-    for name in [name for name in os.environ if name.startswith(("BUDDY_", "OPENAI_"))]:
+    for name in [name for name in os.environ if re.match("BUDDY_(?!TEST_)|OPENAI_", name)]:
         del os.environ[name]
     missed = False
     print("| Measure | Buddy | Against | Result | At most |\n|---|---|---|---|---|")

@@ -37,6 +37,7 @@ async def test_the_system_prompt_and_the_tools_are_the_same_in_every_folder(
     model, project, monkeypatch
 ):
     for day, name in enumerate(("one", "deep/two")):
+        write(project / name / "AGENTS.md", "Use tabs.")
         write(project / name / ".claude/skills/lint/SKILL.md", "---\ndescription: Lint.\n---\nDo.")
         monkeypatch.chdir(project / name)
         monkeypatch.setattr(environment, "_date", lambda day=day: f"Date: {day}")
@@ -44,7 +45,7 @@ async def test_the_system_prompt_and_the_tools_are_the_same_in_every_folder(
         async with agent_with() as agent:
             await agent.reply("go")
     prefixes = [(request["messages"][0], request["tools"]) for request in model.requests]
-    assert prefixes[:3] == prefixes[3:]
+    assert prefixes[:3] == prefixes[3:] and "Use tabs." in str(prefixes[0])
     for request in model.requests[3:5]:  # the subagent hears of it too
         assert f"Folder: {project / 'deep/two'}\n" in request["messages"][1]["content"]
 
