@@ -22,14 +22,15 @@ def apply_changes(changes: Sequence[PathChange], store: Store, trash: Trash) -> 
 def _apply(changes: Sequence[PathChange], store: Store, trash: Trash) -> None:
     paths = {Path(change.path): change for change in changes if change.before != change.after}
     with ExitStack() as afterwards:
-        for folder in sorted({path.parent for path in paths}):
-            if is_real_folder(folder) and not os.access(folder, os.W_OK):
+        folders = set(filter(is_real_folder, {path.parent for path in paths}))
+        for folder in sorted(folders):
+            if not os.access(folder, os.W_OK):
                 mode = stat.S_IMODE(folder.stat().st_mode)
                 folder.chmod(mode | stat.S_IRWXU)
                 if folder not in paths:
                     afterwards.callback(folder.chmod, mode)
         for path, (_, before, after) in reversed(paths.items()):
-            if is_real_folder(path.parent) and os.path.lexists(path):
+            if path.parent in folders and os.path.lexists(path):
                 _vacate(path, before, after, trash)
         for path, (_, _, after) in paths.items():
             _create(path, after, store, trash)

@@ -69,12 +69,7 @@ class Checkpoints:
 
     def catch_up(self, request: int) -> list[str]:
         """Record as the request's whatever changed since the last snapshot; return the files."""
-        from buddy.undo.recorder import Call
-
-        call = Call(request, ())
-        self._recorder.begin(call, since_last_snapshot=True)
-        self._recorder.end(call)
-        return call.changed
+        return self._recorder.catch_up(request)
 
     def undo(self, force: bool = False, commits: bool = False) -> Restored:
         """Take back the latest request that changed something, or what the last undo left."""

@@ -275,7 +275,10 @@ class Plan(Verdicts):
                 self.lost[path] = wanted
             elif not is_dispensable:
                 self.skipped[path] = "is a log too large to save"
-            if path in moving or (is_dispensable and self._current(path).is_saved):
+            is_replaced = (
+                self._current(path) == self._expected[path] and self._expected[path].is_saved
+            )
+            if path in moving or (is_dispensable and is_replaced):
                 self._wanted[path] = ABSENT
             else:
                 self._wanted[path] = self._current(path)
@@ -289,7 +292,7 @@ class Plan(Verdicts):
         """A new cache stays, unless the folder that holds it goes."""
         moving = set(self._sources.values())
         for path, wanted in list(self._wanted.items()):
-            if self._current(path).kind == "cache" and wanted == ABSENT:
+            if self._expected[path].kind == "cache" and wanted == ABSENT:
                 parent = self._wanted.get(parent_of(path))
                 if (not parent or parent.is_folder) and path not in moving:
                     del self._wanted[path]

@@ -31,7 +31,7 @@ from buddy.undo.prune import prune_if_due
 from buddy.undo.scan import Snapshotter
 from buddy.undo.snapshot import Snapshot, differences
 from buddy.undo.store import Store
-from buddy.undo.unseen import arrivals, losses, may_move, named_paths
+from buddy.undo.unseen import arrivals, hidden_moves, losses, may_move, named_paths
 
 CLOCK_LAG_NS = 10_000_000  # the times of files come from a clock that ticks only this often
 
@@ -91,6 +91,7 @@ class Request:
     changed: dict[str, None] = field(default_factory=dict)
     created: set[str] = field(default_factory=set)
     is_complete: bool = True
+    owns_the_interval: bool = False  # what changes until its next call is its own, as a job's is
 
 
 class Recorder:
@@ -112,12 +113,19 @@ class Recorder:
         self._held: ExitStack | None = None
         self._has_recovered = False
 
-    def begin(self, call: Call, *, since_last_snapshot: bool = False) -> None:
+    def begin(self, call: Call) -> None:
         with self._lock:
             if not call.is_over:
-                self._switch(
-                    [*self._running, call], call, since_last_snapshot and not self._running
-                )
+                self._switch([*self._running, call], call)
+
+    def catch_up(self, request: int) -> list[str]:
+        """Record what changed since the last snapshot, and start the next call from this one."""
+        call = Call(request, ())
+        self.requests[request].owns_the_interval = not self._running
+        self.begin(call)
+        self.end(call)
+        self.requests[request].owns_the_interval = not self._running
+        return call.changed
 
     def end(self, call: Call, *, has_run: bool = True) -> None:
         with self._lock:
@@ -164,13 +172,13 @@ class Recorder:
                 baseline.not_covered(Path(root), error)
         self._close(baseline, Call(baseline.request, ()), is_unsure=True)
 
-    def _switch(self, running: list[Call], cause: Call, since_last_snapshot: bool = False) -> None:
+    def _switch(self, running: list[Call], cause: Call) -> None:
         baseline, self._baseline = self._baseline, None
         try:
             if baseline:
                 self._close(baseline, cause)
             if running:
-                self._open(running, cause, since_last_snapshot)
+                self._open(running, cause)
         except (OSError, ValueError, BuddyError) as error:
             logger.debug("A call was not recorded", exc_info=True)
             reason = report.reason_of(error)
@@ -182,14 +190,15 @@ class Recorder:
                 self._held.close()
                 self._held = None
 
-    def _open(self, running: list[Call], cause: Call, since_last_snapshot: bool) -> None:
+    def _open(self, running: list[Call], cause: Call) -> None:
         self._held = self._held or self._folder.enter(self._log, wait=True)
         if not self._has_recovered:
             self.recover()
             self._has_recovered = True
         request = self.requests[cause.request]
         self._baseline = baseline = Baseline(cause.request)
-        baseline.is_open_ended = any(call.can_change_anything for call in running)
+        continues, request.owns_the_interval = request.owns_the_interval, False
+        baseline.is_open_ended = continues or any(call.can_change_anything for call in running)
         for access in (access for call in running for access in call.accesses):
             if isinstance(access, WritePath):
                 paths = _written_paths(access.path)
@@ -201,17 +210,20 @@ class Recorder:
                     baseline.notes.append(report.outside(access.cwd))
         # A file with hard links changes under its other names too, and only a walk finds those.
         is_linked = any(state.inode for state in baseline.paths.values())
-        # Snapshots may not cover a written file, and a formatter often runs next.
-        if baseline.is_open_ended and not since_last_snapshot:
-            baseline.paths |= self._capture(sorted(request.written), baseline.notes)
         for root in self._roots if is_linked or baseline.is_open_ended else ():
             snapshotter = self._snapshotter(str(root))
             try:
-                is_known = since_last_snapshot and snapshotter.latest.id
+                is_known = continues and snapshotter.latest.id
                 snapshot = snapshotter.latest if is_known else snapshotter.before()
                 baseline.snapshots[snapshotter] = snapshot
             except OSError as error:
                 baseline.not_covered(root, error)
+        # Snapshots may not cover a written file, and a formatter often runs next.
+        if baseline.is_open_ended:
+            written = [
+                p for p in sorted(request.written) if not (continues and baseline.is_seen(p))
+            ]
+            baseline.paths |= self._capture(written, baseline.notes)
         for command in baseline.commands if baseline.snapshots else ():
             baseline.named |= named_paths(command, baseline.is_seen)
         request.started_ns = request.started_ns or time_ns() - CLOCK_LAG_NS
@@ -248,6 +260,7 @@ class Recorder:
         )
         request.is_complete &= not (baseline.notes or step.missed or hides_files)
         cause.warnings |= report.warnings(step, self._cwd) | {n: n for n in baseline.notes}
+        cause.warnings |= report.deleted_ignored(changes, request.created, self._cwd)
         self._log.append(
             {
                 "type": "step",
@@ -288,6 +301,12 @@ class Recorder:
         for _, _, moved in list(found.values()) if gone else ():
             if origin := gone.get(moved.identity):
                 found.setdefault(origin, PathChange(origin, moved, ABSENT))
+        for change in hidden_moves(
+            list(found.values()),
+            baseline.commands,
+            lambda path: self._holds(path) and not baseline.is_seen(path),
+        ):
+            found[change.path] = change
         # Sockets and pipes hold nothing, and a home folder is not part of the work.
         idle = {"absent", "special", "private"}
         step.changes = [

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from buddy.core.text import counted, printable
@@ -76,6 +76,21 @@ def warnings(step: Step, cwd: Path) -> dict[str, str]:
         if places.get(before.identity, path) == path
     }
     return unsaved_by_kind(destroyed | step.missed, cwd)
+
+
+def deleted_ignored(
+    changes: Sequence[PathChange], created: Collection[str], cwd: Path
+) -> dict[str, str]:
+    """Name the saved ignored files that a call deleted, since no list of changes shows them."""
+    elsewhere = {after.content for _, _, after in changes}
+    names = [
+        display_path(path, cwd)
+        for path, before, after in changes
+        if before.is_ignored and before.kind == "file" and after == ABSENT
+        if before.content not in elsewhere and path not in created
+    ]
+    text = f"A command deleted ignored files, which undo can bring back: {join_first(names, 10)}."
+    return {text: text} if names else {}
 
 
 def unsaved_by_kind(kinds: Mapping[str, str], cwd: Path) -> dict[str, str]:

@@ -75,7 +75,7 @@ class Scan:
     """One walk of a tree.
 
     With `is_after`, a path stays ignored or not as it was in `previous`, whatever the rules now
-    say. With `is_shallow` too, what is new is only noted and not read, so no tree is too big.
+    say. With `is_shallow` too, a new folder is only noted and not walked, so no tree is too big.
     """
 
     previous: Snapshot
@@ -258,7 +258,7 @@ class Scan:
             return "large"
         if self.is_after and old.identity == identity(path, status):
             return old.kind
-        if self.is_shallow and (not was_saved or self._new_bytes > MOST_NEW_BYTES):
+        if self.is_shallow and self._new_bytes > MOST_NEW_BYTES:
             return "large"
         return ""
 

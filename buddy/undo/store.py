@@ -82,7 +82,7 @@ def replace_file(path: Path, data: bytes) -> None:
 
 
 class Store:
-    """Use it inside `with`: what was added is safe, and can be read, once the block has ended."""
+    """Use it inside `with`: what was added is safe once the block has ended."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -100,12 +100,10 @@ class Store:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        packer, reader = self._packer, self._reader
-        self._packer, self._reader, self._added_in_batch = None, None, 0
+        reader, self._reader = self._reader, None
         if reader:
             reader.communicate()
-        if packer:
-            finish_git(packer)
+        self._finish_pack()
 
     def add(self, data: bytes) -> str:
         blob = blob_id(data)
@@ -121,6 +119,7 @@ class Store:
         return blob
 
     def read(self, blob: str) -> bytes:
+        self._finish_pack()  # the blob may be in it
         try:
             data = zlib.decompress(self._loose(blob).read_bytes()).partition(b"\0")[2]
         except (FileNotFoundError, zlib.error):
@@ -156,6 +155,11 @@ class Store:
         for file in self._objects.glob("*/*"):
             if file.stem != f"pack-{pack}":
                 file.unlink()
+
+    def _finish_pack(self) -> None:
+        packer, self._packer, self._added_in_batch = self._packer, None, 0
+        if packer:
+            finish_git(packer)
 
     def _checked(self, blob: str, data: bytes) -> bytes:
         if blob_id(data) != blob:

@@ -10,16 +10,28 @@ import shlex
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice, pairwise
+from pathlib import Path
 
 from buddy.core.access import RunCommand
-from buddy.undo.paths import ABSENT, PathChange, birth_ns, is_inside, status_of
+from buddy.undo.paths import (
+    ABSENT,
+    PathChange,
+    birth_ns,
+    identity,
+    is_inside,
+    is_real_folder,
+    parent_of,
+    status_of,
+)
 
 MOST_WORDS = 500
 MOST_NAMED = 2000
 
 _WORD = re.compile(r"""[^\s'"`;|&<>(),=]+""")
 _MOVES = re.compile(r"\b(mv|move|move-item|rename|remove-source-files)\b", re.IGNORECASE)
+_KEEPS_TIMES = re.compile(r"\b(tar|unzip|7z|g(un)?zip|b(un)?zip2|xz|zstd|cp|wget|curl|touch)\b")
 
 
 def named_paths(command: RunCommand, is_seen: Callable[[str], bool]) -> dict[str, os.stat_result]:
@@ -54,6 +66,23 @@ def _candidates(command: RunCommand) -> Iterator[str]:
                 yield from glob.iglob(os.path.join(glob.escape(parent), name))  # noqa: PTH118, PTH207
 
 
+def hidden_moves(
+    changes: Sequence[PathChange], commands: Iterable[RunCommand], is_hidden: Callable[[str], bool]
+) -> Iterator[PathChange]:
+    """Yield the arrival of each unsaved thing at a named place that no snapshot lists."""
+    seen = {"", *(change.after.identity for change in changes)}
+    gone = [each for each in changes if each.before.identity not in seen and not each.is_cache]
+    states = {change.before.identity: change.before for change in gone}
+    names = {Path(change.path).name for change in gone[:MOST_WORDS]}
+    for command in commands if gone else ():
+        for named in islice(_candidates(command), MOST_NAMED):
+            inside = [named + os.sep + name for name in names] if is_real_folder(named) else []
+            for path in filter(is_hidden, (named, *inside)):
+                status = status_of(path) if is_real_folder(parent_of(path)) else None
+                if status and (state := states.pop(identity(path, status), None)):
+                    yield PathChange(path, ABSENT, replace(state, kind="moved"))
+
+
 def losses(
     named: Mapping[str, os.stat_result], created: Collection[str], is_ours: Callable[[str], bool]
 ) -> dict[str, str]:
@@ -81,9 +110,11 @@ def _is_destroyed(path: str, old: os.stat_result) -> bool:
 
 
 def may_move(commands: Iterable[RunCommand]) -> bool:
-    """Whether their text speaks of moving. What a tool with no text does is anyone's guess."""
+    """Whether moving is the only reason their text gives for a new file that looks old."""
     texts = [command.command for command in commands]
-    return not texts or any(map(_MOVES.search, texts))
+    if not texts:  # a tool with no text can do anything
+        return True
+    return any(_MOVES.search(text) and not _KEEPS_TIMES.search(text) for text in texts)
 
 
 def arrivals(changes: Sequence[PathChange], started_ns: int, *, may_move: bool) -> list[str]:

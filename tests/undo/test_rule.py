@@ -57,6 +57,8 @@ WHOLE = {
     "renamed cache": ("mkdir build; echo 1 >build/a", ["mv build kept", "echo 2 >kept/a"]),
     "new folder with a cache": ("true", "mkdir -p pkg/node_modules; touch pkg/a.py pkg/a.pyc"),
     "unpacked": ("echo 1 >a; tar cf a.tar a; rm a", "tar xf a.tar"),
+    "unpacked and renamed": ("echo 1 >a; tar cf a.tar a; rm a", "tar xf a.tar; mv a b"),
+    "large, into build output": (f"mkdir build; {BIG}a", "mv a build"),
     "copied in with its times": ("echo 1 >../a", "cp -p ../a ."),
     "through a scratch file": ("echo 1 >a", ["echo 2 >../draft", "mv ../draft a"]),
 }
@@ -74,7 +76,7 @@ async def test_what_was_saved_or_only_moved_comes_back(work, project, start, com
         assert tree(project) == before
         work.redo()
         assert tree(project) == after
-    assert work.warnings == []
+    assert all("undo can bring back" in warning for warning in work.warnings)
 
 
 PARTIAL = {
@@ -202,6 +204,27 @@ async def test_a_live_log_is_named_and_blocks_nothing(work, start):
     assert Path("app.log").read_bytes().endswith(b"2\n3\n") and not Path("a").exists()
 
 
+async def test_a_live_log_is_read_among_enough_files_for_a_pack(work):
+    prepare("echo 1 >z.log")
+    await work.bash("for n in $(seq 210); do echo $n >f$n; done; echo 2 >>z.log")
+    sh("echo 3 >>z.log")
+    assert "kept      z.log" in work.undo()
+
+
+async def test_caches_that_were_rebuilt_since_are_left_unmentioned(work):
+    prepare("mkdir build")
+    await work.bash("rmdir build; echo 1 | tee a a.pyc")
+    sh("mkdir build; echo again >a.pyc")
+    assert work.undo() == "Undid request 1.\n  removed   a"
+
+
+async def test_deleting_an_ignored_file_is_said_but_not_moving_one_or_a_scratch_file(work):
+    prepare("echo key >.env; echo mine >a.local")
+    await work.bash("mv a.local b.local; echo 1 >c.local")
+    await work.bash("rm .env c.local")
+    assert work.warnings == ["A command deleted ignored files, which undo can bring back: .env."]
+
+
 async def test_an_ignored_file_that_changed_again_keeps_its_backup(work):
     prepare("echo key >.env; echo 1 >a")
     await work.bash("cp .env backup; echo sample >.env; echo 2 >a")
@@ -292,7 +315,11 @@ async def test_catching_up_claims_what_a_job_wrote_between_calls(work, project):
     await work.bash("true")
     sh("echo 1 >late")
     assert work.checkpoints.catch_up(1) == [str(project / "late")]
-    work.checkpoints.rollback(1)
+    for text in "ab":
+        sh("echo more >>late")
+        await work.write("written", text)
+        work.checkpoints.catch_up(1)
+    assert not work.checkpoints.rollback(1).left
     assert tree(project) == {}
 
 
