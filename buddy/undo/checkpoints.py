@@ -48,9 +48,9 @@ class Checkpoints:
         progress: Callable[[str], None] | None = None,
     ) -> AsyncIterator[list[str]]:
         """Record what a call changes. After the block, the list holds the files that did."""
-        from buddy.undo.recorder import Call
+        from buddy.undo.recorder import RecordedCall
 
-        call, recorder = Call(request, accesses), self._recorder
+        call, recorder = RecordedCall(request, accesses), self._recorder
         reporter = asyncio.create_task(self._report_progress(progress)) if progress else None
         try:
             await in_thread(recorder.begin, call)

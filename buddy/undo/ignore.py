@@ -58,7 +58,7 @@ def count_paths(folder: str, most: int) -> int:
     return count
 
 
-class IgnoreRules:
+class GitIgnore:
     """The rules of one repository, or of a folder that has none, where .gitignore still counts."""
 
     def __init__(self, top: str, stand_in: Path) -> None:

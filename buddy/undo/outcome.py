@@ -13,7 +13,7 @@ from buddy.undo.plan import Plan, Verdicts
 
 
 @dataclass
-class Outcome:
+class UndoOutcome:
     files: Plan
     git: Sequence[GitPlan]
     step: Step

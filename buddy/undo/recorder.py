@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class Call:
+class RecordedCall:
     request: int
     accesses: Sequence[Access]
     changed: list[str] = field(default_factory=list)
@@ -83,7 +83,7 @@ class Baseline:
 
 
 @dataclass
-class Request:
+class RecordedRequest:
     """What is remembered of a request between its calls."""
 
     started_ns: int = 0
@@ -101,33 +101,33 @@ class Recorder:
     """
 
     def __init__(self, folder: UndoFolder, log: UndoLog, workspace: Sequence[Path]) -> None:
-        self.requests: defaultdict[int, Request] = defaultdict(Request)
+        self.requests: defaultdict[int, RecordedRequest] = defaultdict(RecordedRequest)
         self._folder, self._log, self._store = folder, log, Store(folder.store)
         roots = dict.fromkeys(workspace)
         self._roots = [root for root in roots if roots.keys().isdisjoint(root.parents)]
         self._cwd = workspace[0]
         self._snapshotters: dict[str, Snapshotter] = {}
         self._lock = threading.Lock()
-        self._running: list[Call] = []
+        self._running: list[RecordedCall] = []
         self._baseline: Baseline | None = None
         self._held: ExitStack | None = None
         self._has_recovered = False
 
-    def begin(self, call: Call) -> None:
+    def begin(self, call: RecordedCall) -> None:
         with self._lock:
             if not call.is_over:
                 self._switch([*self._running, call], call)
 
     def catch_up(self, request: int) -> list[str]:
         """Record what changed since the last snapshot, and start the next call from this one."""
-        call = Call(request, ())
+        call = RecordedCall(request, ())
         self.requests[request].owns_the_interval = not self._running
         self.begin(call)
         self.end(call)
         self.requests[request].owns_the_interval = not self._running
         return call.changed
 
-    def end(self, call: Call, *, has_run: bool = True) -> None:
+    def end(self, call: RecordedCall, *, has_run: bool = True) -> None:
         with self._lock:
             call.is_over = True
             if self._baseline and self._running == [call] and not has_run:
@@ -170,9 +170,9 @@ class Recorder:
                 baseline.snapshots[self._snapshotter(root)] = snapshot
             except OSError as error:
                 baseline.not_covered(Path(root), error)
-        self._close(baseline, Call(baseline.request, ()), is_unsure=True)
+        self._close(baseline, RecordedCall(baseline.request, ()), is_unsure=True)
 
-    def _switch(self, running: list[Call], cause: Call) -> None:
+    def _switch(self, running: list[RecordedCall], cause: RecordedCall) -> None:
         baseline, self._baseline = self._baseline, None
         try:
             if baseline:
@@ -190,7 +190,7 @@ class Recorder:
                 self._held.close()
                 self._held = None
 
-    def _open(self, running: list[Call], cause: Call) -> None:
+    def _open(self, running: list[RecordedCall], cause: RecordedCall) -> None:
         self._held = self._held or self._folder.enter(self._log, wait=True)
         if not self._has_recovered:
             self.recover()
@@ -241,7 +241,7 @@ class Recorder:
             }
         )
 
-    def _close(self, baseline: Baseline, cause: Call, *, is_unsure: bool = False) -> None:
+    def _close(self, baseline: Baseline, cause: RecordedCall, *, is_unsure: bool = False) -> None:
         request = self.requests[baseline.request]
         step = self._step_since(baseline)
         changes = [each for each in step.changes if each.before != each.after and not each.is_cache]

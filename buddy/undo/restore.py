@@ -29,7 +29,7 @@ from buddy.undo.log import (
     UndoState,
     combined,
 )
-from buddy.undo.outcome import Outcome
+from buddy.undo.outcome import UndoOutcome
 from buddy.undo.paths import PathChange, PathState, is_inside
 from buddy.undo.plan import Plan
 from buddy.undo.recorder import Recorder
@@ -159,7 +159,7 @@ class Restorer:
         with self._store:
             files = Plan(step, options, self._store, self._trash)
             files.resolve(half_done.changes)
-        outcome = Outcome(
+        outcome = UndoOutcome(
             files, plan_git(step, options, files, half_done), step, options, self._cwd
         )
         if refusal := outcome.refusal():

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from buddy.config.storage import project_root, stored_name
 from buddy.undo.git import GitState, Repository
-from buddy.undo.ignore import IgnoreRules, count_paths, ignores_itself, is_rebuildable
+from buddy.undo.ignore import GitIgnore, count_paths, ignores_itself, is_rebuildable
 from buddy.undo.paths import (
     ABSENT,
     LARGEST_SAVED,
@@ -33,7 +33,7 @@ from buddy.undo.paths import (
     stat_fields,
     status_of,
 )
-from buddy.undo.snapshot import VERSION, Item, Listing, Snapshot
+from buddy.undo.snapshot import VERSION, FolderListing, Item, Snapshot
 from buddy.undo.store import SnapshotError, Store, replace_file
 
 LARGEST_FILE = 10 * MB  # unless it was saved before the command made it large
@@ -55,7 +55,7 @@ class TooBigError(SnapshotError):
 class _Inherited(NamedTuple):
     """What a folder's contents take from above."""
 
-    ignore: IgnoreRules
+    ignore: GitIgnore
     rules: int  # a stamp of those rules
     is_ignored: bool = False
 
@@ -65,7 +65,7 @@ class _Folder:
     path: str
     stamp: int
     inherited: _Inherited
-    old: Listing
+    old: FolderListing
     names: list[str]
     has_same_names: bool
 
@@ -80,7 +80,7 @@ class Scan:
 
     previous: Snapshot
     store: Store
-    rules_at: Callable[[str], IgnoreRules]  # for the top folder of a repository
+    rules_at: Callable[[str], GitIgnore]  # for the top folder of a repository
     private: Collection[str]  # folders that are never looked into
     is_after: bool
     is_shallow: bool = False
@@ -115,7 +115,7 @@ class Scan:
                     waiting.append((folder.path + os.sep + name, stamp, inherited))
 
     def _enter(self, path: str, stamp: int, inherited: _Inherited) -> _Folder:
-        old = self.previous.listings.get(path) or Listing()
+        old = self.previous.listings.get(path) or FolderListing()
         has_same_names = stamp == old.own_stamp != 0
         try:
             names = old.names if has_same_names else sorted(os.listdir(path))  # noqa: PTH208
@@ -173,7 +173,7 @@ class Scan:
             verdicts |= dict.fromkeys(ignore.ignored(paths), True)
         return verdicts
 
-    def _list(self, folder: _Folder, ignored: dict[str, bool]) -> Listing:
+    def _list(self, folder: _Folder, ignored: dict[str, bool]) -> FolderListing:
         old, prefix = folder.old, folder.path + os.sep
         rules = old.rules if self.is_after and old.id else folder.inherited.rules
         if folder.has_same_names and rules == old.rules:
@@ -301,9 +301,9 @@ def _unsaved(kind: str, path: str, status: os.stat_result, is_ignored: bool) -> 
     return PathState(kind, content=content, is_ignored=is_ignored)
 
 
-def _listing(items: Iterable[Item], own_stamp: int, rules: int) -> Listing:
+def _listing(items: Iterable[Item], own_stamp: int, rules: int) -> FolderListing:
     names, states, stamps = list(zip(*items, strict=True)) or [(), (), ()]
-    return Listing(names, states, stamps, own_stamp, rules)
+    return FolderListing(names, states, stamps, own_stamp, rules)
 
 
 class Snapshotter:
@@ -316,7 +316,7 @@ class Snapshotter:
         self.scan: Scan | None = None  # the one under way
         self._private = {str(buddy_home), str(Path.home().resolve())}
         self._pointer = latest_folder / stored_name(root)
-        self._rules: dict[tuple[str, bool], IgnoreRules] = {}
+        self._rules: dict[tuple[str, bool], GitIgnore] = {}
         self._why_off = ""
         self._inode = 0
 
@@ -402,8 +402,8 @@ class Snapshotter:
         stamps = (stamp_of(each / ".gitignore") for each in above)
         return _Inherited(ignore, hash((ignore.stamp(), *stamps)))
 
-    def _rules_at(self, top: str) -> IgnoreRules:
+    def _rules_at(self, top: str) -> GitIgnore:
         key = (top, Path(top, ".git").exists())
         if key not in self._rules:
-            self._rules[key] = IgnoreRules(top, self._store.path)
+            self._rules[key] = GitIgnore(top, self._store.path)
         return self._rules[key]

@@ -16,7 +16,7 @@ VERSION = 2
 Item = tuple[str, str, int]  # a name, its state as text, and its stamp
 
 
-class Listing:
+class FolderListing:
     """One folder. Snapshots share it for as long as nothing in it changes.
 
     A stamp is a number that changes whenever its subject does; 0 means "look again next time".
@@ -66,7 +66,7 @@ class Listing:
 class Snapshot:
     root: str
     state: PathState = ABSENT  # of the root itself
-    listings: dict[str, Listing] = field(default_factory=dict)  # by absolute path
+    listings: dict[str, FolderListing] = field(default_factory=dict)  # by absolute path
     repositories: dict[str, GitState] = field(default_factory=dict)  # by top folder
     id: str = field(default="", compare=False)
     version: int = VERSION
@@ -83,7 +83,7 @@ class Snapshot:
             raise SnapshotError(f"it has format {FORMAT} version {manifest['version']}")
         folders, listings = manifest["folders"], {}
         for path, row in zip(folders, store.read_each(folders.values()), strict=True):
-            listings[root + path] = listing = Listing(*json.loads(row.decode()))
+            listings[root + path] = listing = FolderListing(*json.loads(row.decode()))
             listing.id = folders[path]
         repositories = {top: GitState(*row) for top, row in manifest.get("git", {}).items()}
         own = PathState.parse(manifest["own"])
@@ -91,7 +91,7 @@ class Snapshot:
 
     def state_of(self, path: str) -> PathState:
         folder, _, name = path.rpartition(os.sep)
-        items = self.listings.get(folder, Listing()).items()
+        items = self.listings.get(folder, FolderListing()).items()
         return next((PathState.parse(state) for each, state, _ in items if each == name), ABSENT)
 
     def states(self, *kinds: str) -> Iterator[PathState]:
@@ -111,7 +111,7 @@ class Snapshot:
 def differences(before: Snapshot, after: Snapshot) -> Iterator[PathChange]:
     if before.state != after.state:
         yield PathChange(before.root, before.state, after.state)
-    empty = Listing()
+    empty = FolderListing()
     for folder in sorted(
         folder
         for folder in before.listings.keys() | after.listings.keys()
