@@ -197,6 +197,10 @@ class Controller:
     def status(self) -> Status:
         return status_of(self.agent)
 
+    def count_jobs_at_stake(self) -> int:
+        """How many jobs leaving now would stop."""
+        return len(self.agent.runtime.shell.jobs.ending_with_buddy()) if self._agent else 0
+
     @property
     def settings(self) -> Settings:
         return self.agent.runtime.settings

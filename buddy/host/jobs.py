@@ -193,10 +193,17 @@ class Jobs:
         detached = [p for p in leftovers if p.is_detached]
         if not detached:
             return "It ends when Buddy exits; only what is started with nohup or setsid goes on."
-        parents = {p.parent for p in leftovers}  # such as the subshell of `cd app && nohup x &`
-        attached = [p for p in leftovers if not p.is_detached and p.pid not in parents]
+        attached = _attached(leftovers)
         ending = f" Not detached, so ending with Buddy: {job.name(attached)}." if attached else ""
         return f"Detached, so it will keep running after Buddy exits: {job.name(detached)}.{ending}"
+
+    def ending_with_buddy(self) -> list[Job]:
+        """The jobs that leaving now would stop, in whole or in part."""
+        return [
+            job
+            for job in self.running
+            if job.sandboxed or (not self._keep and _attached(job.process.tree.members()))
+        ]
 
     async def stop(self, job: Job) -> None:
         """End a job and all that it started, detached or not."""
@@ -263,6 +270,12 @@ class Jobs:
         job.change(state, is_running)
         if self.on_end:
             self.on_end()
+
+
+def _attached(members: Collection[Member]) -> list[Member]:
+    """Those not detached, but for mere parents such as the subshell of `cd app && nohup x &`."""
+    parents = {p.parent for p in members}
+    return [p for p in members if not p.is_detached and p.pid not in parents]
 
 
 def _one_line(command: str) -> str:

@@ -212,7 +212,7 @@ class Chat:
             self.screen.dialogs.new_mode = f"{self.app.status.mode} mode"
 
     def may_leave(self) -> bool:
-        jobs = self.app.status.jobs if self.app.is_open else 0
+        jobs = self.app.count_jobs_at_stake()
         if not jobs or self._has_warned_of_jobs:
             return True
         self._has_warned_of_jobs = True
