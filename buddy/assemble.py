@@ -101,6 +101,16 @@ def assemble(
     for group in toolkit.tool_groups:
         _group_users[id(group)] += 1
         resources.push_async_callback(_release, group)
+    hooks = Hooks(
+        settings.hooks,
+        cwd=cwd,
+        hidden_env=settings.hidden_env,
+        session_id=session_id,
+        transcript_path=journal,
+        env=shell.env,
+        warn=notices.append,
+    )
+    resources.push_async_callback(hooks.aclose)
 
     runtime = Runtime(
         settings=settings,
@@ -116,14 +126,7 @@ def assemble(
             language_servers=language_servers,
             unsaved=unsaved,
         ),
-        hooks=Hooks(
-            settings.hooks,
-            cwd=cwd,
-            hidden_env=settings.hidden_env,
-            session_id=session_id,
-            transcript_path=journal,
-            env=shell.env,
-        ),
+        hooks=hooks,
         budget=budget or Budget(settings.max_budget_usd),
         kept=KeptFolder(home if settings.persist else None, session_id),
         extra_tools=frozenset() if were_tools_chosen else frozenset(ALL_NAMES) - CORE_NAMES,

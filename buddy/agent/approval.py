@@ -66,7 +66,10 @@ class Proposal:
         tool_input = {**self.tool_input, **absolute}
         if self.typed is not None:  # as Bash's hooks expect it
             tool_input["command"] = self.typed
-        return {"tool_name": self.tool.name, "tool_input": tool_input, "tool_use_id": self.call.id}
+        # A guard reads a command's relative paths from `cwd`, so that follows the model's `cd`.
+        folders = [str(a.cwd) for a in self.accesses if isinstance(a, RunCommand)]
+        call = {"tool_name": self.tool.name, "tool_input": tool_input, "tool_use_id": self.call.id}
+        return {**call, "cwd": folders[0]} if folders else call
 
     @property
     def typed(self) -> str | None:

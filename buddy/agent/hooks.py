@@ -1,5 +1,6 @@
 """The user's hooks: commands that get an event as JSON, and may block it or add to it."""
 
+import asyncio
 import json
 import logging
 import re
@@ -14,7 +15,7 @@ from typing import Any
 from buddy.agent.tool_response import text_of_response
 from buddy.config.settings import Hook, HookEvent
 from buddy.config.storage import project_root
-from buddy.core.events import Emit, Notice
+from buddy.core.events import Emit, Event, Notice
 from buddy.core.permission import Mode, PermissionBehavior, PermissionDecision
 from buddy.core.text import cut_end, cut_middle, sendable
 from buddy.host.process import Process, Program, child_environment
@@ -25,6 +26,7 @@ BLOCKING_STATUS = 2
 MAX_OUTPUT_BYTES = 5_000_000  # `updatedInput` may hold a whole file
 MAX_TEXT_CHARS = 10_000
 MAX_NOTICE_CHARS = 500
+GRACE_SECONDS = 10  # for background hooks, when the conversation ends
 
 # The field that a matcher is compared with. For other events it is ignored.
 MATCHED_FIELD = {
@@ -93,12 +95,18 @@ class Hooks:
         session_id: str,
         transcript_path: Path | None,
         env: dict[str, str] | None = None,
+        warn: Callable[[str], None] = lambda notice: None,
     ) -> None:
-        """`env` is laid over each hook's environment. SessionStart hooks may add to it."""
+        """`env` is laid over each hook's environment. SessionStart hooks may add to it.
+
+        `warn` hears from background hooks, which may outlast their request.
+        """
         self._hooks = hooks
         self._cwd = cwd
         self._hidden_env = hidden_env
         self._env = {} if env is None else env
+        self._warn = warn
+        self._background: set[asyncio.Task[None]] = set()
         self._session = {
             "session_id": session_id,
             "transcript_path": str(transcript_path or ""),
@@ -125,22 +133,52 @@ class Hooks:
         for hook in filter(applies, self._matching(event, subject)):
             if has_failed and not hook.sees_failed_calls:
                 continue
-            try:
-                status, stdout, stderr = await self._answer(
-                    hook, payload | _as_seen_by(hook, fields)
-                )
-                outcome = outcome.merge(_interpret(event, status, stdout, stderr, emit))
-            except _HookFailure as failure:
-                text = f"The {event} hook `{cut_end(hook.command, 60)}` {failure}"
-                emit(Notice(cut_end(text, MAX_NOTICE_CHARS), "warning"))
-                if hook.blocks_on_failure:
-                    outcome = outcome.merge(HookOutcome(blocked=_text(text)))
+            given = payload | _as_seen_by(hook, fields)
+            if hook.in_background:
+                task = asyncio.create_task(self._run_in_background(hook, given))
+                self._background.add(task)
+                task.add_done_callback(self._background.discard)
+                continue
+            outcome = outcome.merge(await self._outcome_of(hook, given, emit))
             if outcome.updated_input is not None:
                 fields["tool_input"] = outcome.updated_input
         if outcome.blocked and event in CANNOT_BLOCK:
             emit(Notice(cut_end(f"{event} hook: {outcome.blocked}", MAX_NOTICE_CHARS), "warning"))
             return replace(outcome, blocked=None)
         return outcome
+
+    async def aclose(self) -> None:
+        """Give the background hooks a little time, and end the rest."""
+        try:
+            if self._background:
+                await asyncio.wait(self._background, timeout=GRACE_SECONDS)
+        finally:
+            for task in self._background:
+                task.cancel()
+            await asyncio.gather(*self._background, return_exceptions=True)
+
+    async def _outcome_of(self, hook: Hook, payload: Mapping[str, Any], emit: Emit) -> HookOutcome:
+        try:
+            return _interpret(hook.event, *await self._answer(hook, payload), emit)
+        except _HookFailure as failure:
+            text = f"{_name(hook)} {failure}"
+            emit(Notice(cut_end(text, MAX_NOTICE_CHARS), "warning"))
+            return HookOutcome(blocked=_text(text) if hook.blocks_on_failure else None)
+
+    async def _run_in_background(self, hook: Hook, payload: Mapping[str, Any]) -> None:
+        """Its answer comes too late to decide anything, so only the user hears it."""
+
+        def emit(event: Event) -> None:
+            if isinstance(event, Notice):
+                self._warn(event.text)
+
+        try:
+            outcome = await self._outcome_of(hook, payload, emit)
+        except asyncio.CancelledError:
+            self._warn(f"{_name(hook)} was killed, as the conversation has ended.")
+            raise
+        if said := outcome.blocked or outcome.context:
+            self._warn(cut_end(f"{_name(hook)} says: {said}", MAX_NOTICE_CHARS))
 
     def _matching(self, event: HookEvent, subject: str) -> list[Hook]:
         names = (subject, ALIASES.get(subject, subject))
@@ -154,9 +192,6 @@ class Hooks:
     async def _answer(self, hook: Hook, payload: Mapping[str, Any]) -> tuple[int, str, str]:
         text = json.dumps(payload, ensure_ascii=False, default=str) + "\n"
         stdin = text.encode("utf-8", "backslashreplace")  # which is JSON's own spelling
-        if hook.in_background:  # `cat` takes the event first, as the pipe closes with bash
-            script = f'e=$(cat); bash -c {shlex.quote(hook.command)} <<<"$e" &>/dev/null &'
-            return await self._execute(hook, script, stdin)
         if hook.event != "SessionStart":
             return await self._execute(hook, hook.command, stdin)
         with tempfile.TemporaryDirectory(prefix="buddy-hook-") as folder:
@@ -216,6 +251,10 @@ class _Capture(bytearray):
         return self.decode("utf-8-sig", "surrogateescape").strip()
 
 
+def _name(hook: Hook) -> str:
+    return f"The {hook.event} hook `{cut_end(hook.command, 60)}`"
+
+
 def _as_seen_by(hook: Hook, fields: dict[str, Any]) -> dict[str, Any]:
     """Typing is running a command, so a hook that guards Bash gets it as a call of Bash."""
     is_typing = fields.get("tool_name") == "BashInput" and _matches(hook.matcher, "Bash")
@@ -240,7 +279,7 @@ def _interpret(event: HookEvent, status: int, stdout: str, stderr: str, emit: Em
     if status:
         raise _HookFailure(f"failed with exit status {status}. {stderr or stdout}".strip())
     try:
-        answer = json.loads(stdout)
+        answer = _parse(stdout)
     except (ValueError, RecursionError) as error:
         if stdout.startswith("{") and event not in STDOUT_IS_CONTEXT:
             raise _HookFailure(f"printed JSON that is not valid: {error}.") from error
@@ -254,6 +293,11 @@ def _interpret(event: HookEvent, status: int, stdout: str, stderr: str, emit: Em
     for key in filter(fields.get, IGNORED_ANSWERS):
         emit(Notice(f"A {event} hook gave `{key}`, which Buddy ignores.", "warning"))
     return _from_answer(event, fields)
+
+
+def _parse(stdout: str) -> Any:
+    """Scripts build their JSON with printf, and leave the colour codes of a failed check in it."""
+    return json.loads(stdout, strict=False)
 
 
 def _flatten(answer: dict[str, Any]) -> dict[str, Any]:
@@ -270,10 +314,10 @@ def _flatten(answer: dict[str, Any]) -> dict[str, Any]:
 
 
 def _blocking_reason(stdout: str, stderr: str) -> str:
-    """A reason given as JSON on stdout, and what was said on stderr."""
-    stated = None
+    """A reason given as JSON on stdout, and what was said on stderr. Else stdout as it is."""
+    stated = None if stderr else stdout
     with suppress(ValueError, RecursionError, _HookFailure):
-        answer = json.loads(stdout)
+        answer = _parse(stdout)
         fields = _flatten(answer) if isinstance(answer, dict) else {}
         stated = fields.get("reason") or fields.get("stopReason") or fields.get("systemMessage")
     return "\n".join(dict.fromkeys(filter(None, (_text(stated), stderr))))

@@ -8,7 +8,6 @@ import pytest
 
 from support.agents import Person, agent_with
 from support.app import opened, send
-from support.running import wait_for
 from support.scripted import call, say
 from support.settings import write
 
@@ -124,7 +123,43 @@ async def test_a_hooks_other_keys(model, hook, refused):
     model.script(call("Bash", command="touch a"), call("Bash", command="ls && touch b"), "done")
     assert len((await reply(permission_mode="bypass")).denials) == refused
     if "async" in hook:
-        wait_for(lambda: len(recorded()) == 2)
+        assert len(recorded()) == 2
+
+
+@pytest.mark.parametrize(
+    ("timeout", "grace", "said"), [(0.1, 30, "killed after 0.1 s"), (30, 0.1, "has ended")]
+)
+async def test_a_background_hook_is_killed_and_named_in_time(
+    model, monkeypatch, timeout, grace, said
+):
+    monkeypatch.setattr("buddy.agent.hooks.GRACE_SECONDS", grace)
+    configure(Stop={"command": "sleep 60", "async": True, "timeout": timeout})
+    model.script("done")
+    async with agent_with(trust=True) as agent:
+        await agent.reply("go", on_event=(events := []).append)
+    assert said in str([events, agent.runtime.notices])
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        r"""printf '{"decision": "block", "reason": "\033[31mFix it."}'; exit 2""",
+        r"""printf '{"decision": "block", "reason": "Tests fail.\n\tFix it."}'""",
+        "echo Fix it.; exit 2",
+    ],
+)
+async def test_a_reason_as_shell_scripts_print_it_reaches_the_model(model, script):
+    configure(PreToolUse=script)
+    model.script(call("Glob", pattern="*"), "done")
+    await reply()
+    assert "Fix it." in model.results[0]
+
+
+async def test_a_commands_hook_gets_the_folder_that_it_will_run_in(model, project):
+    configure(PreToolUse=RECORD)
+    model.script(call("Bash", command="cd .claude"), call("Bash", command="ls"), "done")
+    await reply(permission_mode="bypass")
+    assert [event["cwd"] for event in recorded()] == [str(project), str(project / ".claude")]
 
 
 async def test_allowed_tools_end_with_the_request_and_cannot_be_written_anew(model):
