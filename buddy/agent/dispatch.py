@@ -92,20 +92,27 @@ def remind_of_instructions(dispatches: Sequence["Dispatch"], run: Run) -> None:
 async def activate(run: Run, emit: Emit, expansion: Expansion) -> str:
     """Grant a command's or skill's `allowed-tools`, and return its text with its commands run."""
     runtime, path = run.runtime, expansion.path
-    for text in runtime.settings.allowed_tools.get(path, ()) if path else ():
+
+    def with_folders(text: str) -> str:
+        if path:
+            text = text.replace("${CLAUDE_SKILL_DIR}", sendable(str(path.parent.resolve())))
+        return text.replace("${CLAUDE_PROJECT_DIR}", sendable(str(runtime.settings.root)))
+
+    for text in map(with_folders, runtime.settings.allowed_tools.get(path, ()) if path else ()):
         try:
             runtime.policy.add(Rule(PermissionBehavior.ALLOW, text, str(path), Origin.REQUEST))
         except UsageError as error:
             run.warn(f"{error} It is skipped.")
 
     async def output_of(inline: InlineCommand) -> str:
-        arguments = json.dumps({"command": inline.command})
+        arguments = json.dumps({"command": with_folders(inline.command)})
         dispatch = Dispatch(ToolCall(f"inline_{uuid.uuid4().hex}", "Bash", arguments), run, emit)
         await dispatch.execute()
         text = dispatch.result.text.rstrip()
         return f"!`{inline.command}` failed: {text}" if dispatch.result.is_error else text
 
-    return "".join([p if isinstance(p, str) else await output_of(p) for p in expansion.parts])
+    parts = expansion.parts
+    return "".join([with_folders(p) if isinstance(p, str) else await output_of(p) for p in parts])
 
 
 async def _batches(dispatches: list["Dispatch"]) -> AsyncIterator[list["Dispatch"]]:

@@ -10,6 +10,7 @@ from buddy.agent.loop import run_loop
 from buddy.agent.runtime import Run, Runtime
 from buddy.agent.startup import require_price
 from buddy.agent.tokens import TokenCounter
+from buddy.config.findings import unsaid_notices
 from buddy.config.settings import Endpoint
 from buddy.core.conversation import Conversation, GroupsSet
 from buddy.core.errors import ModelError, UsageError
@@ -32,6 +33,7 @@ async def run_subagent(
     The policy, hooks, budget and undo stay the parent's.
     """
     runtime = _runtime_for(kind, parent)
+    _name_missing_tools(kind, runtime, parent)
     runtime.conversation.add(UserMessage(sendable(prompt)))
     identity = {"agent_id": uuid.uuid4().hex, "agent_type": kind.name}
     run, folder = Run(runtime, emit, parent, identity=identity), runtime.shell.cwd
@@ -66,6 +68,15 @@ def _runtime_for(kind: AgentType, parent: Run) -> Runtime:
         steering=deque(),
         token_counter=TokenCounter(),
     )
+
+
+def _name_missing_tools(kind: AgentType, runtime: Runtime, parent: Run) -> None:
+    toolkit = runtime.all_tools
+    missing = kind.missing_tools(toolkit.names, [group.name for group in toolkit.tool_groups])
+    if kind.finding and missing:
+        finding = replace(kind.finding, notice=f"The subagent works without {', '.join(missing)}.")
+        for notice in unsaid_notices([finding], runtime.settings):
+            parent.warn(notice)
 
 
 async def _run_on(kind: AgentType, connect: Connect, run: Run) -> bool:

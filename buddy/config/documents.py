@@ -29,7 +29,8 @@ AGENT_FOLDERS = {
     "commands": (".buddy", ".claude"),
     "agents": (".buddy", ".claude"),
 }
-ABOUT_THE_FOLDER = ("README", "Readme", "readme", "AGENTS", "CLAUDE")  # files that define nothing
+# These define nothing, unless they have front matter: `/readme` is a common command.
+ABOUT_THE_FOLDER = ("README", "Readme", "readme", "AGENTS", "CLAUDE")
 
 _OPENING = re.compile(r"---+[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.MULTILINE)
@@ -68,11 +69,17 @@ class DocumentDir:
         """Yield each Markdown file, or in a folder of skills each SKILL.md. Name the broken."""
         only = SKILL_FILE if self.folder.name == "skills" else ""
         for path in filter(is_markdown, self._walk(only, warn)):
-            if path.name.lower() == only if only else path.stem not in ABOUT_THE_FOLDER:
-                try:
-                    yield path, parse_document(self.read(path, is_markdown))
-                except UsageError as error:
+            if only and path.name.lower() != only:
+                continue
+            is_about_the_folder = path.stem in ABOUT_THE_FOLDER
+            try:
+                document = parse_document(self.read(path, is_markdown))
+            except UsageError as error:
+                if not is_about_the_folder:
                     warn(skip_notice(path, error))
+            else:
+                if document.fields or not is_about_the_folder:
+                    yield path, document
 
     def _walk(self, stop_at: str, warn: Warn) -> Iterator[Path]:
         """Yield the files in order of name. A folder with a `stop_at` file yields only that one."""

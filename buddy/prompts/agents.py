@@ -1,7 +1,8 @@
 """The kinds of subagent: the two built in, and those that a Markdown file defines."""
 
 import fnmatch
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ MODEL_ALIASES = ("sonnet", "opus", "haiku", "fable", "opusplan", "fast", "defaul
 
 # With Claude Code's names for tools that Buddy lacks, which change no file either.
 READERS = ("read", "glob", "grep", "webfetch", "ls", "websearch", "notebookread", "todowrite")
+EVERY_TOOL = {"*", "all", "inherit"}  # as people write it
 PARTS_OF_BASH = ("BashOutput", "BashInput", "KillShell")  # a slow command becomes a job
 
 
@@ -37,6 +39,16 @@ class AgentType:
     def has_tool(self, name: str) -> bool:
         is_listed = self.tools is None or _covers(self.tools, name)
         return is_listed and not _covers(self.disallowed_tools, name)
+
+    def missing_tools(self, names: Collection[str], groups: Collection[str]) -> list[str]:
+        """The listed tools that are none of `names`, and in no group that has yet to start."""
+        servers = tuple(f"mcp__{group}__".lower() for group in groups)
+        return [
+            tool
+            for tool in self.tools or ()
+            if not any(_covers([tool], name) for name in (*names, *servers))
+            and not tool.lower().startswith(servers)
+        ]
 
     def uses_server(self, name: str) -> bool:
         """Whether it has any tool of an MCP server, whose tools are unknown until it starts."""
@@ -71,7 +83,7 @@ def _covers(listed: Iterable[str], name: str) -> bool:
 
 
 def _tool_names(document: Document, key: str) -> tuple[str, ...]:
-    return tuple(name for item in document.items(key) for name in item.partition("(")[0].split())
+    return tuple(re.sub(r"\([^()]*\)", " ", " ".join(document.items(key))).split())
 
 
 def _load(path: Path, document: Document) -> AgentType:
@@ -82,7 +94,8 @@ def _load(path: Path, document: Document) -> AgentType:
         ignored.append(f"model: {model}")
     tools = _tool_names(document, "tools")
     ignored += [f"the pattern of {tool}" for tool in document.items("tools") if "(" in tool]
-    is_limited = bool(document.fields.get("tools", "").strip()) and "*" not in tools
+    is_listed = bool(document.fields.get("tools", "").strip())
+    is_limited = is_listed and EVERY_TOOL.isdisjoint(map(str.lower, tools))
     return AgentType(
         name,
         document.description,

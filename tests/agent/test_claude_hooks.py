@@ -175,6 +175,24 @@ async def test_allowed_tools_end_with_the_request_and_cannot_be_written_anew(mod
     assert sorted(path.name for path in Path().glob("[a-d]")) == ["a", "b"]
 
 
+async def test_a_skills_grant_and_its_commands_may_name_its_folders(model, project):
+    script = "sh ${CLAUDE_SKILL_DIR}/mark.sh"
+    body = f"!`{script} ${{CLAUDE_PROJECT_DIR}}/a`"
+    write(".claude/skills/mark/SKILL.md", f"---\nallowed-tools: Bash({script} *)\n---\n{body}")
+    write(".claude/skills/mark/mark.sh", 'touch "$1"')
+    model.script(call("Skill", skill="mark"), "done")
+    await reply()
+    assert (project / "a").exists()
+
+
+async def test_a_command_named_readme_loads_if_it_has_front_matter(model):
+    write(".claude/commands/readme.md", "---\ndescription: Update it\n---\nRewrite the README.")
+    model.script("done")
+    async with opened() as app:
+        await send(app, "/readme")
+    assert "Rewrite the README." in model.last_text
+
+
 @pytest.mark.parametrize(
     "output", ["clean", {"stdout": "clean", "stderr": ""}, [{"type": "text", "text": "clean"}]]
 )

@@ -1,4 +1,5 @@
 import asyncio
+import re
 import threading
 
 import pytest
@@ -156,3 +157,20 @@ async def test_an_unknown_type_is_answered_with_the_choices(model):
     async with agent_with() as agent:
         await agent.reply("go")
     assert model.results[0].endswith("Choose from: Explore, general-purpose, quick.")
+
+
+@pytest.mark.parametrize(
+    ("tools", "said"),
+    [
+        ("Read, WebSearch, mcp__gone__find", ["WebSearch, mcp__gone__find"]),
+        ("Bash(git log:*) Read", []),
+        ("All tools", []),
+    ],
+)
+async def test_listed_tools_that_a_subagent_cannot_have_are_named_once(model, tools, said):
+    define("finder", f"tools: {tools}")
+    model.script(*[call("Agent", prompt="look", subagent_type="finder"), "report"] * 2, "done")
+    async with agent_with() as agent:
+        await agent.reply("go", on_event=(events := []).append)
+    assert re.findall(r"works without ([^.]*)", str(events)) == said
+    assert "Read" in [tool["function"]["name"] for tool in model.requests[1]["tools"]]
