@@ -42,6 +42,10 @@ HARMLESS = (
     "enabledMcpjsonServers",
 )
 OWNERS = {".claude": "claude", ".agents": "codex"}  # of the skills and commands in the user's home
+# Other agents' tools, for which a hook would wait in vain.
+LACKING_TOOLS = re.compile(
+    r"apply_patch|update_plan|MultiEdit|Notebook\w+|Todo\w+|WebSearch|\w+PlanMode|SlashCommand|LS"
+)
 CODEX_DECISIONS = {"allow": "allow", "prompt": "ask", "forbidden": "deny"}
 
 
@@ -152,8 +156,10 @@ class Translation:
             if (kind := hook.pop(key, supported)) != supported:
                 self.ignored.append(f"{event} hooks of {key} {kind}")
                 return
-        if event == "Notification" and matcher.strip(".*") and "permission" not in matcher:
-            self.ignored.append(f"Notification hooks for {matcher}")
+        names = re.findall(r"\w+", matcher)
+        is_other_notification = event == "Notification" and "permission" not in matcher
+        if names and (is_other_notification or all(map(LACKING_TOOLS.fullmatch, names))):
+            self.ignored.append(f"{event} hooks for {matcher}")
             return
         command = checks.text(hook.pop("command", None), f"{name}.command")
         if "args" in hook:  # no shell is meant, so only the project's folder is filled in

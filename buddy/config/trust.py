@@ -35,7 +35,7 @@ from buddy.core.errors import UsageError
 from buddy.core.permission import Origin, PermissionBehavior, Rule
 from buddy.core.text import printable
 
-VERSION = 1
+VERSION = 2
 FIRST_SERVER_KEYS = ("command", "args", "env", "url", "headers", "description", "open")
 _FORMAT = checks.table(
     {
@@ -76,7 +76,9 @@ def editing_record(home: Path, root: Path) -> Iterator[ProjectRecord]:
     with locked(path, home):
         record = read_record(home, root)
         yield record
-        data = {"version": VERSION, "root": str(root), **vars(record)}
+        # Version 2 added only this kind of rule, so the first release can read any other record.
+        version = VERSION if any(text.startswith("Network(") for text in record.allow) else 1
+        data = {"version": version, "root": str(root), **vars(record)}
         write_private(path, json.dumps(data, indent=2) + "\n")
 
 

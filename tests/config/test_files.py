@@ -193,10 +193,10 @@ def test_the_first_record_format_still_opens_and_a_newer_one_is_left_alone(home,
     text = '{"version": 1, "root": "/p", "trusted": {".mcp.json": "00"}, "allow": ["Edit"]}'
     path = write(record_path(home, project), text)
     assert rules_of(load_without_model()) == [("allow", "Edit")]
-    write(path, '{"version": 2}')
-    with pytest.raises(UsageError, match="format version 2"):
+    write(path, '{"version": 3}')
+    with pytest.raises(UsageError, match="format version 3"):
         save_rule(home, project, "Read")
-    assert path.read_text() == '{"version": 2}'
+    assert path.read_text() == '{"version": 3}'
 
 
 def test_a_rule_is_removed_from_the_users_config_but_never_from_the_projects(home, project):

@@ -192,3 +192,12 @@ def test_a_fault_in_a_file_that_is_not_imported_is_no_news(home):
 def test_a_secret_in_env_is_masked():
     write(".claude/settings.local.json", '{"env": {"WIKI_TOKEN": "hush", "LEVEL": "3"}}')
     assert load_without_model(trust=True).secrets == ("hush",)
+
+
+@pytest.mark.parametrize("matcher", ["^apply_patch$", "TodoWrite|ExitPlanMode", "Edit|MultiEdit"])
+def test_a_hook_for_tools_that_buddy_lacks_is_named(project, matcher):
+    group = {"matcher": matcher, "hooks": [{"type": "command", "command": "true"}]}
+    write(".codex/hooks.json", json.dumps({"hooks": {"PreToolUse": [group]}}))
+    settings = load_without_model(trust=True)
+    is_named = f"PreToolUse hooks for {matcher}" in settings.findings[0].notice
+    assert (is_named, len(settings.hooks)) == ((False, 1) if "Edit" in matcher else (True, 0))

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from buddy.config.findings import unsaid_notices
 from buddy.config.load import load_settings
-from buddy.config.settings import Endpoint, Flags, Price
-from buddy.config.trust import read_record, record_path
+from buddy.config.settings import Endpoint, Finding, Flags, Price
+from buddy.config.trust import read_record, record_path, save_rule
 from buddy.core.conversation import Conversation, StateSet, Task
 from buddy.core.messages import ImageBlock, TextBlock, Usage
 from buddy.models.cache import Cache, digest
@@ -139,6 +140,23 @@ def test_config_and_project_record_1(v1, project):
     assert (settings.endpoint.base_url, settings.max_turns) == ("https://llm.example.com/v1", 50)
     assert {"Bash(npm test *)", "Read(secrets/**)"} <= {rule.text for rule in settings.rules}
     assert (settings.hooks[0].command, settings.mcp_servers[0].name) == ("make format", "db")
+
+
+def test_project_record_2_is_written_only_once_it_holds_a_network_rule(home, project):
+    path, versions = record_path(home, project), []
+    for text in ("Bash(pytest *)", "Network(example.com:8080)"):
+        save_rule(home, project, text)
+        versions.append(json.loads(path.read_text())["version"])
+    written = read_record(home, project)
+    shutil.copyfile(SAMPLES / "v2/projects/sample.json", path)
+    assert (versions, read_record(home, project)) == ([1, 2], written)
+
+
+def test_said_notices_1(v1, project):
+    said = Finding(Path("/project/.windsurf"), notice="Buddy does not read this.")
+    new = Finding(Path("/project/.opencode"), notice=said.notice)
+    notices = unsaid_notices([said, new], load_settings(Flags(), project))
+    assert notices == ["/project/.opencode: Buddy does not read this."]
 
 
 def test_prompt_history_1(v1):
