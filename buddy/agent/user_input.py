@@ -8,8 +8,9 @@ from pathlib import Path
 from buddy.agent.dispatch import Dispatch, activate, remind_of_instructions
 from buddy.agent.prompt import announce_mode
 from buddy.agent.runtime import Run
+from buddy.core.conversation import GroupsSet
 from buddy.core.errors import BlockedError, BuddyError, ToolError, UsageError
-from buddy.core.events import Event, Notice, Steered, Summary
+from buddy.core.events import Emit, Notice, Steered, Summary
 from buddy.core.messages import (
     Block,
     ImageBlock,
@@ -25,6 +26,7 @@ from buddy.tools.context import ToolContext
 from buddy.tools.files.media import fit_images
 from buddy.tools.files.read import Read
 from buddy.tools.files.read_record import WHOLE, read_of
+from buddy.tools.mcp.group import McpGroup
 
 Image = ImageBlock | str | Path
 
@@ -73,13 +75,16 @@ async def append_user_input(user_input: UserInput, context: str, run: Run) -> Us
         TextBlock(sendable(block.text)) if isinstance(block, TextBlock) else block
         for block in message.attachments
     ]
-    reads = [_MentionRead(mention, run) for mention in dict.fromkeys(user_input.mentions)]
+    mentions = dict.fromkeys(user_input.mentions)
+    reads = [_MentionRead(mention, run) for mention in mentions if not mention.server]
     try:
         attachments = await fit_images(attachments)
         if user_input.expansion:
             message = replace(message, text=await activate(run, run.emit, user_input.expansion))
         for read in reads:
             await read.attach()
+        for mention in (each for each in mentions if each.server):
+            attachments += await _read_resource(mention, run)
     finally:  # even after a cancel, for what was read counts as seen
         remind_of_instructions(reads, run)
         attachments += [block for read in reads for block in read.attachments]
@@ -102,14 +107,39 @@ async def load_image(image: Image, cwd: Path) -> ImageBlock:
     raise UsageError(f"images: {image} is no PNG, JPEG, GIF or WebP image.")
 
 
+async def _read_resource(mention: Mention, run: Run) -> list[Block]:
+    """Open the server's group, and read the resource with its tool, so that the rules apply."""
+    name, conversation = f"{mention.server}:{mention.path}", run.runtime.conversation
+    group = next(each for each in run.runtime.toolkit.tool_groups if each.name == mention.server)
+    assert isinstance(group, McpGroup)
+    try:
+        tool = await group.resource_tool()
+        if group.name not in conversation.open_groups:
+            conversation.add(GroupsSet(tuple(sorted((*conversation.open_groups, group.name)))))
+        read = _unseen_call(tool, {"uri": mention.path})
+        dispatch = Dispatch(read, run, _only_notices(run), approved=mention.approved)
+        await dispatch.execute()
+        if dispatch.result.is_error:
+            raise ToolError(dispatch.denial.reason if dispatch.denial else dispatch.result.text)
+    except ToolError as error:
+        run.warn(f"@{name} is not attached: {error}")
+        return []
+    run.inform(f"attached {name}")
+    return [TextBlock(sendable(f"The user attached {name}:")), *dispatch.result.content]
+
+
+def _unseen_call(tool: str, arguments: object) -> ToolCall:
+    return ToolCall(f"mention_{uuid.uuid4().hex}", tool, json.dumps(arguments))
+
+
+def _only_notices(run: Run) -> Emit:
+    return lambda event: run.emit(event) if isinstance(event, Notice) else None
+
+
 class _MentionRead(Dispatch):
     """The Read of a mentioned file, or the Glob of a folder. It asks nobody, and is no denial."""
 
     def __init__(self, mention: Mention, run: Run) -> None:
-        def show_notices(event: Event) -> None:
-            if isinstance(event, Notice):
-                run.emit(event)
-
         self.mention, self.path = mention, run.runtime.context.locate(mention.path)
         arguments: dict[str, str | int] = {"file_path": mention.path}
         if mention.lines:
@@ -118,8 +148,8 @@ class _MentionRead(Dispatch):
         name = "Read"
         if self.path.is_dir():
             name, arguments = "Glob", {"pattern": "**/*", "path": mention.path}
-        call = ToolCall(f"mention_{uuid.uuid4().hex}", name, json.dumps(arguments))
-        super().__init__(call, run, show_notices, approved=mention.approved)
+        call = _unseen_call(name, arguments)
+        super().__init__(call, run, _only_notices(run), approved=mention.approved)
 
     @property
     def attachments(self) -> list[Block]:

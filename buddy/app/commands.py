@@ -23,7 +23,6 @@ from buddy.core.text import counted, cut_end, mask, one_line, sendable
 from buddy.host.threads import in_thread
 from buddy.sessions.export import transcript
 from buddy.sessions.store import TITLE, SessionInfo
-from buddy.tools.mcp.group import McpGroup
 
 Outputs = AsyncIterator[Output]
 
@@ -341,9 +340,16 @@ async def tools(app: Controller, arguments: str) -> Outputs:
     yield Table(rows) if rows else Notice("There are no tools.")
 
 
-async def mcp(app: Controller, arguments: str) -> Outputs:
-    groups = app.agent.runtime.toolkit.tool_groups
-    rows = [(group.name, group.status) for group in groups if isinstance(group, McpGroup)]
+async def mcp(app: Controller, name: str) -> Outputs:
+    servers = app.mcp_groups
+    if name:
+        if name not in servers:
+            raise UsageError(f"There is no MCP server named {name}. /mcp lists them.")
+        await servers[name].open()
+    rows = []
+    for group in [servers[name]] if name else servers.values():
+        rows.append((group.name, group.status))
+        rows += [(f"  /{p.name} {p.argument_hint}", _gist(p.description)) for p in group.prompts]
     yield Table(rows) if rows else Notice("There are no MCP servers. `buddy mcp add` adds one.")
 
 
@@ -405,7 +411,7 @@ BUILT_IN = (
     SlashCommand("context", "", "Show what fills the context", context, is_instant=True),
     SlashCommand("cost", "", "Show tokens and money spent", cost, is_instant=True),
     SlashCommand("tools", "", "List the model's tools", tools, is_instant=True),
-    SlashCommand("mcp", "", "Show the state of MCP servers", mcp, is_instant=True),
+    SlashCommand("mcp", "[NAME]", "Show the MCP servers, or start one", mcp, is_instant=True),
     SlashCommand("resume", "[ID]", "Open an earlier conversation", resume),
     SlashCommand("clear", "", "Start a new conversation", clear),
     SlashCommand("new", "", "The same as /clear", clear),

@@ -1,8 +1,17 @@
 """The one core behind every front end: it opens conversations, and works through their input."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -29,6 +38,7 @@ from buddy.host.threads import in_thread
 from buddy.prompts.commands import Command, find_commands
 from buddy.sessions.store import fork_session
 from buddy.tools.context import Unsaved
+from buddy.tools.mcp.group import McpGroup, PromptSummary
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -51,6 +61,7 @@ class Prompt(NamedTuple):
     message: UserMessage
     mentions: Sequence[Mention] = ()
     expansion: Expansion | None = None
+    fetch: Callable[[], Awaitable[UserMessage]] | None = None  # its text, from an MCP server
 
 
 class Controller:
@@ -206,9 +217,20 @@ class Controller:
         return self.agent.runtime.settings
 
     @property
-    def commands(self) -> dict[str, SlashCommand | Command]:
+    def mcp_groups(self) -> dict[str, McpGroup]:
+        groups = self._agent.runtime.toolkit.tool_groups if self._agent else []
+        return {group.name: group for group in groups if isinstance(group, McpGroup)}
+
+    def server_of(self, command: str | None) -> McpGroup | None:
+        """The server whose prompt a command names. It need not have started."""
+        groups = self.mcp_groups.values()
+        return next((each for each in groups if (command or "").startswith(each.prefix)), None)
+
+    @property
+    def commands(self) -> dict[str, SlashCommand | Command | PromptSummary]:
         stored = {name: each for name, each in self.stored.items() if name not in self.built_in}
-        return {**self.built_in, **stored}
+        prompts = {p.name: p for group in self.mcp_groups.values() for p in group.prompts}
+        return {**self.built_in, **stored, **prompts}
 
     @property
     def queued(self) -> list[str]:
@@ -334,7 +356,8 @@ class Controller:
         """Carry out a request, a `/command` or a `!command`."""
         self.front.show(Echo(sent.text))
         name, arguments = split_command(sent.text)
-        if sent.is_request or (name in self.stored and str(name).lower() not in self.built_in):
+        is_stored = name in self.stored and str(name).lower() not in self.built_in
+        if sent.is_request or is_stored or self.server_of(name):
             await self.converse(self.compose(sent))
         elif name is None:
             if not (line := sent.expand(sent.text[1:]).strip()):
@@ -353,17 +376,27 @@ class Controller:
         # Naming a file approves reading it, so only the user's own words can attach one.
         own_words = arguments if command else sent.text
         locate = self.agent.runtime.context.locate
-        mentions = [*find_mentions(own_words, locate, self.warn, approved=sent.is_typed)]
+        mentions = [
+            *find_mentions(own_words, locate, self.warn, self.mcp_groups, approved=sent.is_typed)
+        ]
         mentions += [*dragged_images(own_words if sent.is_typed else ""), *sent.mentions]
+        if name and (server := self.server_of(name)):
+            ctx = replace(self.agent.runtime.context, emit=self.front.show)
+            fetch = partial(server.get_prompt, name, arguments, ctx)
+            return Prompt(sent.message(sent.text), mentions, fetch=fetch)
         expansion = command.expand(arguments) if command else None
         return Prompt(sent.message(str(expansion or sent.text)), mentions, expansion)
 
     async def send(self, request: Prompt) -> None:
         """Work until the model answers."""
+        message = request.message
+        if request.fetch:
+            fetched = await request.fetch()
+            message = UserMessage(fetched.text, (*fetched.attachments, *message.attachments))
         self._is_replying = True
         try:
             await self.agent.reply(
-                request.message,
+                message,
                 on_event=self.front.show,
                 mentions=request.mentions,
                 expansion=request.expansion,

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
@@ -56,9 +56,14 @@ def split_command(text: str) -> tuple[str | None, str]:
 
 
 def find_mentions(
-    text: str, locate: Callable[[str], Path], warn: Callable[[str], None], *, approved: bool
+    text: str,
+    locate: Callable[[str], Path],
+    warn: Callable[[str], None],
+    servers: Collection[str],
+    *,
+    approved: bool,
 ) -> Iterator[Mention]:
-    """Each `@path` that exists. One that only looks like a path is warned of."""
+    """Each `@path` that exists, and each `@server:uri`. What only looks like one is warned of."""
     for quoted, suffix, bare in dict.fromkeys(_MENTION.findall(text)):
         typed = bare or quoted + suffix
         trimmed = typed.rstrip(_PUNCTUATION)
@@ -67,8 +72,11 @@ def find_mentions(
             readings.append(Mention(found[1], approved, line_range(found[2])))
         readings.append(Mention(quoted, approved))
         mention = next((m for m in readings if m.path and os.path.lexists(locate(m.path))), None)
+        server, _, uri = trimmed.partition(":")
         if mention:
             yield mention
+        elif uri and server in servers:
+            yield Mention(uri, approved, server=server)
         elif re.search(r"[./]\w|\w/", typed):  # so not a decorator or a handle
             warn(f"@{trimmed} is not attached: there is no such file.")
 

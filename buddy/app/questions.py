@@ -58,7 +58,7 @@ class DialogUser:
         return cut_end(f"{name} {first}{' …' if rest else ''}".strip(), LONGEST_TITLE)
 
     async def answer(self, question: Question) -> str:
-        options = [*question.options, "Something else"]
+        options = [*question.options, "Something else" if question.options else "Type an answer"]
         dialog = Dialog(question.text, options, write_in=len(question.options))
         option, text = await self._ask(dialog)
         return [*question.options, text][option]

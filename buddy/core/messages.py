@@ -43,11 +43,12 @@ class UserMessage:
 
 @dataclass(frozen=True)
 class Mention:
-    """A file or folder that the user named with `@`, to be attached."""
+    """A file, folder or MCP resource that the user named with `@`, to be attached."""
 
     path: str
     approved: bool  # whether naming it counts as approval, should reading it ask
     lines: tuple[int, int] | None = None  # from 1, both ends included
+    server: str = ""  # the MCP server of which `path` is a resource's URI
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ SUBCOMMANDS = {
     "redo": ("subcommands.undo", "reverse an undo"),
     "diff": ("subcommands.undo", "show what the last request changed"),
     "tools": ("subcommands.tools", "show the tools as the model sees them"),
-    "mcp": ("subcommands.mcp", "add, list or remove MCP servers"),
+    "mcp": ("subcommands.mcp", "add, list, remove or log in to MCP servers"),
     "acp": ("acp.server", "serve an editor over the Agent Client Protocol"),
     "completion": ("subcommands.completion", "print a completion script for bash or zsh"),
 }

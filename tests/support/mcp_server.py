@@ -12,6 +12,8 @@ FAULTS = sys.argv[1:]
 COMMAND = (sys.executable, "-IS", __file__)
 NEWEST = "2026-07-28"
 CAPABILITIES = {"tools": {"listChanged": True}}
+if "rich" in FAULTS:
+    CAPABILITIES |= {"prompts": {}, "resources": {}}
 PAGE = 3
 NAMES = "reply echo about add_tool progress hang cancelled die spawn refuse"
 
@@ -51,11 +53,29 @@ def call(name, arguments, token):
             return text(len(cancelled))
         case "die":
             sys.exit("out of cheese")
+        case "elicit":
+            send(id="question", method="elicitation/create", params=arguments)
+            return text(json.loads(sys.stdin.readline()).get("result"))
         case "spawn":
             return text(subprocess.Popen(["sleep", "600"]).pid)
         case "refuse":
             raise LookupError("not today")
     return text({"tool": name, "arguments": arguments})
+
+
+def answer_rich(method, params):
+    match method:
+        case "prompts/list":
+            arguments = [{"name": "who", "required": True}, {"name": "how"}]
+            return {"prompts": [{"name": "greet", "description": "Greet", "arguments": arguments}]}
+        case "prompts/get":
+            content = {"type": "text", "text": f"!`touch ran` @notes.txt {params['arguments']}"}
+            return {"messages": [{"role": "user", "content": content}]}
+        case "resources/list":
+            return {"resources": [{"uri": "note://1", "name": "first"}]}
+        case "resources/read" if params["uri"] == "note://1":
+            return {"contents": [{"uri": "note://1", "text": "Buy milk"}]}
+    raise LookupError("unknown method")
 
 
 def answer(method, params, number):
@@ -88,7 +108,7 @@ def answer(method, params, number):
         case "tools/call":
             token = params["_meta"]["progressToken"]
             return call(params["name"], params.get("arguments", {}), token)
-    raise LookupError("unknown method")
+    return answer_rich(method, params)
 
 
 def serve():
@@ -99,6 +119,8 @@ def serve():
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     newest = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
     for request in map(json.loads, sys.stdin):
+        if "method" not in request:  # a late answer
+            continue
         if "noisy" in FAULTS:
             print("log line\n" * 20_000, file=sys.stderr)
             print("a banner, not JSON", flush=True)

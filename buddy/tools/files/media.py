@@ -5,6 +5,7 @@ import io
 import logging
 import re
 import warnings
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -64,6 +65,8 @@ def fit_image(data: bytes) -> tuple[Block, ...]:
         raise ToolError("The image is not a PNG, JPEG, GIF or WebP.")
     if len(data) > MAX_DECODED_BYTES:
         raise ToolError(f"The image is over {MAX_DECODED_BYTES // 1_000_000} MB. {_SMALLER_COPY}")
+    if media_type == "image/png":
+        data = _without_damaged_extras(data)
     too_many_pixels = f"The image has over {MAX_DECODED_PIXELS:,} pixels. {_SMALLER_COPY}"
     warnings.filterwarnings("ignore", module="PIL")  # they would land on the screen
     try:
@@ -112,6 +115,17 @@ def is_base64_image(data: str) -> bool:
         return bool(_image_type(base64.b64decode(data[:32])))
     except ValueError:
         return False
+
+
+def _without_damaged_extras(png: bytes) -> bytes:
+    """A PNG without the optional chunks whose checksum is wrong, which viewers skip too."""
+    kept, start = bytearray(png[:8]), 8
+    while start < len(png):
+        chunk = png[start : start + 12 + int.from_bytes(png[start : start + 4])]
+        start += len(chunk)
+        if not chunk[4:5].islower() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept += chunk
+    return bytes(kept)
 
 
 def _scale_down(image: "Image", is_photo: bool) -> tuple[ImageBlock, tuple[int, int]]:

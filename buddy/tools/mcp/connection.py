@@ -26,7 +26,7 @@ from buddy import __version__
 from buddy.config.settings import McpServer
 from buddy.core.errors import ToolError, UsageError
 from buddy.core.messages import UserMessage
-from buddy.core.text import cut_end, did_you_mean
+from buddy.core.text import counted, cut_end, did_you_mean
 from buddy.host.threads import in_thread
 from buddy.tools.base import OnProgress, ToolBase
 from buddy.tools.context import ToolContext
@@ -59,7 +59,7 @@ for logger in ("mcp", "client"):
 
 
 @dataclass(eq=False)
-class _Request:
+class _PendingRequest:
     """A request that awaits its answer. Its clock stands still while the user is asked."""
 
     ctx: ToolContext
@@ -71,7 +71,7 @@ class _Request:
         self.timeout.deadline = anyio.current_time() + seconds
 
 
-class Connection:
+class McpConnection:
     """A server's sessions, one after another. It keeps `tools` and `prompts` up to date.
 
     The SDK's contexts must be left by the task that entered them, so one task holds each session.
@@ -86,9 +86,10 @@ class Connection:
         tools: list[ToolBase],
     ) -> None:
         self.instructions = ""
-        self.failure = ""
-        self.is_running = False
+        self._failure = ""
+        self._is_running = False
         self.prompts: dict[str, types.Prompt] = {}  # by the name of their command
+        self.resource_tool: str | None = None
         self._server, self._cwd, self._home, self._hidden_env = server, cwd, home, hidden_env
         self._name = server.name
         self._tools = tools
@@ -96,29 +97,42 @@ class Connection:
         self._client: Client
         self._task: asyncio.Task[None] | None = None
         self._scope = anyio.CancelScope()
-        self._requests: list[_Request] = []
+        self._requests: list[_PendingRequest] = []
         self._stale = asyncio.Event()
         self._starting, self._listing, self._asking = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
 
     # Sessions
 
+    @property
+    def status(self) -> str:
+        if self._is_running:
+            return f"running, {counted(len(self._tools), 'tool')}"
+        if self._failure:
+            return f"failed: {self._failure}"
+        return "starting" if self._starting.locked() else "not started"
+
     async def start(self) -> None:
         """Start a session, unless one runs."""
         async with self._starting:
-            if self.is_running:
+            if self._is_running:
                 return
             await self.aclose()
-            self.failure, self._scope, ended = "", anyio.CancelScope(), asyncio.Event()
+            self._failure, self._scope, ended = "", anyio.CancelScope(), asyncio.Event()
             self._task = asyncio.create_task(self._run(ended))
             seconds = _timeout("MCP_TIMEOUT")
-            with anyio.move_on_after(seconds):
-                await ended.wait()
-            if not self.is_running:
+            try:
+                with anyio.move_on_after(seconds):
+                    await ended.wait()
+            except asyncio.CancelledError:
+                await self.aclose()
+                raise
+            if not self._is_running:
                 self._fail(f"it gave no answer in {seconds:g} s (MCP_TIMEOUT sets that, in ms).")
                 await self.aclose()
-                raise ToolError(f"The MCP server {self._name} did not start: {self.failure}")
+                raise ToolError(f"The MCP server {self._name} did not start: {self._failure}")
 
     async def aclose(self) -> None:
+        self._is_running = False
         self._scope.cancel()
         if self._task:
             await asyncio.wait([self._task])  # if this wait is cancelled, the shutdown goes on
@@ -137,7 +151,7 @@ class Connection:
                     self.instructions = self._client.instructions or ""
                     await self._list()
                     log.debug("MCP server %s started with %d tools", self._name, len(self._tools))
-                    self.is_running = True
+                    self._is_running = True
                     start_ended.set()
                     while True:
                         await self._stale.wait()
@@ -145,7 +159,7 @@ class Connection:
         except Exception as error:
             self._fail(self._reason(error))
         finally:
-            self.is_running = False
+            self._is_running = False
             start_ended.set()
 
     async def _connect(self, transport: Transport, stack: AsyncExitStack) -> Client:
@@ -220,12 +234,13 @@ class Connection:
         tools: dict[str, tuple[types.Tool, Send]] = {
             tool.name: (tool, partial(self._call_tool, tool.name)) for tool in listed
         }
+        reader = READ_RESOURCE.name
+        while reader in tools:  # the server's own tool keeps its name
+            reader += "_"
         if offers.resources:
-            name = READ_RESOURCE.name
-            while name in tools:  # the server's own tool keeps its name
-                name += "_"
-            tools[name] = (READ_RESOURCE, self._read_resource)
+            tools[reader] = (READ_RESOURCE, self._read_resource)
         names = tool_names(self._name, tools)
+        self.resource_tool = names.get(reader)
         self._tools[:] = [McpTool(names[name], *tool) for name, tool in tools.items()]
         with suppress(MCPError, ValueError):  # its tools are of use without its prompts
             listed = await _all_pages(client.list_prompts, "prompts") if offers.prompts else []
@@ -252,14 +267,14 @@ class Connection:
         prompt = self.prompts[command]
         arguments = prompts.parse_arguments(command, prompt, typed)
         result = await self._request(
-            _Request(ctx), lambda client: client.get_prompt(prompt.name, arguments)
+            _PendingRequest(ctx), lambda client: client.get_prompt(prompt.name, arguments)
         )
         return await in_thread(prompts.as_message, result)  # scaling an image takes time
 
     async def _call_tool(
         self, name: str, arguments: dict[str, Any], ctx: ToolContext, on_progress: OnProgress
     ) -> types.CallToolResult:
-        request = _Request(ctx)
+        request = _PendingRequest(ctx)
 
         async def report(progress: float, total: float | None, message: str | None) -> None:
             request.restart_clock()
@@ -269,7 +284,7 @@ class Connection:
         result = await self._request(
             request, lambda client: client.call_tool(name, arguments, progress_callback=report)
         )
-        if self.is_running:
+        if self._is_running:
             await self._refresh()  # so that the next request has what this call added
         return result
 
@@ -278,15 +293,15 @@ class Connection:
     ) -> types.CallToolResult:
         uri = arguments.get("uri")
         if not uri:
-            listing = await self._request(_Request(ctx), _list_resources)
+            listing = await self._request(_PendingRequest(ctx), _list_resources)
             return types.CallToolResult(content=[types.TextContent(text=listing)])
-        result = await self._request(_Request(ctx), lambda client: client.read_resource(uri))
+        result = await self._request(_PendingRequest(ctx), lambda client: client.read_resource(uri))
         content = [types.EmbeddedResource(resource=each) for each in result.contents]
         return types.CallToolResult(content=[*content])
 
-    async def _request(self, request: _Request, send: Callable[[Client], Awaitable[T]]) -> T:
+    async def _request(self, request: _PendingRequest, send: Callable[[Client], Awaitable[T]]) -> T:
         """Make a request, and turn each way in which it can fail into words for the model."""
-        if not (self.is_running or self._server.url):
+        if not (self._is_running or self._server.url):
             raise self._stopped_error("The call was not sent.")
         self._requests.append(request)
         try:
@@ -311,9 +326,10 @@ class Connection:
         client = self._client
         try:
             return await send(client)
-        except SessionNotFoundError:
+        except SessionNotFoundError as error:
+            reason = self._with_diagnostics(self._reason(error))
             if is_repeat or not await _is_forgotten(client):
-                raise
+                raise ToolError(f"The MCP server {self._name} refused it: {reason}") from error
             await self._drop(client, "it forgot the session.")
         except ConnectionClosedError as error:
             await self._drop(client, self._reason(error))
@@ -330,8 +346,8 @@ class Connection:
 
     def _fail(self, reason: str) -> None:
         log.debug("MCP server %s ended: %s", self._name, reason)
-        self.failure = self.failure or self._with_diagnostics(reason)
-        self.is_running = False
+        self._failure = self._failure or self._with_diagnostics(reason)
+        self._is_running = False
         self._scope.cancel()
 
     def _reason(self, error: BaseException) -> str:
@@ -354,7 +370,7 @@ class Connection:
 
     def _stopped_error(self, outcome: str) -> ToolError:
         return ToolError(
-            f"The MCP server {self._name} has stopped: {self.failure or 'it was closed.'}\n"
+            f"The MCP server {self._name} has stopped: {self._failure or 'it was closed.'}\n"
             f"{outcome} To start it again, call reset_tools with {server_name(self._name)}: true."
         )
 

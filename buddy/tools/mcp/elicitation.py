@@ -18,7 +18,7 @@ MAX_ATTEMPTS = 3
 DECLINE = "Decline"
 LEAVE_OUT = "Leave it out"
 
-Ask = Callable[[str, list[str]], Awaitable[str]]
+AskQuestion = Callable[[str, list[str]], Awaitable[str]]
 
 
 class _GaveUpError(Exception):
@@ -60,7 +60,9 @@ async def elicit(
     return types.ElicitResult(action="accept", content=content)
 
 
-async def _ask_field(ask: Ask, label: str, field: dict[str, Any], *, is_required: bool) -> Any:
+async def _ask_field(
+    ask: AskQuestion, label: str, field: dict[str, Any], *, is_required: bool
+) -> Any:
     """A value that fits the field, or None if the user leaves it out."""
     from jsonschema import Draft202012Validator as Validator
     from referencing import Registry

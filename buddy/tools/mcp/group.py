@@ -1,21 +1,21 @@
 """An MCP server as a tool group. Nothing starts, and the SDK is not imported, until it opens."""
 
-import asyncio
 import importlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from buddy.config.settings import McpServer
+from buddy.core.errors import ToolError
 from buddy.core.messages import UserMessage
-from buddy.core.text import counted, cut_end
+from buddy.core.text import cut_end
 from buddy.host.threads import in_thread
 from buddy.tools.context import ToolContext
 from buddy.tools.mcp.names import server_name
 from buddy.tools.toolkit import ToolGroup
 
 if TYPE_CHECKING:
-    from buddy.tools.mcp.connection import Connection
+    from buddy.tools.mcp.connection import McpConnection
 
 MAX_INSTRUCTIONS_CHARS = 8_000
 
@@ -38,23 +38,17 @@ class McpGroup(ToolGroup):
         description = server.description or f"Tools of the MCP server {server.name}."
         super().__init__(server_name(server.name), description)
         self.server = server
+        self.prefix = f"mcp__{self.name}__"  # of its tools and its prompts
         self.starts_open = server.open
         self._cwd = cwd
         self._home = home
         self._hidden_env = hidden_env
-        self._connection: Connection | None = None
+        self._connection: McpConnection | None = None
         self._was_closed = False
-        self._opening = asyncio.Lock()
 
     @property
     def status(self) -> str:
-        if not self._connection:
-            return "not started"
-        if self._connection.failure:
-            return f"failed: {self._connection.failure}"
-        if not self._connection.is_running:
-            return "starting"
-        return f"running, {counted(len(self.tools), 'tool')}"
+        return self._connection.status if self._connection else "not started"
 
     @property
     def prompts(self) -> list[PromptSummary]:
@@ -77,25 +71,27 @@ class McpGroup(ToolGroup):
         """The request that a prompt's command stands for, with what was typed after it."""
         return await (await self._connect()).get_prompt(command, typed, ctx)
 
-    async def _connect(self) -> "Connection":
+    async def resource_tool(self) -> str:
+        """Open the group, and return the name of the tool that reads the server's resources."""
+        await self.open()
+        if not (self._connection and self._connection.resource_tool):
+            raise ToolError(f"The MCP server {self.server.name} has no resources.")
+        return self._connection.resource_tool
+
+    async def _connect(self) -> "McpConnection":
         """Start the server, unless it still runs."""
         # The import takes most of a second, for which the screen would freeze.
         await in_thread(importlib.import_module, "buddy.tools.mcp.connection")
-        from buddy.tools.mcp.connection import Connection
+        from buddy.tools.mcp.connection import McpConnection
 
-        async with self._opening:
-            if self._was_closed:
-                self._was_closed = False
-                await self.aclose()
-            self._connection = self._connection or Connection(
-                self.server, self._cwd, self._home, self._hidden_env, self.tools
-            )
-            try:
-                await self._connection.start()
-            except asyncio.CancelledError:
-                await self.aclose()
-                raise
-            return self._connection
+        self._connection = self._connection or McpConnection(
+            self.server, self._cwd, self._home, self._hidden_env, self.tools
+        )
+        if self._was_closed:
+            self._was_closed = False
+            await self._connection.aclose()
+        await self._connection.start()
+        return self._connection
 
     def on_close(self) -> None:
         self._was_closed = True  # it runs until it is next opened: another agent may use it
@@ -103,4 +99,3 @@ class McpGroup(ToolGroup):
     async def aclose(self) -> None:
         if self._connection:
             await self._connection.aclose()
-            self._connection = None

@@ -28,14 +28,18 @@ Visit = Callable[[str], AsyncIterator[str]]
 
 async def auth_for(server: McpServer, home: Path | None) -> oauth.UserAuth | None:
     """What adds the token to each request, unless the settings have their own. It never asks."""
+    return None if _has_credentials(server) else await _auth(server, home, _Steps())
+
+
+def _has_credentials(server: McpServer) -> bool:
     has_header = any(k.lower() == "authorization" and v.strip() for k, v in server.headers.items())
-    if has_header or "@" in urlsplit(server.url).netloc:
-        return None
-    return await _auth(server, home, _Steps())
+    return has_header or "@" in urlsplit(server.url).netloc
 
 
 async def log_in(server: McpServer, home: Path, visit: Visit, scopes: Sequence[str] = ()) -> None:
     """Have the user log in with a browser, on this machine or another."""
+    if _has_credentials(server):
+        raise UsageError("its header or URL holds credentials. Remove them to use a login.")
     steps = _Steps(scopes)
 
     async def open_url(_: str) -> None:
@@ -125,7 +129,7 @@ class _Steps(oauth.OAuthSteps):
         return _masked(await super().refresh(*args, **params))
 
 
-class _Store(oauth.FileOAuthStore):
+class _LoginStore(oauth.FileOAuthStore):
     """One server's login. Reading it masks its tokens, and creates no file."""
 
     def __init__(self, folder: Path) -> None:
@@ -156,7 +160,7 @@ async def _auth(server: McpServer, home: Path | None, steps: _Steps) -> oauth.Us
     options = server.oauth
     store: oauth.OAuthStore = oauth.InMemoryOAuthStore()
     if home and "grant" not in options:  # a grant can get another token at any time
-        store = _Store(_folder(server, home))
+        store = _LoginStore(_folder(server, home))
 
     def with_settings(settings: oauth.ServerSettings) -> oauth.UserAuth:
         return oauth.OAuthApp(

@@ -48,4 +48,6 @@ def as_message(result: types.GetPromptResult) -> UserMessage:
         images += [block for block in blocks if isinstance(block, ImageBlock)]
         text = text_of([block for block in blocks if not isinstance(block, ImageBlock)])
         texts.append(f"{message.role}: {text}" if is_dialogue else text)
+    if not (images or any(texts)):
+        raise UsageError("The MCP server's prompt is empty.")
     return UserMessage("\n\n".join(filter(None, texts)), tuple(images))

@@ -121,8 +121,13 @@ class EditorSession:
         is_first, self._has_been_prompted = not self._has_been_prompted, True
         if is_first and await self.app.ask_for_trust():
             await self.app.reload()
-        with suppress(DismissedError):
-            await self.app.handle(sent)
+        before = self.app.commands.keys()
+        try:
+            with suppress(DismissedError):
+                await self.app.handle(sent)
+        finally:
+            if self.app.commands.keys() != before:  # a server that has started may bring prompts
+                self._update(content.commands(self.app.commands.values()))
 
     def cancel(self) -> None:
         self._cancels += 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import sys
 from argparse import Namespace
@@ -150,7 +151,7 @@ class ScriptRun:
 
 def _refuse_unknown_command(request: str, app: Controller) -> None:
     name = split_command(request)[0] if request.startswith("/") else None
-    if name is None or name in app.commands or Path("/", name).exists():
+    if name is None or name in app.commands or app.server_of(name) or Path("/", name).exists():
         return
-    if name.replace("-", "").replace(":", "").isalnum():
+    if re.fullmatch(r"[\w:-]+", name):
         raise UsageError(f"/{name} is no command. With -p there are: {', '.join(app.commands)}.")

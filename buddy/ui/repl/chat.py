@@ -133,17 +133,21 @@ class Chat:
         match output:
             case Opened(requests):
                 self._keep_secret(self.app.settings.secrets)
-                commands = self.app.commands.items()
-                self.screen.draft.completer.commands = {n: c.description for n, c in commands}
+                self._offer_commands()
                 if requests:
                     self._recall(requests)
             case Refill(text):
                 self.screen.draft.put_back(text)
             case Activity(None):
+                self._offer_commands()  # a server that has started may bring prompts
                 self.screen.ring_if_away()
         self.live.show(output)
         self._safely(lambda: self.transcript.show(output))
         self.screen.redraw()
+
+    def _offer_commands(self) -> None:
+        commands = self.app.commands.items()
+        self.screen.draft.completer.commands = {n: c.description for n, c in commands}
 
     def _recall(self, requests: int) -> None:
         resumed = f"Resumed after {counted(requests, 'request')}. Ctrl-O shows all. It ended with:"

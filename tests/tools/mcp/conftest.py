@@ -3,6 +3,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from buddy.tools.mcp.group import McpGroup
+from support.mcp_http import HttpServer
 
 
 @pytest.fixture
@@ -16,3 +17,9 @@ async def groups(project, home):
             return group
 
         yield make
+
+
+@pytest.fixture
+def web():
+    with HttpServer() as server:
+        yield server

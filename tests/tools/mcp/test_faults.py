@@ -324,4 +324,4 @@ async def test_a_server_starts_in_its_cwd_and_knows_the_projects_folder(project,
     group = McpGroup(McpServer("db", command="sh", args=args, cwd=cwd), cwd=project / "sub")
     with pytest.raises(ToolError) as raised:
         await group.open()
-    assert f"\n{project / Path(cwd).name} {project}\n" in str(raised.value)
+    assert f"\n{project / Path(cwd).name} {project}\n" in f"{raised.value}\n"

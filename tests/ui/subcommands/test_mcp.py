@@ -28,6 +28,11 @@ def buddy_mcp(capsys):
 @pytest.mark.parametrize(
     ("line", "fields"),
     [
+        (f"add -t sse x {URL}", {"url": URL, "type": "sse"}),
+        (
+            f"add x {URL} --client-id me --callback-port 8123",
+            {"url": URL, "oauth": {"client_id": "me", "callback_port": 8123}},
+        ),
         ("add x -- npx -y pkg", NPX),
         ("add x npx -y pkg", NPX),
         ("add x npx -- -y pkg", NPX),
