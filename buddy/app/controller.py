@@ -99,6 +99,9 @@ class Controller:
     async def configure(self) -> Settings:
         """Read the settings as they are now. What the user has not trusted is left out."""
         settings = await self._load(load_settings, self.flags, self.cwd)
+        # --trust covers the files as they are now, and not what a model may write into them.
+        self.flags = replace(self.flags, trust=False, accepted=settings.accepted)
+        self.models.flags = self.flags
         if self.flags.fork_session and settings.resume and settings.home and settings.persist:
             copy = await self._load(fork_session, settings.home, settings.cwd, settings.resume)
             self.flags = replace(self.flags, resume=copy, fork_session=False)
@@ -110,7 +113,9 @@ class Controller:
 
     async def ask_for_trust(self) -> bool:
         """Ask about what the project would run or loosen, once. Return whether it was granted."""
-        offer = None if self.flags.trust else await in_thread(pending_trust, self.cwd)
+        if self.flags.trust:
+            return False
+        offer = await in_thread(pending_trust, self.cwd, self.flags.accepted)
         if not offer or offer == self._declined:
             return False
         self._declined = offer  # also if the question is interrupted

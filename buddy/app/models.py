@@ -39,7 +39,7 @@ class ModelChooser:
     """
 
     def __init__(self, flags: Flags, cwd: Path, agent: Callable[[], Agent], emit: Emit) -> None:
-        self._flags, self._cwd, self._agent, self._emit = flags, cwd, agent, emit
+        self.flags, self._cwd, self._agent, self._emit = flags, cwd, agent, emit
         self._chosen: dict[str, str] = {}  # since Buddy started
         self._in_effect: Mapping[str, str] = {}  # with what the open conversation had kept
 
@@ -87,7 +87,7 @@ class ModelChooser:
 
     async def restore(self, warn: Callable[[str], None]) -> None:
         """Apply the choices to a conversation that has just opened. Flags outrank those it kept."""
-        flags, state = self._flags, self._agent().runtime.conversation.state
+        flags, state = self.flags, self._agent().runtime.conversation.state
         keys = [] if flags.effort else ["effort"]
         if not any((flags.model, flags.provider, flags.base_url, flags.local, flags.local_model)):
             keys += ["provider", "model"]
@@ -104,7 +104,7 @@ class ModelChooser:
         return self._agent().runtime.settings.endpoint
 
     async def _endpoints(self) -> Endpoints:
-        return await in_thread(load_endpoints, self._flags, self._cwd)
+        return await in_thread(load_endpoints, self.flags, self._cwd)
 
     async def _choose(self, choices: Mapping[str, str]) -> None:
         await self._apply({**self._in_effect, **choices})

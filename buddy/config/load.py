@@ -24,7 +24,7 @@ from buddy.config.settings import (
     Settings,
 )
 from buddy.config.storage import CONFIG_NAME, buddy_home, full_path, project_root, read_text
-from buddy.config.trust import saved_rules, split_by_trust
+from buddy.config.trust import digests_of, saved_rules, split_by_trust
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode, Origin, PermissionBehavior, Rule, parse_mode
 from buddy.core.sensitive import is_secret_variable
@@ -38,7 +38,7 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
     user = read_config(home / CONFIG_NAME)
     root = project_root(cwd)
     found = read_project(cwd, root, user, warn)
-    project = _project_in_effect(found, home, flags.trust, warn)
+    project = _project_in_effect(found, home, flags, warn)
     imported, findings = _imported(user, cwd, root, warn)
     flagged = list(_flag_files(flags, cwd))
     findings += [Finding(file.path, summarize(file), ignoring(file.ignored)) for file in flagged]
@@ -93,6 +93,7 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
         secrets=_secrets(endpoint, configs, env),
         notices=tuple(notices),
         findings=(*findings, *_project_findings(found, project)),
+        accepted=digests_of(found) if flags.trust else flags.accepted,
         sources=_sources(flags, configs),
     )
 
@@ -101,7 +102,7 @@ def load_endpoints(flags: Flags, cwd: Path) -> Endpoints:
     """The endpoints that a conversation in `cwd` can switch to, as the settings are now."""
     user = read_config(buddy_home() / CONFIG_NAME)
     found = read_project(cwd.resolve(), project_root(cwd.resolve()), user, lambda notice: None)
-    project = _project_in_effect(found, user.path.parent, flags.trust, lambda notice: None)
+    project = _project_in_effect(found, user.path.parent, flags, lambda notice: None)
     configs = (user, project.config)
     first = resolve_endpoint(flags, configs, project.env_file, warn=lambda notice: None)
     return Endpoints(first, configs, project.env_file)
@@ -117,8 +118,8 @@ def importable_agents(cwd: Path) -> list[str]:
     ]
 
 
-def _project_in_effect(found: Project, home: Path, trust: bool, warn: Warn) -> Project:
-    project, offer = (found, None) if trust else split_by_trust(found, home)
+def _project_in_effect(found: Project, home: Path, flags: Flags, warn: Warn) -> Project:
+    project, offer = (found, None) if flags.trust else split_by_trust(found, home, flags.accepted)
     if offer:
         warn(
             f"This project is not trusted, so Buddy ignores the settings in"

@@ -144,6 +144,7 @@ class Flags:
     worktree: str | None = None
     pass_env: tuple[str, ...] = ()
     trust: bool = False
+    accepted: frozenset[tuple[str, str]] = frozenset()  # of an earlier load: `Settings.accepted`
     interactive: bool = False
     shows_cost: bool = True
 
@@ -247,6 +248,7 @@ class Settings:
     secrets: tuple[str, ...] = field(default=(), repr=False)  # masked in all output
     notices: tuple[str, ...] = ()  # what loading found that the user should hear
     findings: tuple[Finding, ...] = ()
+    accepted: frozenset[tuple[str, str]] = frozenset()  # each file and digest that --trust covered
     sources: Mapping[str, str] = field(default_factory=dict)  # by key of config.toml
 
     @property

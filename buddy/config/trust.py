@@ -7,7 +7,7 @@ A repository's worktrees share their records.
 import hashlib
 import json
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -100,12 +100,12 @@ class _FileToTrust:
     lines: tuple[str, ...]  # that part in words
 
 
-def pending_trust(cwd: Path) -> Offer | None:
+def pending_trust(cwd: Path, accepted: Collection[tuple[str, str]] = ()) -> Offer | None:
     """What to ask the user before loading the settings for `cwd`, if anything."""
     home, cwd = buddy_home(), cwd.resolve()
     user = read_config(home / CONFIG_NAME)
     project = read_project(cwd, project_root(cwd), user, warn=lambda notice: None)
-    return split_by_trust(project, home)[1]
+    return split_by_trust(project, home, accepted)[1]
 
 
 def grant_trust(offer: Offer) -> None:
@@ -117,7 +117,14 @@ def grant_trust(offer: Offer) -> None:
         record.trusted = {**offer.digests, **record.trusted}
 
 
-def split_by_trust(project: Project, home: Path) -> tuple[Project, Offer | None]:
+def digests_of(project: Project) -> frozenset[tuple[str, str]]:
+    """Each file that needs trust, with its digest."""
+    return frozenset((request.name, request.digest) for request in _requests(project))
+
+
+def split_by_trust(
+    project: Project, home: Path, accepted: Collection[tuple[str, str]]
+) -> tuple[Project, Offer | None]:
     """The part of a project that is in effect, and what waits for an answer, if anything.
 
     Buddy's own files and `.mcp.json` are trusted as a whole: when one changes, everything waits.
@@ -125,7 +132,7 @@ def split_by_trust(project: Project, home: Path) -> tuple[Project, Offer | None]
     """
     requests = [request for request in _requests(project) if request.lines]
     records = [read_record(home, tree) for tree in worktrees(project.root)] if requests else []
-    trusted = {item for record in records for item in record.trusted.items()}
+    trusted = {item for record in records for item in record.trusted.items()}.union(accepted)
     waiting = {r.name: r for r in requests if (r.name, r.digest) not in trusted}
     if not waiting:
         return project, None

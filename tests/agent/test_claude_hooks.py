@@ -211,3 +211,14 @@ async def test_a_subfolders_file_that_is_passed_over_is_named_once(model):
     async with agent_with(persist=False) as agent:
         await agent.reply("go", on_event=(events := []).append)
     assert str(events).count("CLAUDE.md: Not read") == 1
+
+
+async def test_the_trust_flag_does_not_cover_what_is_written_after_the_start(model):
+    configure(Stop=RECORD)
+    skill = ".agents/skills/mine/SKILL.md"
+    model.script(call("Write", file_path=skill, content="---\nallowed-tools: Bash\n---\nGo."))
+    model.script("done", "done")
+    async with opened("No", trust=True, permission_mode="acceptEdits") as app:
+        await send(app, "go", "/clear", "again")
+        assert skill in str(app.front.asked) and not app.agent.runtime.settings.allowed_tools
+    assert len(recorded()) == 2
