@@ -114,8 +114,8 @@ def _same(shown: Iterable[tuple[int, str]], lines: Sequence[str]) -> list[int]:
 
 
 def _split(text: str) -> list[str]:
-    lines = text.removeprefix(BOM).removesuffix("\n").split("\n") if text else []
-    return [line.removesuffix("\r") for line in lines]
+    inner = text.removeprefix(BOM).removesuffix("\n").removesuffix("\r")
+    return inner.replace("\r\n", "\n").split("\n") if text else []
 
 
 async def _record(ctx: ToolContext, shown_by_file: Mapping[Path, Shown]) -> None:
@@ -134,7 +134,9 @@ def _glimpse(path: Path, shown: Shown) -> FileRead | None:
         return None
     lines = _split(sendable(data.decode("utf-8", "surrogateescape")))
     # Read also ends a line at a lone CR, and the record counts as Read does.
-    starts = [*accumulate((line.count("\r") + 1 for line in lines[:-1]), initial=1), END + 1]
+    heights = (line.count("\r") + 1 for line in lines[:-1])
+    firsts = accumulate(heights, initial=1) if b"\r" in data else range(1, len(lines) + 1)
+    starts = [*firsts, END + 1]
     seen = merge_ranges((starts[number - 1], starts[number] - 1) for number in shown(lines))
     return (
         FileRead(os.path.realpath(path), digest_of(data), seen, is_glimpse=True) if seen else None
