@@ -11,9 +11,8 @@ import sys
 from argparse import Namespace
 
 from buddy.core.errors import BuddyError, UsageError
-from buddy.models.lazy_types import defer_sdk_types
 from buddy.ui import exit_status
-from buddy.ui.arguments import SUBCOMMANDS, parse_main, subcommand_parser
+from buddy.ui.arguments import SUBCOMMANDS, VERSION, parse_main, subcommand_parser
 
 RESTARTED = "buddy_restarted"  # an option of the interpreter, so that no child inherits it
 
@@ -22,7 +21,6 @@ def main() -> int:
     _use_utf8_file_names()
     # Importing makes many objects and no garbage; looking for some costs a fifth of the launch.
     gc.set_threshold(200_000)
-    defer_sdk_types()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(exit_status.TERMINATED))
     try:
         status = _dispatch(sys.argv[1:])
@@ -58,6 +56,9 @@ def _use_utf8_file_names() -> None:
 
 
 def _dispatch(argv: list[str]) -> int:
+    if argv == ["--version"]:  # building the parser would take a quarter of the time
+        print(VERSION)
+        return exit_status.DONE
     if argv and argv[0] in SUBCOMMANDS:
         return _run_subcommand(argv[0], argv[1:])
     args, request = parse_main(argv)
@@ -65,7 +66,7 @@ def _dispatch(argv: list[str]) -> int:
         request = os.fsencode(request).decode(locale.getencoding(), "surrogateescape")
     if not args.print and request.isascii() and request.isalpha():
         return _run_subcommand(request, [word for word in argv if word != request])
-    _start_log(args)
+    _set_up(args)
     if args.print or not os.isatty(0):
         from buddy.ui.headless import script_run
 
@@ -82,7 +83,7 @@ def _run_subcommand(name: str, argv: list[str]) -> int:
             f"them. To send it as a request: buddy -p {name}"
         )
     args = subcommand_parser(name).parse_args(argv)
-    _start_log(args)
+    _set_up(args)
     status: int = args.run(args)
     return status
 
@@ -96,7 +97,11 @@ def _run_repl(args: Namespace, request: str) -> int:
     return launch.run(flags_from(args, interactive=True), request or None, args.resume == "")
 
 
-def _start_log(args: Namespace) -> None:
+def _set_up(args: Namespace) -> None:
+    """Prepare the process for real work: the SDK's imports, and the debug log."""
+    from buddy.models.lazy_types import defer_sdk_types
+
+    defer_sdk_types()
     variable = os.environ.get("BUDDY_DEBUG", "").strip().lower()
     if args.debug or variable not in ("", "0", "false", "no", "off"):
         from buddy.host.debug import start_log

@@ -13,6 +13,7 @@ from importlib import import_module
 
 from buddy import __version__
 
+VERSION = f"buddy {__version__}"
 # name: (its module in `ui`, what it does)
 SUBCOMMANDS = {
     "setup": ("subcommands.setup", "choose a provider and a model"),
@@ -71,7 +72,7 @@ def subcommand_parser(name: str, parser: ArgumentParser | None = None) -> Argume
 
 def add_main_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--version", action="version", version=f"buddy {__version__}", help="show the version")
+    add("--version", action="version", version=VERSION, help="show the version")
     latest = "resume this folder's last conversation"
     add("-c", "--continue", dest="resume", action="store_const", const="latest", help=latest)
     add("-r", "--resume", nargs="?", const="", metavar="ID", help="resume one, or pick from a list")
