@@ -31,6 +31,10 @@ def test_a_plain_run_imports_nothing_that_it_does_not_use(model):
     assert not imported_by("-p", "hi") & unused
 
 
+def test_completion_is_light_enough_for_a_shells_start():
+    assert not imported_by("completion", "bash") & {"acp", "openai", "mcp"}
+
+
 def test_help_leads_with_examples_and_fits_two_screens():
     lines = run_buddy("--help").stdout.splitlines()
     assert "examples:" in lines[:8]

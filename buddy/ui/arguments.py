@@ -14,18 +14,18 @@ from importlib import import_module
 from buddy import __version__
 
 VERSION = f"buddy {__version__}"
-# name: (its module in `ui`, what it does)
+# name: (its module in `ui.subcommands`, what it does)
 SUBCOMMANDS = {
-    "setup": ("subcommands.setup", "choose a provider and a model"),
-    "doctor": ("subcommands.doctor", "show each setting with its source, and try the model"),
-    "sessions": ("subcommands.sessions", "list, show, export or delete conversations"),
-    "undo": ("subcommands.undo", "take back what the last request changed"),
-    "redo": ("subcommands.undo", "reverse an undo"),
-    "diff": ("subcommands.undo", "show what the last request changed"),
-    "tools": ("subcommands.tools", "show the tools as the model sees them"),
-    "mcp": ("subcommands.mcp", "add, list, remove or log in to MCP servers"),
-    "acp": ("acp.server", "serve an editor over the Agent Client Protocol"),
-    "completion": ("subcommands.completion", "print a completion script for bash or zsh"),
+    "setup": ("setup", "choose a provider and a model"),
+    "doctor": ("doctor", "show each setting with its source, and try the model"),
+    "sessions": ("sessions", "list, show, export or delete conversations"),
+    "undo": ("undo", "take back what the last request changed"),
+    "redo": ("undo", "reverse an undo"),
+    "diff": ("undo", "show what the last request changed"),
+    "tools": ("tools", "show the tools as the model sees them"),
+    "mcp": ("mcp", "add, list, remove or log in to MCP servers"),
+    "acp": ("acp", "serve an editor over the Agent Client Protocol"),
+    "completion": ("completion", "print a completion script for bash or zsh"),
 }
 
 EXAMPLES = """\
@@ -62,7 +62,7 @@ def main_parser() -> ArgumentParser:
 
 def subcommand_parser(name: str, parser: ArgumentParser | None = None) -> ArgumentParser:
     module_name, about = SUBCOMMANDS[name]
-    module = import_module(f"buddy.ui.{module_name}")
+    module = import_module(f"buddy.ui.subcommands.{module_name}")
     parser = parser or ArgumentParser(f"buddy {name}", description=about, allow_abbrev=False)
     parser.set_defaults(subcommand=name, run=module.run)
     module.add_arguments(parser)

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import threading
-from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -26,8 +25,6 @@ from buddy.host.threads import in_thread
 from buddy.ui import exit_status
 from buddy.ui.acp.content import input_from, server_from
 from buddy.ui.acp.session import EditorSession
-from buddy.ui.arguments import add_agent_flags
-from buddy.ui.flags import flags_from
 
 Json = dict[str, Any]
 
@@ -45,18 +42,7 @@ SETUP = schema.TerminalAuthMethod(
 )
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    # A client runs the terminal method by adding its arguments to the agent's own command.
-    parser.add_argument("setup", nargs="?", choices=["setup"], help="run `buddy setup` instead")
-    add_agent_flags(parser)
-
-
-def run(args: Namespace) -> int:
-    if args.setup:
-        from buddy.ui.subcommands import setup
-
-        return setup.run(args)
-    flags = flags_from(args, interactive=True)
+def run(flags: Flags) -> int:
     stdin = os.fdopen(os.dup(0), "rb")
     take_stdin(print, is_wanted=False)
     status = asyncio.run(_serve(flags, stdin, take_stdout()))
