@@ -281,7 +281,7 @@ async def test_the_system_prompt_can_be_replaced_and_added_to(model, project):
         async with agent_with(append_system_prompt="Rhyme.", **flags) as agent:
             await agent.reply("go")
     usual, replaced = (request["messages"][0]["content"] for request in model.requests)
-    assert str(project) in usual
+    assert str(project) in model.requests[0]["messages"][1]["content"]
     assert replaced.startswith("Be a poet.")
     assert all(
         "Speak French." in prompt and prompt.endswith("Rhyme.") for prompt in (usual, replaced)

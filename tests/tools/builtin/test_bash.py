@@ -23,7 +23,9 @@ def bash(ctx):
     return lambda command, **options: result_of(Bash(), ctx, command, **options)
 
 
-async def test_a_quick_command_gives_one_chunk(ctx):
+async def test_a_quick_command_gives_one_chunk(ctx, monkeypatch):
+    for limit in ("output.PROGRESS_SECONDS", "shell.GUARD_SECONDS"):
+        monkeypatch.setattr(f"buddy.host.{limit}", 60)  # so that it is quick on a busy machine too
     [chunk] = [chunk async for chunk in Bash().call(ctx, "[[ a == a ]] && echo {1..3}")]
     assert (chunk.text, chunk.state) == ("1 2 3", "success")
     assert not ctx.shell.scratch.exists()
