@@ -1,10 +1,20 @@
+import gc
 import os
 import re
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.running import PROGRAMS
 from support.scripted import ScriptedModel
+
+gc.set_threshold(200_000)  # as in `buddy` itself: imports make many objects and no garbage
+
+# Under `nohup` or `&` these are ignored, which children would inherit. A handler is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
@@ -18,6 +28,10 @@ USERS_OWN = re.compile(
 )
 
 
+def pytest_collection_finish():
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     """Every test runs in an empty project, with a scratch home and none of the user's keys."""
@@ -29,6 +43,8 @@ def project(tmp_path, monkeypatch):
     (user_home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.invalid\n")
     monkeypatch.setenv("HOME", str(user_home))
     monkeypatch.setenv("BUDDY_HOME", str(user_home / "buddy"))
+    # `buddy` and `python` are the ones under test, as in an activated environment.
+    monkeypatch.setenv("PATH", str(PROGRAMS), prepend=os.pathsep)
     monkeypatch.chdir(folder)
     return folder
 

@@ -7,8 +7,8 @@ import pytest
 
 from buddy import LimitError, UsageError, create_agent
 from support.agents import ask
-from support.headless import run_job
-from support.running import BUDDY, git, is_running, needs, run_buddy, wait_for
+from support.headless import run_job, run_subcommand
+from support.running import BUDDY, git, is_running, needs, wait_for
 from support.scripted import call, fail
 from support.trees import sh
 
@@ -61,7 +61,7 @@ def test_a_run_that_fails_leaves_nothing_but_a_patch(model, before, flags, endin
 def test_deleting_a_conversation_deletes_its_patch(model, before):
     model.script(call("Bash", command=WORK), fail(400))
     _, result, _ = job("--atomic")
-    run_buddy("sessions", "delete", result["session_id"], check=True)
+    assert run_subcommand("sessions", "delete", result["session_id"]).returncode == 0
     assert not Path(result["patch"]).exists()
 
 

@@ -55,7 +55,7 @@ def test_it_writes_and_runs_fizz_and_a_second_run_must_read_it_first(model, proj
     model.script(rewrite(), lambda _: kept.append((project / "fizz.py").read_text()) or read)
     model.script(rewrite(), "done")
     read = call("Read", file_path="fizz.py")
-    assert run_buddy("-p", "again", "--permission-mode", "bypass").returncode == 0
+    assert run_job("-p", "again", "--permission-mode", "bypass").returncode == 0
     assert "Read" in model.results[0]
     assert kept == [FIZZ]
     assert (project / "fizz.py").read_text() == "print(1)\n"

@@ -3,7 +3,7 @@
 import json
 
 from support.agents import agent_with
-from support.running import run_buddy
+from support.headless import run_job
 from support.scripted import call
 
 BYPASS = ("-p", "go", "--permission-mode", "bypass")
@@ -29,7 +29,7 @@ def test_every_event_fires_and_hooks_guard_format_and_inform(model, project, hom
         call("Bash", command="touch ran"),
         "Done.",
     )
-    done = run_buddy(*BYPASS)
+    done = run_job(*BYPASS)
     assert done.stdout == "Done.\n"
     assert (project / "list").read_text() == "0\na\n" and not (project / "ran").exists()
     assert "The sprint ends on Friday." in model.last_text and "No shell today." in model.results[2]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from support.agents import ask
 from support.commands import needs_sandbox
+from support.headless import run_subcommand
 from support.running import git, run_buddy
 from support.scripted import call
 
@@ -79,7 +80,7 @@ def test_a_normal_day_needs_no_approval_and_can_be_undone(model, project):
     assert (done.returncode, json.loads(done.stdout)["permission_denials"]) == (0, [])
     assert model.results[2] == "5" and "return a + b" in model.results[6]
     assert git("log", "-1", "--format=%s") == "Add, not subtract\n"
-    assert run_buddy("undo").returncode == 0
+    assert run_subcommand("undo").returncode == 0
     assert {path.name for path in project.iterdir()} == {".git", "sums.py"}
     assert (project / "sums.py").read_text() == broken
 

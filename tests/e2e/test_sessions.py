@@ -10,6 +10,7 @@ import time
 import uuid
 from pathlib import Path
 
+from support.headless import run_job
 from support.running import BUDDY, needs, run_buddy, wait_for
 from support.scripted import call, calls
 from support.trees import sh, tree
@@ -35,7 +36,7 @@ def test_a_command_is_undone_with_no_key_and_the_resumed_model_is_told(model, pr
     assert "restored  a\n  restored  b" in undone.stdout
     assert run_buddy("undo", env=no_model).returncode == 1
 
-    assert run_buddy("-p", "-r", session_id, "and now?").stdout == "I see\n"
+    assert run_job("-p", "-r", session_id, "and now?").stdout == "I see\n"
     assert "change things" in model.last_text
     assert "undid the file changes of request 1" in model.last_text
 
@@ -68,7 +69,7 @@ def test_a_kill_at_any_moment_leaves_whole_files_and_a_conversation_that_resumes
     Path("big").write_text("end\n" + filler)
     model.script("hello")
     model.otherwise = busy_work
-    assert run_buddy("-p", "the first words").returncode == 0
+    assert run_job("-p", "the first words").returncode == 0
     for _ in range(KILLS):
         model.received.clear()
         command = [BUDDY, "-c", "-p", "go on", "--quiet", *BYPASS]
@@ -84,5 +85,5 @@ def test_a_kill_at_any_moment_leaves_whole_files_and_a_conversation_that_resumes
         assert all(file.read_text() == file.name * 20 for file in project.glob("new/[!.]*"))
 
     model.otherwise = "still here"
-    assert run_buddy("-c", "-p", "and now?").stdout == "still here\n"
+    assert run_job("-c", "-p", "and now?").stdout == "still here\n"
     assert_paired(model.requests[-1]["messages"])

@@ -13,8 +13,8 @@ from buddy.core.text import MASK
 from buddy.models import faults
 from support.agents import agent_with
 from support.app import opened, send
+from support.headless import run_job
 from support.providers import Chat, Claude, Responses
-from support.running import run_buddy
 from support.scripted import Response, ScriptedModel, as_json, call, delta, fail, sse
 from support.settings import load, write
 from support.wire import stream
@@ -203,7 +203,7 @@ async def test_a_bad_key_or_refused_content_is_no_reason_to_switch(model, failur
 def test_a_script_hears_of_the_fallback_that_the_settings_name(model, home):
     write(home / "config.toml", 'fallback_model = "second"')
     model.script(fail(402), "Hi")
-    done = run_buddy("-p", "go", "--output-format", "stream-json")
+    done = run_job("-p", "go", "--output-format", "stream-json")
     *_, answer, result = map(json.loads, done.stdout.splitlines())
     assert (done.returncode, list(result["modelUsage"])) == (0, ["scripted", "second"])
     assert answer["message"]["model"] == "second" and "second takes over" in done.stderr

@@ -11,7 +11,7 @@ import buddy
 from buddy import ToolBase
 from buddy.ui import exit_status
 from buddy.ui.arguments import SUBCOMMANDS, main_parser, subcommand_parser
-from support.running import run_buddy
+from support.headless import run_job
 from support.scripted import call, fail
 
 RELEASES = [json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("*.json"))]
@@ -88,7 +88,7 @@ def fields(value, path):
 def json_fields(model):
     model.script(fail(503, headers={"retry-after": "0"}), call("Bash", command="touch a"), "Done.")
     options = ["--output-format", "stream-json", "--include-partial-messages"]
-    lines = run_buddy("-p", "go", *options).stdout + run_buddy("-p", "fail", *options).stdout
+    lines = run_job("-p", "go", *options).stdout + run_job("-p", "fail", *options).stdout
     return {
         field
         for line in map(json.loads, lines.splitlines())

@@ -1,11 +1,9 @@
 """Snippets of the manual, so that tests run what readers will copy."""
 
-import os
 import re
 import subprocess
-from pathlib import Path
 
-from support.running import BUDDY, REPOSITORY
+from support.running import REPOSITORY
 
 
 def snippets(page, heading):
@@ -16,7 +14,6 @@ def snippets(page, heading):
 
 
 def run_shell(script):
-    env = os.environ | {"PATH": f"{Path(BUDDY).parent}{os.pathsep}{os.environ['PATH']}"}
     return subprocess.run(
-        ["bash", "-c", script], env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        ["bash", "-c", script], stdin=subprocess.DEVNULL, capture_output=True, text=True
     )

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-BUDDY = str(Path(sys.executable).with_name("buddy"))
+PROGRAMS = Path(sys.executable).parent
+BUDDY = str(PROGRAMS / "buddy")
 REPOSITORY = Path(__file__).parents[2]
 
 

@@ -5,6 +5,7 @@ import itertools
 import json
 import threading
 from dataclasses import dataclass, field
+from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 _call_ids = itertools.count(1)
@@ -25,7 +26,7 @@ class Received:
     headers: dict
     body: bytes
 
-    @property
+    @cached_property
     def json(self):
         return json.loads(self.body)
 

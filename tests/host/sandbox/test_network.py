@@ -17,7 +17,8 @@ import pytest
 from buddy import Approval
 from support.agents import Person, agent_with, ask
 from support.commands import needs_sandbox
-from support.running import git, needs, run_buddy
+from support.headless import run_job
+from support.running import git, needs
 from support.sandbox import SocksHandler, plant, serving
 from support.scripted import call
 
@@ -213,7 +214,7 @@ async def test_a_taken_port_is_said_once_and_the_server_still_runs_inside(model,
 
 def test_under_p_a_refusal_names_the_rule_and_keeps_the_status(model):
     model.script(call("Bash", command="curl -s https://updates.invalid/"), "Done.")
-    done = run_buddy("-p", "go", "--permission-mode", "auto", "--output-format", "json")
+    done = run_job("-p", "go", "--permission-mode", "auto", "--output-format", "json")
     assert (done.returncode, json.loads(done.stdout)["permission_denials"]) == (0, [])
     assert done.stderr.count("--allow 'Network(updates.invalid)'") == 1
 

@@ -1,7 +1,6 @@
 """Commands on a pseudo-terminal, and typing into them."""
 
 import os
-import shutil
 import sys
 
 import pytest
@@ -12,7 +11,7 @@ from buddy.host.screen import ScreenView
 from buddy.tools.commands.bash import Bash
 from buddy.tools.commands.jobs import BashInput
 from support.commands import pid_from, result_of
-from support.running import is_running
+from support.running import is_running, needs
 
 
 @pytest.fixture
@@ -52,7 +51,7 @@ async def test_a_busy_program_is_not_taken_for_a_quiet_one(tty):
     assert (await tty(spin)).startswith("start\nname?\n")
 
 
-@pytest.mark.skipif(not shutil.which("less"), reason="needs less")
+@needs("less")
 async def test_a_full_screen_program_is_its_screen(tty, type_in):
     lines = (await tty("echo before; seq 100 | less; echo after")).split("\n")
     assert lines[:40] == [*map(str, range(1, 40)), ":"] and "row 40, column 2" in lines[40]

@@ -11,6 +11,7 @@ from PIL import Image
 
 from support import mcp_server
 from support.editor import Editor
+from support.headless import run_job, run_subcommand
 from support.running import BUDDY, is_running, needs, run_buddy
 from support.scripted import Response, as_json, call, calls, delta, ending, fail
 from support.settings import write
@@ -66,10 +67,10 @@ def test_an_edit_is_approved_refused_undone_and_replayed(model, project):
         assert editor.prompt(session, "/undo") == "end_turn", "which says that nothing is left"
         editor.prompt(session, "/redo")
 
-    assert run_buddy("undo").returncode == 0
+    assert run_subcommand("undo").returncode == 0
     assert file.read_text() == "x = 1\n"
     model.script("Went on.", "Loaded.")
-    assert run_buddy("-c", "-p", "go on").stdout == "Went on.\n"
+    assert run_job("-c", "-p", "go on").stdout == "Went on.\n"
     with Editor() as editor:
         (listed,) = editor.call("session/list", cwd=str(project))["sessions"]
         assert (listed["sessionId"], listed["title"]) == (session, "edit it")
