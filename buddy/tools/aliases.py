@@ -64,7 +64,7 @@ _HABITS = {
     "TaskUpdate": _Habits(parameters={"task_id": "id"}, dropped="active_form"),
     "TaskList": _Habits("todo_read", replaces="task_get"),
     "AskUser": _Habits(replaces="ask_user_question ask_followup_question"),
-    "Agent": _Habits("task", dropped="subagent_type"),
+    "Agent": _Habits("task"),
     "WebFetch": _Habits(dropped="prompt"),
     "Skill": _Habits(parameters={"skill": "name"}),
 }

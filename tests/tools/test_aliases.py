@@ -35,7 +35,7 @@ def translated(name, arguments, toolkit=None):
         ("grep", "pattern path include ignoreCase", "Grep", "pattern path glob -i"),
         ("Grep", "pattern -A -B -C", "Grep", "pattern -A -B -C"),
         ("TaskUpdate", "taskId status activeForm", "TaskUpdate", "task_id status"),
-        ("Task", "prompt subagent_type", "Agent", "prompt"),
+        ("Task", "prompt subagent_type", "Agent", "prompt subagent_type"),
         ("Read", "path file_path", "Read", "path file_path"),
         ("Bash", "command workdir", "Bash", "command workdir"),
     ],
