@@ -89,7 +89,7 @@ def test_sixteen_runs_share_a_home_and_a_rate_limited_model(model, project, home
 
     def throttled(request):
         """Each request is refused the first time that it comes."""
-        _, task, *rest = request["messages"]
+        _system, _environment, task, *rest = request["messages"]
         with lock:
             is_new = (task["content"], len(rest)) not in seen
             seen.add((task["content"], len(rest)))

@@ -71,7 +71,7 @@ def test_a_normal_day_needs_no_approval_and_can_be_undone(model, project):
         call("Bash", command="python -Bc 'import sums; print(sums.add(2, 3))' | tee report"),
         call("Write", file_path="server.py", content=SERVER),
         call("Bash", command="python server.py", run_in_background=True),
-        call("BashOutput", job_id=1, timeout=60_000),
+        call("BashOutput", job_id=1, until="ready", timeout=60_000),
         call("Bash", command=f'python -c "{QUERY}"'),
         call("Bash", command="git add . && git commit -qm 'Add, not subtract'"),
         "Done.",

@@ -173,7 +173,8 @@ async def test_calls_share_one_sandbox(box, project):
         "print(tcp.getsockname()[1], flush=True); time.sleep(999)",
     )
     await box.text(f"{PYTHON} serve.py", run_in_background=True)
-    port = int((await BashOutput().call(box.ctx, 1, timeout=30_000)).text.split()[0])
+    printed = await BashOutput().call(box.ctx, 1, until=r"\d+\n", timeout=30_000)
+    port = int(printed.text.split()[0])
     reach = connect(("127.0.0.1", port), "AF_INET")
     assert await box.can(f"{reach} && {connect('own')}")
     await KillShell().call(box.ctx, 1)
