@@ -19,10 +19,14 @@ from buddy.tools.files.edit import Edit
 from buddy.tools.files.read import Read
 from buddy.tools.files.search import Glob, Grep
 from buddy.tools.files.write import Write
+from buddy.tools.schema import Declaration
 from buddy.tools.web_fetch import WebFetch
 
 DESCRIPTIONS_BUDGET = 8_000  # characters, for all skills together
 SHORTEST_USEFUL_DESCRIPTION = 30
+
+# Building these is most of the work of making an agent, so a process's agents share them.
+_declarations: dict[tuple[type[ToolBase], str], Declaration] = {}
 
 
 class AskUser(BookkeepingTool):
@@ -193,13 +197,19 @@ def builtin_tools(
                 f"--tools: {name!r} is no built-in tool.{did_you_mean(name, ALL_NAMES)} "
                 f"They are: {', '.join(ALL_NAMES)}."
             )
-    return [_terse(t) for t in tools if wanted is None or t.name.lower() in map(str.lower, wanted)]
+    return [
+        _declared(t) for t in tools if wanted is None or t.name.lower() in map(str.lower, wanted)
+    ]
 
 
-def _terse(tool: ToolBase) -> ToolBase:
-    """Take out of its schema what any model assumes: empty defaults, and lower bounds."""
-    for field in tool.declaration.schema.get("properties", {}).values():
-        field.pop("minimum", None)
-        if not field.get("default"):
-            field.pop("default", None)
+def _declared(tool: ToolBase) -> ToolBase:
+    """Give a tool its declaration, without what any model assumes: empty defaults, lower bounds."""
+    key = type(tool), tool.description
+    if key not in _declarations:
+        for field in tool.declaration.schema.get("properties", {}).values():
+            field.pop("minimum", None)
+            if not field.get("default"):
+                field.pop("default", None)
+        _declarations[key] = tool.declaration
+    tool.declaration = _declarations[key]
     return tool
