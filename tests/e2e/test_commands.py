@@ -58,6 +58,10 @@ def test_a_server_a_long_build_pdb_git_add_and_vi(model, project, monkeypatch, r
     two_hunks(project)
     (project / "sum.py").write_text("total = 40\ntotal += 2\nprint(total)\n")
 
+    def wait_for_the_port(request):
+        is_shown = re.search(r"port \d+", model.results[0])  # `until` looks only at new output
+        return call("BashOutput", job_id=1, until=r"port \d+", timeout=0 if is_shown else 60_000)
+
     def finish_the_build(request):
         (project / "go").touch()
         return call("BashOutput", job_id=2, timeout=60_000)
@@ -66,7 +70,7 @@ def test_a_server_a_long_build_pdb_git_add_and_vi(model, project, monkeypatch, r
         call(
             "Bash", command=f"setsid {SERVER} &" if sys.platform == "linux" else f"nohup {SERVER} &"
         ),
-        call("BashOutput", job_id=1, until=r"port \d+"),
+        wait_for_the_port,
         call("Bash", command=f"echo compiling; {GATE}; echo linking; sleep 0.5; echo built"),
         finish_the_build,
         call("Bash", command=f"{sys.executable} -m pdb sum.py", tty=True, timeout=60_000),

@@ -213,13 +213,13 @@ class PausingEdit(Edit):
     """Stops between working a change out and making it."""
 
     def __init__(self):
-        self.planned, self.go_on = threading.Event(), threading.Event()
+        self.planned, self.go_on, self.resumed = (threading.Event() for _ in range(3))
 
     def plan(self, args, ctx):
-        self.thread = threading.current_thread()
         change = super().plan(args, ctx)
         self.planned.set()
         self.go_on.wait()
+        self.resumed.set()
         return change
 
     async def start(self, ctx):
@@ -234,7 +234,8 @@ async def test_an_interrupted_edit_never_lands_later(ctx):
     task.cancel()
     await asyncio.wait([task])
     tool.go_on.set()
-    await asyncio.to_thread(tool.thread.join)
+    await asyncio.to_thread(tool.resumed.wait)
+    await asyncio.sleep(0.05)  # in which the abandoned work ends, and could write
     assert task.cancelled() and path.read_text() == "old"
 
 
