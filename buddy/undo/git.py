@@ -1,4 +1,4 @@
-"""Git's state in a project's repository: reading it, comparing it, and writing it back.
+"""Git's state in a project's repository: reading it and comparing it.
 
 The state is a set of items, each a key and a text, where an empty text means "not there":
 
@@ -13,15 +13,12 @@ The state is a set of items, each a key and a text, where an empty text means "n
 import json
 import os
 import re
-import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from time import monotonic, sleep, time_ns
 from typing import NamedTuple
 
-from buddy.host.files import write_whole
 from buddy.undo.log import GitChange
 from buddy.undo.paths import is_fresh, stamp_of, stat_fields, status_of
 from buddy.undo.store import Git, SnapshotError, Store, finish_git, start_git
@@ -33,6 +30,7 @@ TAG = "refs/tags/"
 FILE = "file:"
 CONFIG = "config:"
 INDEX = "index:"
+INTENT_TO_ADD = "intent-to-add"  # a flag of an index entry
 
 _IN_PROGRESS = (
     *("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "MERGE_AUTOSTASH", "SQUASH_MSG"),
@@ -48,8 +46,6 @@ _IN_PROGRESS = (
 _PLAIN_COMMIT = ("commit:", "commit (initial):", "commit (amend):")  # as the reflog says
 _MOST_REFLOG_ENTRIES = 1000
 _LOCK_WAIT_SECONDS = 1
-_REFLOG_MESSAGE = "buddy: undo or redo"
-_INTENT_TO_ADD = "intent-to-add"
 _FLAGS = {"S": "skip-worktree", "h": "assume-unchanged", "s": "skip-worktree assume-unchanged"}
 _EMPTY_TREES = {
     40: "4b825dc642cb6eb9a060e54bf8d69288fbee4904",
@@ -103,7 +99,7 @@ class Repository:
     def items(self) -> dict[str, str]:
         """Return every item but those of the index."""
         fields = "--format=%(refname) %(objectname) %(symref)"
-        rows = [line.split(" ") for line in self._lines("for-each-ref", fields, BRANCH, TAG, STASH)]
+        rows = [line.split(" ") for line in self.lines("for-each-ref", fields, BRANCH, TAG, STASH)]
         items = {name: target for name, target, symbolic in rows if not symbolic}
         branch = self.ask("symbolic-ref", "-q", HEAD, good=(0, 1)).strip()
         commit = items.get(branch, "") if branch else self.ask("rev-parse", HEAD).strip()
@@ -134,7 +130,7 @@ class Repository:
         others = {self._common, *self._common.glob("worktrees/*")} - {self._own}
         if not others:
             return set()
-        lines = self._lines("worktree", "list", "--porcelain")
+        lines = self.lines("worktree", "list", "--porcelain")
         branches = [line.removeprefix("branch ") for line in lines if line.startswith("branch ")]
         own = self.ask("symbolic-ref", "-q", HEAD, good=(0, 1)).strip()
         rebased = (_first_line(each / "rebase-merge/head-name") for each in others)
@@ -145,7 +141,7 @@ class Repository:
         entries = self._reflog(ref, f"-{_MOST_REFLOG_ENTRIES}")
         if not entries:  # with reflogs off, a commit is new if no other branch has it
             others = (f"--exclude={ref.removeprefix(BRANCH)}", "--branches", "--remotes")
-            yield from self._lines("rev-list", "--no-merges", ref, "--not", *old.split(), *others)
+            yield from self.lines("rev-list", "--no-merges", ref, "--not", *old.split(), *others)
         for line in entries:
             commit, _, subject = line.partition(" ")
             if commit == old:
@@ -158,7 +154,7 @@ class Repository:
 
     def commits_between(self, old: str, new: str) -> list[str]:
         """Return the commits that only one of the two reaches, the newest first."""
-        return self._lines("rev-list", f"{old}...{new}" if old else new, "--")
+        return self.lines("rev-list", f"{old}...{new}" if old else new, "--")
 
     def paths_changed(self, old: str, new: str) -> set[str]:
         old, new = (commit or _EMPTY_TREES[len(old or new)] for commit in (old, new))
@@ -171,7 +167,7 @@ class Repository:
 
     def pushed(self, commits: Collection[str]) -> list[str]:
         question = "".join(f"{commit}\n" for commit in commits)
-        local = self._lines("rev-list", "--stdin", "--not", "--remotes", stdin=question)
+        local = self.lines("rev-list", "--stdin", "--not", "--remotes", stdin=question)
         return [commit for commit in commits if commit not in local]
 
     def lacks_objects_for(self, items: Mapping[str, str]) -> bool:
@@ -209,47 +205,21 @@ class Repository:
         ]
         return max(each.stat().st_mtime_ns for file in files for each in (file, *file.glob("**/*")))
 
-    def write(self, items: Mapping[str, str]) -> None:
-        """Give these items their values, and leave all others as they are."""
-        self._write_index(_with_prefix(items, INDEX))
-        for name, value in sorted(_with_prefix(items, FILE).items(), key=lambda item: item[1]):
-            self._write_file(self._own / name, value)
-        refs = {key: value for key, value in items.items() if key.startswith((BRANCH, TAG))}
-        # Deleted first, for a branch "a/b" cannot be made while there is a branch "a".
-        gone = [ref for ref in (self.items() if refs else ()) if refs.get(ref) == ""]
-        self._update_refs(f"delete {ref}" for ref in gone)
-        self._update_refs(f"update {ref} {value}" for ref, value in refs.items() if value)
-        if HEAD in items:
-            self._write_head(*split_head(items[HEAD]))
-        if STASH in items:
-            self._write_stash(items[STASH])
-        for section, value in _with_prefix(items, CONFIG).items():
-            self.ask("config", "--local", "--remove-section", section, good=(0, 128))
-            for setting in value.split("\0")[:-1]:
-                self.ask("config", "--local", "--add", "--", *f"{setting}\ntrue".split("\n")[:2])
-
-    def refresh_index(self, top: str) -> None:
-        """Let git see which restored files are clean: `git merge --abort`, for one, needs that."""
-        with suppress(OSError):  # the next `git status` does it too
-            names = self._lines("config", "--name-only", "--get-regexp", r"^filter\.", good=(0, 1))
-            no_filters = [word for name in names for word in ("-c", f"{name}=")]
-            self.ask(*no_filters, "update-index", "-q", "--unmerged", "--refresh", work_tree=top)
-
     def ask(
         self, *arguments: str, stdin: str = "", good: tuple[int, ...] = (0,), work_tree: str = ""
     ) -> str:
         return os.fsdecode(finish_git(self._start(arguments, work_tree), os.fsencode(stdin), good))
+
+    def lines(self, *arguments: str, stdin: str = "", good: tuple[int, ...] = (0,)) -> list[str]:
+        return self.ask(*arguments, stdin=stdin, good=good).split("\n")[:-1]
 
     def _start(self, arguments: Iterable[str], work_tree: str = "") -> Git:
         # Most commands need no work tree, and the real one may have been moved or deleted.
         options = (f"--git-dir={self.git_dir}", "--work-tree=.", "--literal-pathspecs")
         return start_git(*options, *arguments, cwd=work_tree or self.git_dir, in_project=True)
 
-    def _lines(self, *arguments: str, stdin: str = "", good: tuple[int, ...] = (0,)) -> list[str]:
-        return self.ask(*arguments, stdin=stdin, good=good).split("\n")[:-1]
-
     def _reflog(self, ref: str, *options: str) -> list[str]:
-        return self._lines(
+        return self.lines(
             "log", "-g", "--no-show-signature", "--format=%H %gs", *options, ref, "--"
         )
 
@@ -280,65 +250,6 @@ class Repository:
             intended = {path for _, path in empty}.difference(_records(shown))
             listing += b"".join(b"I \t%b\0" % path for path in sorted(intended))
         return listing
-
-    def _write_index(self, entries: Mapping[str, str]) -> None:
-        removed, added, flagged = [], [], defaultdict(list)
-        width = 64 if "sha256" in self.ask("rev-parse", "--show-object-format") else 40
-        for path, value in entries.items():
-            *stages, flags = value.split("\n")
-            removed.append(f"0 {'0' * width} 0\t{path}\0")
-            if _INTENT_TO_ADD not in flags:
-                added += [f"{stage}\t{path}\0" for stage in stages]
-            for flag in flags.split():
-                flagged[flag].append(path)
-        if entries:
-            self.ask("update-index", "-z", "--index-info", stdin="".join(removed + added))
-        if intended := flagged.pop(_INTENT_TO_ADD, None):
-            self._intend_to_add({path: entries[path].split()[0] for path in intended})
-        for flag, paths in flagged.items():
-            self.ask("update-index", f"--{flag}", "-z", "--stdin", stdin="\0".join(paths))
-
-    def _intend_to_add(self, modes: Mapping[str, str]) -> None:
-        """Only `git add` makes such entries, and it wants files, so it gets stand-ins."""
-        with tempfile.TemporaryDirectory() as scratch:
-            for path, mode in modes.items():
-                file = Path(scratch, path)
-                file.parent.mkdir(parents=True, exist_ok=True)
-                if mode == "120000":
-                    file.symlink_to("nothing")
-                else:
-                    file.touch(int(mode[-3:], 8))
-            self.ask("add", "--intent-to-add", "--force", "--", *modes, work_tree=scratch)
-
-    def _write_file(self, file: Path, value: str) -> None:
-        if value:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(file, os.fsencode(value[1:]))
-            return
-        file.unlink(missing_ok=True)
-        with suppress(OSError):  # an empty rebase-merge would still count as a rebase
-            os.removedirs(file.parent)
-
-    def _write_head(self, branch: str, commit: str) -> None:
-        if not branch:
-            self._update_refs([f"update {HEAD} {commit}"])
-        elif branch != self.ask("symbolic-ref", "-q", HEAD, good=(0, 1)).strip():
-            self.ask("symbolic-ref", "-m", _REFLOG_MESSAGE, HEAD, branch)
-
-    def _write_stash(self, value: str) -> None:
-        """Rebuild it, but leave alone the oldest entries that are right already."""
-        wanted, now = value.split("\n")[:-1], self.items().get(STASH, "").split("\n")[:-1]
-        same = len(os.path.commonprefix([wanted, now]))  # noqa: RUF071 (lists, not paths)
-        if not same:
-            self._update_refs([f"delete {STASH}"])
-        for _ in now[same:] if same else ():
-            self.ask("reflog", "delete", "--updateref", "--rewrite", f"{STASH}@{{0}}")
-        for commit, _, message in (line.partition(" ") for line in wanted[same:]):
-            self.ask("update-ref", "--create-reflog", "-m", message or "stash", STASH, commit)
-
-    def _update_refs(self, commands: Iterable[str]) -> None:
-        if script := "".join(f"option no-deref\n{command}\n" for command in commands):
-            self.ask("update-ref", "-m", _REFLOG_MESSAGE, "--stdin", stdin=script)
 
 
 def git_changes(top: str, old: GitState, new: GitState, store: Store) -> list[GitChange]:
@@ -372,7 +283,7 @@ def _index_items(listing: bytes, keys: Collection[str]) -> dict[str, str]:
                 stages[key] += f"{stage}\n"
                 flags[key] = _FLAGS.get(tag, "")
             else:
-                flags[key] = f"{_INTENT_TO_ADD} {flags[key]}"
+                flags[key] = f"{INTENT_TO_ADD} {flags[key]}"
     return {key: stages[key] + flags[key] for key in stages}
 
 
@@ -389,10 +300,6 @@ def _names_objects(key: str, line: str) -> bool:
             _OBJECT_ID.fullmatch(line.removeprefix(">").removeprefix("pick ").split(" ")[0])
         )
     return not key.startswith(CONFIG)
-
-
-def _with_prefix(items: Mapping[str, str], prefix: str) -> dict[str, str]:
-    return {key[len(prefix) :]: value for key, value in items.items() if key.startswith(prefix)}
 
 
 def _first_line(file: Path) -> str:

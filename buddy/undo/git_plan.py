@@ -59,10 +59,6 @@ class GitPlan(Verdicts):
             self._skip_conflicts()
         self._note_commits_taken_back()
 
-    def refresh_index(self) -> None:
-        if self.changes and (repository := Repository.at(self.top)):
-            repository.refresh_index(self.top)
-
     def _difference(self, change: GitChange, now: dict[str, str]) -> str:
         if change.key in self._step.unsure:
             return "changed in or after a call that was killed"
@@ -78,7 +74,8 @@ class GitPlan(Verdicts):
     def _leave_plain_commits(self) -> None:
         if self._options.commits or HEAD not in self._items:
             return
-        (branch, old), (new_branch, new) = map(split_head, self._items[HEAD][3:])
+        branch, old = split_head(self._items[HEAD].before)
+        new_branch, new = split_head(self._items[HEAD].after)
         if branch != new_branch or new not in self._step.commits:
             return
         try:
@@ -182,7 +179,7 @@ def _is_midway(change: GitChange, now: str) -> bool:
     """Some items are written in several steps, and HEAD also moves with its branch."""
     is_stepwise = change.key == STASH or change.key.startswith((INDEX, CONFIG))
     is_between = is_stepwise and (change.before.startswith(now) or change.after.startswith(now))
-    return is_between or change.key == HEAD or now in change[3:]
+    return is_between or change.key == HEAD or now in (change.before, change.after)
 
 
 def item_name(key: str) -> str:

@@ -62,6 +62,11 @@ class PathState:
         return self.content.partition("@")[0] if self.kind in TRACED_KINDS else ""
 
     @property
+    def fingerprint(self) -> str:
+        """What it is recognised by at another path: its identity, or else its blob."""
+        return self.identity or self.content
+
+    @property
     def is_unsaved_folder(self) -> bool:
         return self.identity.startswith("d")
 
@@ -78,6 +83,10 @@ class PathChange(NamedTuple):
     path: str  # absolute, with no link among its folders
     before: PathState
     after: PathState
+
+    @property
+    def states(self) -> tuple[PathState, PathState]:
+        return self.before, self.after
 
     @property
     def is_ignored(self) -> bool:

@@ -68,7 +68,7 @@ class Plan(Verdicts):
         self._databases: dict[str, list[str]] = {}  # the files of each, which go back together
         self._begun: dict[str, PathState] = {}
         self._stranded: list[PathState] = []  # saved, but its path is left alone
-        self._folders = {c.path: s for c in step.changes for s in c[1:] if s.is_folder}
+        self._folders = {c.path: s for c in step.changes for s in c.states if s.is_folder}
         self._is_real_folder = cache(is_real_folder)
         self._add_up(step.changes)
         self._spellings = Counter(path.casefold() for path in self._wanted)
@@ -167,10 +167,10 @@ class Plan(Verdicts):
 
     def _is_midway(self, change: PathChange) -> bool:
         now = self._current(change.path)  # a folder gets its mode last
-        return now in (*change[1:], ABSENT) or now.kind == change.after.kind == "folder"
+        return now in (*change.states, ABSENT) or now.kind == change.after.kind == "folder"
 
     def _find_conflicts(self) -> None:
-        moved = {state.identity or state.content for state in self._wanted.values()} - {""}
+        moved = {state.fingerprint for state in self._wanted.values()} - {""}
         ignored = {path for path in self._wanted if self._is_ignored(path)}
         files = {path for path in ignored if self._current(path).kind == "file"}
         users = programs_using(self._databases, files)
@@ -187,9 +187,7 @@ class Plan(Verdicts):
                 continue
             # To leave a moved file alone would give two of it, for its old path is restored.
             expected = self._expected[path]
-            was_moved = (
-                self._wanted[path] == ABSENT and (expected.identity or expected.content) in moved
-            )
+            was_moved = self._wanted[path] == ABSENT and expected.fingerprint in moved
             if group[0] in ignored and not was_moved and (is_in_use or not self._is_forced(group)):
                 self._skip(group, reason)
             elif is_in_use and not self._options.never_refuses:
@@ -325,10 +323,10 @@ class Plan(Verdicts):
         if not (intact or self.lost or self._stranded or self._step.has_gap):
             return
         # What is restored somewhere, or moved back, is known to be something else.
-        known = {"", *(state.identity or state.content for state in self._wanted.values())}
+        known = {"", *(state.fingerprint for state in self._wanted.values())}
         for path in [path for path in self._wanted if path not in self._begun]:
             now = self._current(path)
-            is_new = now != self._wanted[path] and (now.identity or now.content) not in known
+            is_new = now != self._wanted[path] and now.fingerprint not in known
             if path in intact or (is_new and self._could_hold_a_loss(path, now)):
                 if self._options.force:
                     self.overwritten += [(path, now)] if now.has_blob else []

@@ -147,7 +147,7 @@ def _never_pruned(state: UndoState, store: Store) -> set[str]:
 
 def _blobs(steps: Iterable[Step]) -> set[str]:
     changes = (change for step in steps for change in step.changes)
-    return {state.content for change in changes for state in change[1:] if state.has_blob}
+    return {state.content for change in changes for state in change.states if state.has_blob}
 
 
 def _snapshot_blobs(snapshot_id: str, store: Store) -> set[str]:

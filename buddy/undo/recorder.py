@@ -28,8 +28,8 @@ from buddy.undo.paths import (
     parent_of,
 )
 from buddy.undo.prune import prune_if_due
-from buddy.undo.scan import Snapshotter
 from buddy.undo.snapshot import Snapshot, differences
+from buddy.undo.snapshotter import Snapshotter
 from buddy.undo.store import Store
 from buddy.undo.unseen import arrivals, hidden_moves, losses, may_move, named_paths
 
@@ -256,7 +256,7 @@ class Recorder:
         hides_files = any(
             state.is_unsaved_folder and state.kind != "repository" and not change.is_ignored
             for change in changes
-            for state in change[1:]
+            for state in change.states
         )
         request.is_complete &= not (baseline.notes or step.missed or hides_files)
         cause.warnings |= report.warnings(step, self._cwd) | {n: n for n in baseline.notes}
@@ -379,7 +379,7 @@ def _written_paths(path: Path) -> list[str]:
 
 
 def _is_of_a_file(change: PathChange) -> bool:
-    return any(s.has_blob or (s.identity and not s.is_unsaved_folder) for s in change[1:])
+    return any(s.has_blob or (s.identity and not s.is_unsaved_folder) for s in change.states)
 
 
 def _with_whole_databases(changes: list[PathChange], before: Snapshot) -> list[PathChange]:

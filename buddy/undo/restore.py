@@ -15,7 +15,9 @@ from buddy.core.text import counted
 from buddy.host.files import remove_drafts, write_whole
 from buddy.undo import report
 from buddy.undo.apply import apply_changes
+from buddy.undo.git import Repository
 from buddy.undo.git_plan import GitPlan, plan_git
+from buddy.undo.git_write import refresh_index, write_items
 from buddy.undo.ignore import is_rebuildable
 from buddy.undo.log import (
     BusyError,
@@ -179,7 +181,7 @@ class Restorer:
 
     def _apply(self, files: Plan, git: Sequence[GitPlan]) -> list[str]:
         for plan in git:  # first, for moving the files may move the repository
-            plan.repository.write({change.key: change.after for change in plan.changes})
+            write_items(plan.repository, {change.key: change.after for change in plan.changes})
         apply_changes(files.changes, self._store, self._trash)
         places = [
             self._trash.keep(change.before, Path(change.path).name)
@@ -187,7 +189,8 @@ class Restorer:
             if change.before.identity
         ]
         for plan in git:
-            plan.refresh_index()
+            if plan.changes and (repository := Repository.at(plan.top)):
+                refresh_index(repository, plan.top)
         kept = [str(place) for place in places if place and not is_rebuildable(str(place))]
         return [f"Saved for 30 days: {report.join_first(kept, 5)}"] if kept else []
 

@@ -5,19 +5,15 @@ repositories, and times only to the second.
 """
 
 import os
-import shutil
 import stat
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from time import time_ns
 from typing import NamedTuple
 
-from buddy.config.storage import project_root, stored_name
 from buddy.undo.git import GitState, Repository
 from buddy.undo.ignore import GitIgnore, count_paths, ignores_itself, is_rebuildable
 from buddy.undo.paths import (
@@ -31,10 +27,9 @@ from buddy.undo.paths import (
     is_fresh,
     stamp_of,
     stat_fields,
-    status_of,
 )
-from buddy.undo.snapshot import VERSION, FolderListing, Item, Snapshot
-from buddy.undo.store import SnapshotError, Store, replace_file
+from buddy.undo.snapshot import FolderListing, Item, Snapshot
+from buddy.undo.store import SnapshotError, Store
 
 LARGEST_FILE = 10 * MB  # unless it was saved before the command made it large
 MOST_PATHS = 100_000
@@ -52,7 +47,7 @@ class TooBigError(SnapshotError):
     pass
 
 
-class _Inherited(NamedTuple):
+class Inherited(NamedTuple):
     """What a folder's contents take from above."""
 
     ignore: GitIgnore
@@ -64,7 +59,7 @@ class _Inherited(NamedTuple):
 class _Folder:
     path: str
     stamp: int
-    inherited: _Inherited
+    inherited: Inherited
     old: FolderListing
     names: list[str]
     has_same_names: bool
@@ -88,7 +83,7 @@ class Scan:
     paths_seen: int = 0
     files_read: int = 0
 
-    def run(self, inherited: _Inherited) -> Snapshot:
+    def run(self, inherited: Inherited) -> Snapshot:
         self._started = time_ns()
         self._ignored_paths = self._new_bytes = self._ignored_paths_admitted = 0
         self._ignored_files: dict[str, os.stat_result] = {}  # those still to be read
@@ -100,7 +95,7 @@ class Scan:
         self._read_files()  # last, so that a tree which is too big costs no reading
         return self.previous if snapshot == self.previous else snapshot
 
-    def _walk(self, waiting: deque[tuple[str, int, _Inherited]]) -> None:
+    def _walk(self, waiting: deque[tuple[str, int, Inherited]]) -> None:
         while waiting:
             batch, enough = [], self.paths_seen + BATCH_PATHS
             while waiting and self.paths_seen < enough:
@@ -111,10 +106,10 @@ class Scan:
                 for name, state, stamp in listing.items("folder"):
                     inherited = folder.inherited
                     if state.endswith("ignored"):
-                        inherited = _Inherited(inherited.ignore, 0, is_ignored=True)
+                        inherited = Inherited(inherited.ignore, 0, is_ignored=True)
                     waiting.append((folder.path + os.sep + name, stamp, inherited))
 
-    def _enter(self, path: str, stamp: int, inherited: _Inherited) -> _Folder:
+    def _enter(self, path: str, stamp: int, inherited: Inherited) -> _Folder:
         old = self.previous.listings.get(path) or FolderListing()
         has_same_names = stamp == old.own_stamp != 0
         try:
@@ -128,10 +123,10 @@ class Scan:
         else:
             if ".git" in names:
                 ignore = self.rules_at(path)
-                inherited = _Inherited(ignore, ignore.stamp())
+                inherited = Inherited(ignore, ignore.stamp())
             if ".gitignore" in names:
                 rules = hash((inherited.rules, stamp_of(path + os.sep + ".gitignore")))
-                inherited = _Inherited(inherited.ignore, rules)
+                inherited = Inherited(inherited.ignore, rules)
         self.paths_seen += len(names)
         self._check_size()
         return _Folder(path, stamp, inherited, old, names, has_same_names)
@@ -304,106 +299,3 @@ def _unsaved(kind: str, path: str, status: os.stat_result, is_ignored: bool) -> 
 def _listing(items: Iterable[Item], own_stamp: int, rules: int) -> FolderListing:
     names, states, stamps = list(zip(*items, strict=True)) or [(), (), ()]
     return FolderListing(names, states, stamps, own_stamp, rules)
-
-
-class Snapshotter:
-    """Takes the snapshots of one folder of the workspace, each building on the last."""
-
-    def __init__(self, root: Path, store: Store, latest_folder: Path, buddy_home: Path) -> None:
-        """`latest_folder` holds a file for each tree, naming its latest snapshot."""
-        self.root, self._store = root, store
-        self.latest = Snapshot(str(root))
-        self.scan: Scan | None = None  # the one under way
-        self._private = {str(buddy_home), str(Path.home().resolve())}
-        self._pointer = latest_folder / stored_name(root)
-        self._rules: dict[tuple[str, bool], GitIgnore] = {}
-        self._why_off = ""
-        self._inode = 0
-
-    def before(self) -> Snapshot:
-        """Take the snapshot before a call. Raises OSError if the tree cannot be covered."""
-        home = Path.home().resolve()
-        if str(self.root) in self._private or self.root in home.parents[-2:]:  # such as / and /home
-            raise SnapshotError("it is a home folder, or holds the home folders")
-        if not shutil.which("git"):
-            raise SnapshotError("git is not installed")
-        if self._why_off:
-            raise SnapshotError(self._why_off)
-        self._inode = self.root.stat().st_ino if self.root.exists() else 0
-        previous = self._load_latest()
-        try:
-            if previous.id:
-                with suppress(TooBigError):  # afresh, an ignored folder that has grown is left out
-                    return self._take(previous, is_after=False)
-            return self._take(Snapshot(str(self.root)), is_after=False)
-        except TooBigError as error:
-            self._why_off = str(error)
-            raise
-
-    def after(self, before: Snapshot, unlisted: Collection[str] = ()) -> Snapshot:
-        """Take the snapshot after a call. However much the call made, what it removed is seen."""
-        if self._is_renamed():
-            raise SnapshotError("it was renamed")
-        try:
-            return self._take(before, is_after=True, unlisted=unlisted)
-        except TooBigError:
-            return self._take(before, is_after=True, unlisted=unlisted, is_shallow=True)
-
-    def _is_renamed(self) -> bool:
-        if self.root.exists() or not self.root.parent.exists():
-            return False
-        statuses = map(status_of, self.root.parent.iterdir())
-        return any(status and status.st_ino == self._inode for status in statuses)
-
-    def _load_latest(self) -> Snapshot:
-        """What is in memory counts only while the file names it: the store may have been pruned."""
-        try:
-            if (latest_id := self._pointer.read_text().strip()) != self.latest.id:
-                with self._store:
-                    self.latest = Snapshot.load(str(self.root), latest_id, self._store)
-            self._pointer.touch()
-        except (OSError, ValueError):
-            return Snapshot(str(self.root))
-        return self.latest if self.latest.version == VERSION else Snapshot(str(self.root))
-
-    def _take(
-        self,
-        previous: Snapshot,
-        *,
-        is_after: bool,
-        is_shallow: bool = False,
-        unlisted: Collection[str] = (),
-    ) -> Snapshot:
-        self.scan = scan = Scan(
-            previous, self._store, self._rules_at, self._private, is_after, is_shallow, unlisted
-        )
-        try:
-            with self._store:
-                snapshot = Snapshot(str(self.root))
-                if self.root.exists():
-                    snapshot = scan.run(self._inherited())
-                is_new = not (snapshot.id or is_shallow)  # a shallow one is nothing to build on
-                if is_new:
-                    snapshot.save(self._store)
-        finally:
-            self.scan = None
-        if is_new:  # only now is everything that it names in the store
-            replace_file(self._pointer, f"{snapshot.id}\n".encode())
-        self.latest = snapshot
-        return snapshot
-
-    def _inherited(self) -> _Inherited:
-        top = project_root(self.root)
-        ignore = self._rules_at(str(top))
-        # Someone who works in an ignored folder still wants undo there.
-        if top != self.root and ignore.ignored([str(self.root)]):
-            top, ignore = self.root, self._rules_at(str(self.root))
-        above = [folder for folder in self.root.parents if folder.is_relative_to(top)]
-        stamps = (stamp_of(each / ".gitignore") for each in above)
-        return _Inherited(ignore, hash((ignore.stamp(), *stamps)))
-
-    def _rules_at(self, top: str) -> GitIgnore:
-        key = (top, Path(top, ".git").exists())
-        if key not in self._rules:
-            self._rules[key] = GitIgnore(top, self._store.path)
-        return self._rules[key]

@@ -123,11 +123,11 @@ def arrivals(changes: Sequence[PathChange], started_ns: int, *, may_move: bool) 
     A move within a file system keeps the birth time. One across file systems keeps only the time
     of the last write, as `cp -p` and `tar x` do, so there the command's text must decide.
     """
-    known = {change.before.identity or change.before.content for change in changes}
+    known = {change.before.fingerprint for change in changes}
     removed_some = any(before.has_blob and after == ABSENT for _, before, after in changes)
     found = []
     for path, before, after in changes:
-        is_new = (after.identity or after.content) not in known and after.kind != "cache"
+        is_new = after.fingerprint not in known and after.kind != "cache"
         if not (
             is_new and (after.kind == "file" or after.identity) and (status := status_of(path))
         ):

@@ -11,7 +11,7 @@ import pytest
 from buddy.core.access import RunCommand, WritePath
 from buddy.core.errors import BuddyError
 from buddy.core.events import Diff
-from buddy.undo.scan import Snapshotter
+from buddy.undo.snapshotter import Snapshotter
 from support.running import git, needs, wait_for
 from support.trees import Work, sh, tree
 
