@@ -5,8 +5,8 @@ The state is a set of items, each a key and a text, where an empty text means "n
     HEAD                  the branch, if any, then a space and the commit
     refs/heads/NAME       an object id, and likewise refs/tags/NAME
     refs/stash            a line for each entry, the oldest first
-    file:NAME             a file of a merge, rebase or the like that is in progress
-    config:branch.NAME    that branch's settings, such as its upstream
+    file:NAME             a file of a merge or the like in progress, or of the checkout's set-up
+    config:NAME           the values of one of the repository's own settings, each ending in NUL
     index:PATH            a line for each stage, and then the entry's flags
 """
 
@@ -14,7 +14,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from time import monotonic, sleep, time_ns
 from typing import NamedTuple
@@ -32,20 +32,20 @@ CONFIG = "config:"
 INDEX = "index:"
 INTENT_TO_ADD = "intent-to-add"  # a flag of an index entry
 
-_IN_PROGRESS = (
-    *("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "MERGE_AUTOSTASH", "SQUASH_MSG"),
-    *(
-        "CHERRY_PICK_HEAD",
-        "REVERT_HEAD",
-        "REBASE_HEAD",
-        "rebase-merge",
-        "rebase-apply",
-        "sequencer",
-    ),
-)
+# The files and folders in a git folder that are items, by what a user calls them.
+STATE_FILES = {
+    "the merge in progress": "MERGE_HEAD MERGE_MSG MERGE_MODE MERGE_AUTOSTASH SQUASH_MSG",
+    "the rebase in progress": "REBASE_HEAD rebase-merge rebase-apply",
+    "the cherry-pick or revert in progress": "CHERRY_PICK_HEAD REVERT_HEAD sequencer",
+    "the bisection": "BISECT_START BISECT_LOG BISECT_TERMS BISECT_NAMES refs/bisect",
+    "the sparse checkout": "info/sparse-checkout",
+    "the worktree's set-up": "config.worktree gitdir",
+}
 _PLAIN_COMMIT = ("commit:", "commit (initial):", "commit (amend):")  # as the reflog says
 _MOST_REFLOG_ENTRIES = 1000
 _LOCK_WAIT_SECONDS = 1
+# Git would otherwise drop skip-worktree from each path that it finds in the stand-in work tree.
+_KEEP_SPARSE_FLAGS = ("-c", "sparse.expectFilesOutsideOfPatterns=true")
 _FLAGS = {"S": "skip-worktree", "h": "assume-unchanged", "s": "skip-worktree assume-unchanged"}
 _EMPTY_TREES = {
     40: "4b825dc642cb6eb9a060e54bf8d69288fbee4904",
@@ -83,7 +83,12 @@ class Repository:
         git_dir = Path(top, ".git")
         if git_dir.is_file():  # a worktree or a submodule
             git_dir = Path(top, _first_line(git_dir).removeprefix("gitdir: "))
-        return cls(os.path.realpath(git_dir)) if os.path.isfile(git_dir / HEAD) else None  # noqa: PTH113
+        repository = cls(os.path.realpath(git_dir))
+        return repository if repository.exists else None
+
+    @property
+    def exists(self) -> bool:
+        return os.path.isfile(self._own / HEAD)  # noqa: PTH113 (a Path raises in a closed folder)
 
     def save(self, previous: GitState | None, store: Store) -> GitState:
         """Put the state into the store. Git is asked only about what may have changed."""
@@ -101,23 +106,26 @@ class Repository:
         fields = "--format=%(refname) %(objectname) %(symref)"
         rows = [line.split(" ") for line in self.lines("for-each-ref", fields, BRANCH, TAG, STASH)]
         items = {name: target for name, target, symbolic in rows if not symbolic}
-        branch = self.ask("symbolic-ref", "-q", HEAD, good=(0, 1)).strip()
+        branch = self.branch()
         commit = items.get(branch, "") if branch else self.ask("rev-parse", HEAD).strip()
         items[HEAD] = f"{branch} {commit}"
         if STASH in items:
             items[STASH] = "".join(f"{line}\n" for line in reversed(self._reflog(STASH)))
-        for file in self._files_in_progress():
-            # The mark tells an empty file from none.
-            items[FILE + file.relative_to(self._own).as_posix()] = ">" + os.fsdecode(
-                file.read_bytes()
-            )
-        settings = self.ask(
-            "config", "--local", "-z", "--get-regexp", r"^branch\..*\.", good=(0, 1)
-        )
-        for setting in settings.split("\0")[:-1]:
-            key = CONFIG + setting.partition("\n")[0].rpartition(".")[0]
-            items[key] = items.get(key, "") + setting + "\0"
+        for file in self._state_files():
+            name = file.relative_to(self._own).as_posix()
+            items[FILE + name] = ">" + os.fsdecode(file.read_bytes())  # so an empty file is there
+        for setting in self.ask("config", "--local", "--list", "-z").split("\0")[:-1]:
+            name, has_value, value = setting.partition("\n")
+            earlier = items.get(CONFIG + name, "")
+            items[CONFIG + name] = f"{earlier}{value if has_value else 'true'}\0"
         return items
+
+    def branch(self) -> str:
+        """Return the ref that HEAD is on; empty if it is detached."""
+        return self.ask("symbolic-ref", "-q", HEAD, good=(0, 1)).strip()
+
+    def object_format(self) -> str:
+        return "sha256" if "sha256" in self.ask("rev-parse", "--show-object-format") else "sha1"
 
     def current(self, keys: Collection[str]) -> defaultdict[str, str]:
         """Return the items as they are now, with those entries of the index that `keys` name."""
@@ -126,15 +134,17 @@ class Repository:
             items.update(_index_items(self._index_listing(), keys))
         return items
 
-    def branches_in_other_worktrees(self) -> set[str]:
+    def branches_in_other_worktrees(self, is_exempt: Callable[[str], bool]) -> set[str]:
+        """Return what they have checked out or are rebasing. `is_exempt` gets each git folder."""
         others = {self._common, *self._common.glob("worktrees/*")} - {self._own}
         if not others:
             return set()
-        lines = self.lines("worktree", "list", "--porcelain")
-        branches = [line.removeprefix("branch ") for line in lines if line.startswith("branch ")]
-        own = self.ask("symbolic-ref", "-q", HEAD, good=(0, 1)).strip()
-        rebased = (_first_line(each / "rebase-merge/head-name") for each in others)
-        return {*branches, *rebased} - {own}
+        branches = set()
+        for git_dir in others:
+            other = Repository(str(git_dir))
+            if other.exists and not is_exempt(other.git_dir) and not _is_bare(git_dir):
+                branches |= {other.branch(), _first_line(git_dir / "rebase-merge/head-name")}
+        return branches - {"", self.branch()}
 
     def plain_commits_since(self, ref: str, old: str) -> Iterator[str]:
         """Yield what `git commit` made on `ref` since it pointed at `old`."""
@@ -196,14 +206,15 @@ class Repository:
             sleep(0.05)
         return held[0] if held else None
 
-    def last_moved_ns(self) -> int:
-        """Return when HEAD or a local ref last moved."""
-        files = [
-            self._own / HEAD,
-            *self._common.glob("refs/[hst]*"),
-            *self._common.glob("reftable"),
-        ]
-        return max(each.stat().st_mtime_ns for file in files for each in (file, *file.glob("**/*")))
+    def has_commits_since(self, time_ns: int) -> bool:
+        """Whether it holds a commit that was made since then, and that no remote has."""
+        # Commits are dated only to the second, so a ref must have moved since too.
+        refs = [self._own / HEAD, *self._common.glob("refs/[hst]*"), *self._common.glob("reftable")]
+        files = (file for each in refs for file in (each, *each.glob("**/*")))
+        if all(file.stat().st_mtime_ns <= time_ns for file in files):
+            return False
+        since = f"--max-age={time_ns // 10**9}"
+        return bool(self.lines("rev-list", "-1", since, "--all", "--not", "--remotes"))
 
     def ask(
         self, *arguments: str, stdin: str = "", good: tuple[int, ...] = (0,), work_tree: str = ""
@@ -216,21 +227,23 @@ class Repository:
     def _start(self, arguments: Iterable[str], work_tree: str = "") -> Git:
         # Most commands need no work tree, and the real one may have been moved or deleted.
         options = (f"--git-dir={self.git_dir}", "--work-tree=.", "--literal-pathspecs")
-        return start_git(*options, *arguments, cwd=work_tree or self.git_dir, in_project=True)
+        cwd = work_tree or self.git_dir
+        return start_git(*options, *_KEEP_SPARSE_FLAGS, *arguments, cwd=cwd, in_project=True)
 
     def _reflog(self, ref: str, *options: str) -> list[str]:
         return self.lines(
             "log", "-g", "--no-show-signature", "--format=%H %gs", *options, ref, "--"
         )
 
-    def _files_in_progress(self) -> Iterator[Path]:
-        for path in (self._own / name for name in _IN_PROGRESS):
-            yield from (file for file in (path, *path.glob("**/*")) if file.is_file())
+    def _state_files(self) -> Iterator[Path]:
+        for name in " ".join(STATE_FILES.values()).split():
+            if (path := self._own / name).exists():
+                yield from filter(Path.is_file, (path, *path.glob("**/*")))
 
     def _stamp(self) -> int:
         """Return a number that changes with any item but the index's; 0 for "look again"."""
         shared = ("packed-refs", "config", "reftable", STASH, f"logs/{STASH}")
-        paths = [self._own / HEAD, self._own / "reftable", *self._files_in_progress()]
+        paths = [self._own / HEAD, self._own / "reftable", *self._state_files()]
         paths += [self._common / name for name in shared]
         for refs in (BRANCH, TAG):  # git renames a ref into place, which changes its folder
             paths += [Path(folder) for folder, _, _ in os.walk(self._common / refs)]
@@ -252,13 +265,21 @@ class Repository:
         return listing
 
 
-def git_changes(top: str, old: GitState, new: GitState, store: Store) -> list[GitChange]:
-    """Return the items that differ, but for branches that another worktree is working on."""
+def git_changes(
+    top: str, old: GitState, new: GitState, store: Store, new_worktrees: Collection[str]
+) -> list[GitChange]:
+    """Return the items that differ, but for branches that another worktree is working on.
+
+    `new_worktrees` are the git folders of those that the request itself made.
+    """
     before, after = {}, {}
     if old.items != new.items:
         before, after = (json.loads(store.read(state.items)) for state in (old, new))
-        for branch in Repository(new.git_dir).branches_in_other_worktrees():
-            before[branch] = after[branch] = ""
+        busy = Repository(new.git_dir).branches_in_other_worktrees(new_worktrees.__contains__)
+        settings = {f"{CONFIG}branch.{branch.removeprefix(BRANCH)}" for branch in busy}
+        for key in before.keys() | after.keys():
+            if key in busy or key.rpartition(".")[0] in settings:
+                before[key] = after[key] = ""
     if old.entries != new.entries:
         listings = store.read(old.entries), store.read(new.entries)
         differing = set(_records(listings[0])).symmetric_difference(_records(listings[1]))
@@ -300,6 +321,13 @@ def _names_objects(key: str, line: str) -> bool:
             _OBJECT_ID.fullmatch(line.removeprefix(">").removeprefix("pick ").split(" ")[0])
         )
     return not key.startswith(CONFIG)
+
+
+def _is_bare(git_dir: Path) -> bool:
+    """Whether it has no files checked out, although its HEAD names a branch."""
+    if (git_dir / "commondir").exists():
+        return False
+    return "true" in Repository(str(git_dir)).ask("config", "--bool", "core.bare", good=(0, 1))
 
 
 def _first_line(file: Path) -> str:

@@ -6,7 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from buddy.core.text import counted
-from buddy.undo.git import BRANCH, CONFIG, FILE, HEAD, INDEX, STASH, TAG, Repository, split_head
+from buddy.undo.git import (
+    BRANCH,
+    CONFIG,
+    FILE,
+    HEAD,
+    INDEX,
+    STASH,
+    STATE_FILES,
+    TAG,
+    Repository,
+    split_head,
+)
 from buddy.undo.log import GitChange, Options, Step
 from buddy.undo.paths import is_inside, parent_of
 from buddy.undo.plan import CHANGED_SINCE, MAY_BE_A_COPY, Plan, Verdicts
@@ -32,7 +43,7 @@ class GitPlan(Verdicts):
 
     def resolve(self, files: Plan, half_done: Sequence[GitChange]) -> None:
         self.repository = repository = Repository(files.place_of(self.git_dir))
-        if not Path(repository.git_dir, HEAD).is_file():
+        if not repository.exists:
             self.skipped[HEAD] = "is in a repository that is gone"
             return
         earlier = {change.key: change for change in half_done if change.git_dir == self.git_dir}
@@ -41,7 +52,7 @@ class GitPlan(Verdicts):
         self._leave_what_reaches_outside()
         if self._items and files.breaks_the_rule and not self._options.force and not earlier:
             self._hold_back()
-        busy = repository.branches_in_other_worktrees()
+        busy = repository.branches_in_other_worktrees(is_exempt=files.removes)
         for key, change in self._items.items():
             if key in earlier and _is_midway(earlier[key], now[key]):
                 self.changes.append(earlier[key])
@@ -184,15 +195,14 @@ def _is_midway(change: GitChange, now: str) -> bool:
 
 def item_name(key: str) -> str:
     """Return what a user calls an item."""
-    for prefix, words in (
-        (BRANCH, "branch {}"),
-        (TAG, "tag {}"),
-        (INDEX, "the index entry of {}"),
-        (CONFIG + "branch.", "the settings of branch {}"),
-        (FILE, "the merge or rebase in progress"),
-    ):
+    if key.startswith(FILE):
+        for words, names in STATE_FILES.items():
+            if key.removeprefix(FILE).startswith(tuple(names.split())):
+                return words
+    kinds = {BRANCH: "branch", TAG: "tag", INDEX: "the index entry of", CONFIG: "the setting"}
+    for prefix, words in kinds.items():
         if key.startswith(prefix):
-            return words.format(key.removeprefix(prefix))
+            return f"{words} {key.removeprefix(prefix)}"
     return "the stash" if key == STASH else key
 
 
@@ -211,7 +221,9 @@ def summary(changes: Iterable[GitChange]) -> list[str]:
         elif key.startswith((BRANCH, TAG)):
             was = f" (it was at {before[:7]})" if before else ""
             words[f"{item_name(key)} is {f'at {after[:7]}' if after else 'removed'}{was}"] = None
-        elif not key.startswith(CONFIG):
+        elif key.startswith(CONFIG):
+            words["the repository's settings are as before"] = None
+        else:
             words[f"{item_name(key)} is as before"] = None
     return [
         *words,

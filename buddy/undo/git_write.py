@@ -5,6 +5,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from buddy.host.files import write_whole
@@ -22,6 +23,7 @@ from buddy.undo.git import (
 )
 
 _REFLOG_MESSAGE = "buddy: undo or redo"
+_NO_SUCH_SETTING = 5  # an exit status of `git config`
 
 
 def write_items(repository: Repository, items: Mapping[str, str]) -> None:
@@ -38,10 +40,8 @@ def write_items(repository: Repository, items: Mapping[str, str]) -> None:
         _write_head(repository, *split_head(items[HEAD]))
     if STASH in items:
         _write_stash(repository, items[STASH])
-    for section, value in _with_prefix(items, CONFIG).items():
-        repository.ask("config", "--local", "--remove-section", section, good=(0, 128))
-        for setting in value.split("\0")[:-1]:
-            repository.ask("config", "--local", "--add", "--", *f"{setting}\ntrue".split("\n")[:2])
+    for name, values in _with_prefix(items, CONFIG).items():
+        _write_setting(repository, name, values.split("\0")[:-1])
 
 
 def refresh_index(repository: Repository, top: str) -> None:
@@ -54,7 +54,7 @@ def refresh_index(repository: Repository, top: str) -> None:
 
 def _write_index(repository: Repository, entries: Mapping[str, str]) -> None:
     removed, added, flagged = [], [], defaultdict(list)
-    width = 64 if "sha256" in repository.ask("rev-parse", "--show-object-format") else 40
+    width = 64 if repository.object_format() == "sha256" else 40
     for path, value in entries.items():
         *stages, flags = value.split("\n")
         removed.append(f"0 {'0' * width} 0\t{path}\0")
@@ -80,7 +80,8 @@ def _intend_to_add(repository: Repository, modes: Mapping[str, str]) -> None:
                 file.symlink_to("nothing")
             else:
                 file.touch(int(mode[-3:], 8))
-        repository.ask("add", "--intent-to-add", "--force", "--", *modes, work_tree=scratch)
+        add = ("-c", "core.sparseCheckout=false", "add", "--intent-to-add", "--force")
+        repository.ask(*add, "--", *modes, work_tree=scratch)
 
 
 def _write_file(file: Path, value: str) -> None:
@@ -93,10 +94,18 @@ def _write_file(file: Path, value: str) -> None:
         os.removedirs(file.parent)
 
 
+def _write_setting(repository: Repository, name: str, values: list[str]) -> None:
+    config = partial(repository.ask, "config", "--local")
+    if not values:
+        config("--unset-all", "--", name, good=(0, _NO_SUCH_SETTING))
+    for number, value in enumerate(values):
+        config("--add" if number else "--replace-all", "--", name, value)
+
+
 def _write_head(repository: Repository, branch: str, commit: str) -> None:
     if not branch:
         _update_refs(repository, [f"update {HEAD} {commit}"])
-    elif branch != repository.ask("symbolic-ref", "-q", HEAD, good=(0, 1)).strip():
+    elif branch != repository.branch():
         repository.ask("symbolic-ref", "-m", _REFLOG_MESSAGE, HEAD, branch)
 
 

@@ -165,6 +165,11 @@ def birth_ns(path: str, status: os.stat_result) -> int:
     return _linux_birth_reader()(path)
 
 
+def is_born_since(path: str, time_ns: int) -> bool:
+    status = status_of(path)
+    return status is not None and birth_ns(path, status) >= time_ns > 0
+
+
 @cache
 def _linux_birth_reader() -> Callable[[str], int]:
     """Python's `stat` does not give Linux's birth times, so this calls statx(2)."""

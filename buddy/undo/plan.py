@@ -217,7 +217,7 @@ class Plan(Verdicts):
 
     def _has_new_commits(self, git_dir: str) -> bool:
         is_moved = self._expected[git_dir] in self._wanted.values()
-        return not is_moved and Repository(git_dir).last_moved_ns() > self._step.ended_ns
+        return not is_moved and Repository(git_dir).has_commits_since(self._step.ended_ns)
 
     def _can_restore(self, path: str) -> bool:
         wanted = self._wanted[path]

@@ -5,12 +5,13 @@ import os
 import stat
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import time_ns
 
+from buddy.config.storage import project_root, worktrees
 from buddy.core.access import Access, ReadPath, RunCommand, WritePath
 from buddy.core.errors import BuddyError
 from buddy.undo import report
@@ -23,6 +24,7 @@ from buddy.undo.paths import (
     PathState,
     capture,
     identity,
+    is_born_since,
     is_inside,
     is_real_folder,
     parent_of,
@@ -90,6 +92,7 @@ class RecordedRequest:
     written: set[str] = field(default_factory=set)  # the files of Write and Edit
     changed: dict[str, None] = field(default_factory=dict)
     created: set[str] = field(default_factory=set)
+    git_dirs: set[str] = field(default_factory=set)  # of the worktrees and submodules that it made
     is_complete: bool = True
     owns_the_interval: bool = False  # what changes until its next call is its own, as a job's is
 
@@ -290,6 +293,9 @@ class Recorder:
                 after = snapshotter.after(before, gone)
                 changes = _with_whole_databases(list(differences(before, after)), before)
                 found |= {change.path: change for change in changes}
+                found |= {
+                    change.path: change for change in self._new_git_dirs(before, after, baseline)
+                }
                 self._add_git(step, before, after, baseline)
             except OSError as error:
                 baseline.not_covered(snapshotter.root, error)
@@ -315,22 +321,51 @@ class Recorder:
             if change.before == change.after or not {change.before.kind, change.after.kind} <= idle
         ]
         if baseline.is_open_ended:
-            step.missed = self._missed(baseline, step.changes)
+            step.missed |= self._missed(baseline, step.changes)
         return step
 
+    def _new_git_dirs(
+        self, before: Snapshot, after: Snapshot, baseline: Baseline
+    ) -> Iterator[PathChange]:
+        """Yield the git folder of each new worktree or submodule, which no snapshot lists."""
+        request = self.requests[baseline.request]
+        for top in after.repositories.keys() - before.repositories.keys():
+            git_dir = after.repositories[top].git_dir
+            is_unlisted = git_dir not in request.git_dirs and not is_inside(git_dir, top)
+            if is_unlisted and is_born_since(git_dir, request.started_ns):
+                request.git_dirs.add(git_dir)
+                state = PathState("repository", content=identity(git_dir, os.lstat(git_dir)))
+                yield PathChange(git_dir, ABSENT, state)
+
     def _add_git(self, step: Step, before: Snapshot, after: Snapshot, baseline: Baseline) -> None:
+        new_git_dirs = self.requests[baseline.request].git_dirs
+        if any("worktree" in command.command for command in baseline.commands):
+            started_ns = self.requests[baseline.request].started_ns
+            for folder in worktrees(project_root(Path(before.root))):
+                if not self._holds(str(folder)) and is_born_since(str(folder / ".git"), started_ns):
+                    baseline.notes.append(report.outside(folder))
         for top, old in before.repositories.items():
-            new = after.repositories.get(top)
             marker = top + os.sep + ".git"
-            if not new or old == new or before.state_of(marker) != after.state_of(marker):
-                continue  # one that was moved, deleted or replaced is a changed path
+            new = after.repositories.get(top)
+            if not new or before.state_of(marker) != after.state_of(marker):
+                if is_inside(old.git_dir, top):
+                    continue  # one that was moved, deleted or replaced is a changed path
+                # A worktree or a submodule keeps its state in another repository's folder.
+                if not (repository := Repository(old.git_dir)).exists:
+                    if os.path.lexists(parent_of(parent_of(old.git_dir))):
+                        step.missed[old.git_dir] = "repository"
+                    continue
+                with self._store:
+                    new = repository.save(old, self._store)
+            if old == new:
+                continue
             if not (old.items and new.items):
                 baseline.notes.append(
                     f"Undo does not cover git's state in {top}: it is unreadable."
                 )
                 continue
             with self._store:
-                changes = git_changes(top, old, new, self._store)
+                changes = git_changes(top, old, new, self._store, new_git_dirs)
             step.git += changes
             step.commits += _commits_made(changes)
 

@@ -33,8 +33,9 @@ def git_state(cwd=None):
         git symbolic-ref -q HEAD; git rev-parse -q --verify HEAD
         git for-each-ref refs/heads refs/tags; git stash list --format='%H %gs'
         git ls-files --stage -v; git --no-optional-locks status --porcelain=2 --ignored
-        git config --local --get-regexp ^branch | sort; cd "$(git rev-parse --git-dir)"
-        grep -rs '' MERGE_* CHERRY_PICK_HEAD REVERT_HEAD rebase-* sequencer | sort
+        git config --local --list | sort; git worktree list; git sparse-checkout list
+        cd "$(git rev-parse --git-dir)"
+        grep -rs '' MERGE_* CHERRY_PICK_HEAD REVERT_HEAD rebase-* sequencer BISECT_LOG | sort
     """
     return subprocess.run(["bash", "-c", script], cwd=cwd, capture_output=True).stdout.decode()
 

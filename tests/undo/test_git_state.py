@@ -54,6 +54,19 @@ ROUND_TRIPS = {
     ),
     "file to folder": (REPO, "git rm -q a; mkdir a; echo 1 >a/f; git add a"),
     "split index": (REPO + "git update-index --split-index", "git mv a c"),
+    "sparse checkout": (REPO + "mkdir d e; touch d/f e/f; git add .", "git sparse-checkout set d"),
+    "in a sparse checkout": (
+        REPO + "mkdir info; touch info/exclude; git add .; git commit -qm more;"
+        "git sparse-checkout set d; mkdir e; echo 1 >e/f; git add --sparse -N e",
+        "git add --sparse e",
+    ),
+    "bisection": (DIVERGED + "git commit -q --allow-empty -m 3", "git bisect start @ @~2"),
+    "settings": (
+        SIDE + "git config branch.side.description $'a\\nb'; git remote add o url",
+        "git branch -qD side; git remote remove o; git config core.hooksPath hooks",
+    ),
+    "new worktree": (REPO, "git worktree add -q tree"),
+    "moved worktree": (REPO + "git worktree add -q tree", "git worktree move tree moved"),
     "sha256": ("git init -q --object-format=sha256; echo 1 >a; git add -N a", "git add a"),
 }
 
@@ -205,13 +218,32 @@ async def test_a_worktree_is_restored_but_not_the_branch_of_another(home, projec
     assert not git("-C", "../tree", "status", "--porcelain")
 
 
-async def test_a_submodule_is_restored(work):
+@pytest.mark.parametrize(
+    ("start", "command", "said"),
+    [
+        (REPO + "git worktree add -q tree", "git worktree remove tree", "history: .git/worktrees"),
+        (REPO, "git worktree add -q ../tree", "tree: it is outside the workspace"),
+    ],
+)
+async def test_a_worktree_that_cannot_be_taken_back_is_named(work, start, command, said):
+    sh(start)
+    await work.bash(command)
+    with pytest.raises(PartlyUndoneError, match=said):
+        work.undo()
+
+
+async def test_a_submodule_is_added_changed_moved_and_removed(work):
     sh(f"mkdir ../lib; (cd ../lib; {SIDE}); {REPO}")
-    sh("git -c protocol.file.allow=always submodule -q add ../lib; git commit -qm lib")
-    before = state(), state("lib")
-    await work.bash("git -C lib switch -q side; git add lib")
+    before = state()
+    await work.bash("git -c protocol.file.allow=always submodule -q add ../lib")
+    added = state(), state("lib")
+    work.request = 2
+    await work.bash("git -C lib switch -q side; git add lib; git mv lib vendor")
+    await work.bash("git submodule -q deinit -f vendor")
     work.undo()
-    assert (state(), state("lib")) == before
+    assert (state(), state("lib")) == added
+    work.undo()
+    assert state() == before and not Path(".git/modules/lib").exists()
 
 
 async def test_a_repository_that_was_changed_and_moved_comes_back(work):
