@@ -19,6 +19,9 @@ from buddy.core.errors import BuddyError, ToolError, UsageError
 from buddy.core.events import Denial
 from buddy.core.messages import ToolCall
 from buddy.core.permission import (
+    ALLOW,
+    ASK,
+    DENY,
     THIS_CONVERSATION,
     Mode,
     Origin,
@@ -33,7 +36,6 @@ from buddy.permissions.policy import Policy
 from buddy.tools.base import Arguments, ToolBase, call_sync_or_async
 from buddy.tools.schema import parse_arguments
 
-ALLOW, ASK, DENY = PermissionBehavior.ALLOW, PermissionBehavior.ASK, PermissionBehavior.DENY
 log = logging.getLogger(__name__)
 
 NOBODY_TO_ASK = "It needs an approval that nobody can give. Go on without it, and say so."

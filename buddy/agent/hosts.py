@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from buddy.agent.approval import remember
 from buddy.agent.runtime import Run, Runtime
-from buddy.core.permission import Mode, PermissionBehavior
+from buddy.core.permission import ALLOW, DENY, Mode
 from buddy.core.user import Approval, ApprovalRequest
 from buddy.host.sandbox.approver import HostApprover, authority
 from buddy.permissions.engine import Verdict, decide_connection
@@ -50,13 +50,13 @@ class HostApprovals(HostApprover):
         return any(rule.text.lower().startswith("network") for rule in self._runtime.policy.rules)
 
     def allows(self, host: str, port: int) -> bool:
-        return self._decide(host, port, ()).behavior is PermissionBehavior.ALLOW
+        return self._decide(host, port, ()).behavior is ALLOW
 
     async def refusal(self, host: str, port: int, addresses: Sequence[str]) -> str | None:
         verdict, to = self._decide(host, port, addresses), authority(host, port)
-        if verdict.behavior is PermissionBehavior.ALLOW:
+        if verdict.behavior is ALLOW:
             return None
-        if verdict.behavior is PermissionBehavior.DENY:
+        if verdict.behavior is DENY:
             return self._refuse(to, verdict.reason)
         can_ask = self._runtime.context.user and self._runtime.policy.mode is not Mode.DONT_ASK
         if not self._run or not can_ask:
@@ -102,13 +102,13 @@ class HostApprovals(HostApprover):
         policy = self._runtime.policy
         verdict = decide_connection(policy, host, port, addresses)
         is_open = self._runtime.settings.sandbox.network or policy.mode is Mode.BYPASS
-        return Verdict(PermissionBehavior.ALLOW) if is_open and not verdict.rule else verdict
+        return Verdict(ALLOW) if is_open and not verdict.rule else verdict
 
     async def _ask(self, host: str, port: int, addresses: Sequence[str], run: Run) -> str | None:
         to, user = authority(host, port), self._runtime.context.user
         async with self._one_at_a_time:
             verdict = self._decide(host, port, addresses)  # the last answer may have added a rule
-            if verdict.behavior is PermissionBehavior.ALLOW:
+            if verdict.behavior is ALLOW:
                 return None
             assert user
             details = {"host": host, "port": port, "command": self._command}

@@ -36,6 +36,11 @@ class PermissionBehavior(StrEnum):
     DENY = "deny"
 
 
+ALLOW = PermissionBehavior.ALLOW
+ASK = PermissionBehavior.ASK
+DENY = PermissionBehavior.DENY
+
+
 @dataclass(frozen=True)
 class PermissionDecision:
     """A tool's own opinion of one call."""

@@ -7,13 +7,15 @@ from pathlib import Path
 
 from buddy.core.access import RunCommand
 from buddy.core.errors import ToolError
-from buddy.core.permission import Mode
+from buddy.core.permission import DENY, Mode
 from buddy.core.sensitive import is_secret
-from buddy.permissions.modes import DENY, Kind, Need, Part, Target
+from buddy.permissions.modes import Kind
+from buddy.permissions.needs import Need, Part, Target
 from buddy.permissions.policy import Policy
 from buddy.permissions.shell.effects import effect_of
-from buddy.permissions.shell.guesses import rough_steps, stand_ins
-from buddy.permissions.shell.script import Call, PathUse, Step, Unparsed, steps_of
+from buddy.permissions.shell.rough import rough_steps, stand_ins
+from buddy.permissions.shell.script import steps_of
+from buddy.permissions.shell.steps import Call, PathUse, Step, Unparsed
 from buddy.permissions.shell.sweep import Sweep, TooLargeError
 
 _NOT_FILES = ("/dev/null", "/dev/stdout", "/dev/stderr")

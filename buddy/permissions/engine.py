@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from buddy.core.access import Access, Bookkeeping, ReachHost, ReadPath, RunCommand, WritePath
-from buddy.core.permission import Mode, PermissionBehavior, PermissionDecision, Rule
-from buddy.permissions.modes import (
+from buddy.core.permission import (
     ALLOW,
     ASK,
     DENY,
-    HostConnection,
-    Kind,
-    Need,
-    Target,
-    normal_host,
+    Mode,
+    PermissionBehavior,
+    PermissionDecision,
+    Rule,
 )
+from buddy.permissions.modes import Kind
+from buddy.permissions.needs import HostConnection, Need, Target, normal_host
 from buddy.permissions.offers import narrow_rule, related_rules
 from buddy.permissions.patterns import HOST, IPV6
 from buddy.permissions.policy import Policy

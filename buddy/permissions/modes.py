@@ -1,16 +1,8 @@
 """The kinds of thing that a call can need, and what each mode does about each kind."""
 
-import ipaddress
-import os
-import socket
-from contextlib import suppress
-from dataclasses import dataclass
 from enum import Enum, auto
-from pathlib import Path
 
-from buddy.core.access import RunCommand
-from buddy.core.permission import Mode, PermissionBehavior
-from buddy.core.text import cut_end
+from buddy.core.permission import ALLOW, ASK, DENY, Mode, PermissionBehavior
 
 
 class Kind(Enum):
@@ -38,9 +30,6 @@ class Kind(Enum):
 
 
 GUARDED = (Kind.SECRET_READ, Kind.GUARDED_EDIT)  # only a rule that singles these out allows them
-ALLOW = PermissionBehavior.ALLOW
-ASK = PermissionBehavior.ASK
-DENY = PermissionBehavior.DENY
 
 # `dontAsk` asks here; it is the dispatcher that turns the question into a refusal.
 # `plan` asks about UNKNOWN instead, where a person is there to answer.
@@ -60,77 +49,3 @@ _TABLE = {
     Kind.CHANGE:       (ASK,   ASK,   ASK,   DENY,  ASK,   ASK,   ALLOW),
     Kind.UNKNOWN:      (ASK,   ASK,   ASK,   DENY,  ASK,   ASK,   ALLOW),
 }  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Part:
-    """One program and its arguments, out of a command line."""
-
-    text: str  # as written, without redirects
-    spellings: tuple[str, ...] = ()  # the same thing in other words, which any rule may match
-    may_run: tuple[tuple[str, ...], ...] = ()  # it and the commands in it, for deny and ask rules
-    is_open_ended: bool = False  # what it does depends on its input, or on a word that is unknown
-
-    @property
-    def quoted(self) -> str:
-        return f"`{cut_end(' '.join(self.text.split()), 60)}`"
-
-
-@dataclass(frozen=True)
-class Target:
-    """A file or folder. Both names are absolute, with forward slashes."""
-
-    given: str
-    real: str  # with links resolved
-    is_written: bool = False
-
-    @classmethod
-    def at(cls, path: Path, *, is_written: bool = False) -> "Target":
-        # Unlike Path.resolve, realpath survives a loop of links. Neither survives a NUL.
-        text = str(path).replace("\0", "")
-        given, real = os.path.normpath(text), os.path.realpath(text)
-        return cls(given.replace(os.sep, "/"), real.replace(os.sep, "/"), is_written)
-
-
-@dataclass(frozen=True)
-class HostConnection:
-    """One that a command in the sandbox makes. Its names are as `normal_host` gives them."""
-
-    host: str
-    port: int
-    addresses: tuple[str, ...] = ()  # what the host resolves to
-
-    @property
-    def is_private(self) -> bool:
-        """Whether it leads to this machine, or to a network that is not the public one."""
-        addresses = filter(None, map(_address, (self.host, *self.addresses)))
-        is_local_name = f".{self.host}".endswith(".localhost")
-        return is_local_name or not all(address.is_global for address in addresses)
-
-
-@dataclass(frozen=True)
-class Need:
-    """One thing that a call needs leave for."""
-
-    kind: Kind
-    reason: str = ""  # a sentence for the user and the model
-    target: Target | None = None
-    host: str = ""  # that a tool fetches from
-    connection: HostConnection | None = None
-    line: RunCommand | None = None  # the command line that it comes from
-    part: Part | None = None  # None for a redirect, and for syntax that is not understood
-
-
-def normal_host(host: str) -> str:
-    """One spelling for a host's name or address."""
-    host = host.lower().strip("[]").rstrip(".")
-    return str(_address(host) or host)
-
-
-def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    with suppress(ValueError):
-        address = ipaddress.IPv6Address(host)
-        return address.ipv4_mapped or address
-    with suppress(OSError, ValueError):
-        return ipaddress.IPv4Address(socket.inet_aton(host))  # which also reads `127.1`
-    return None

@@ -17,7 +17,8 @@ from pathlib import Path
 
 from buddy.core.errors import UsageError
 from buddy.core.sensitive import is_control_file, is_secret
-from buddy.permissions.modes import GUARDED, Need, normal_host
+from buddy.permissions.modes import GUARDED
+from buddy.permissions.needs import Need, normal_host
 from buddy.permissions.shell.shapes import CommandShape
 from buddy.permissions.shell.sweep import NOT_THE_USERS, entries
 

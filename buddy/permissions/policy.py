@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from buddy.core.errors import UsageError
-from buddy.core.permission import Mode, Origin, PermissionBehavior, Rule
+from buddy.core.permission import ALLOW, ASK, DENY, Mode, Origin, Rule
 from buddy.core.sensitive import is_control_file, is_secret
-from buddy.permissions.modes import Kind, Need, Target
+from buddy.permissions.modes import Kind
+from buddy.permissions.needs import Need, Target
 from buddy.permissions.patterns import PathPattern
 from buddy.permissions.rules import Matcher, split_rules
 
@@ -76,10 +77,7 @@ class Policy:
         denied = DeniedPaths([], [])
         for matcher in self._matchers:
             pattern = matcher.pattern
-            if (
-                isinstance(pattern, PathPattern)
-                and matcher.rule.behavior is PermissionBehavior.DENY
-            ):
+            if isinstance(pattern, PathPattern) and matcher.rule.behavior is DENY:
                 found = denied.read_only if pattern.is_for_writes else denied.hidden
                 found += sorted(set(pattern.existing(self.workspace)).difference(found))
         return denied
@@ -98,8 +96,8 @@ class Policy:
 
     def rule_for(self, tool_name: str, need: Need) -> Rule | None:
         """The rule that decides a need: deny, else ask, else allow."""
-        for behavior in (PermissionBehavior.DENY, PermissionBehavior.ASK, PermissionBehavior.ALLOW):
-            test = Matcher.permits if behavior is PermissionBehavior.ALLOW else Matcher.restricts
+        for behavior in (DENY, ASK, ALLOW):
+            test = Matcher.permits if behavior is ALLOW else Matcher.restricts
             for matcher in self._matchers:
                 if matcher.rule.behavior is behavior and test(matcher, tool_name, need):
                     return matcher.rule
@@ -114,7 +112,7 @@ class Policy:
         if self.mode is Mode.BYPASS or not self.holds_secrets(target):
             return True
         rule = self.rule_for("Read", need)
-        return rule is not None and rule.behavior is PermissionBehavior.ALLOW
+        return rule is not None and rule.behavior is ALLOW
 
     def holds_secrets(self, target: Target) -> bool:
         if is_secret(target.given) or is_secret(target.real):

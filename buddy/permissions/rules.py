@@ -8,9 +8,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from buddy.core.errors import UsageError
-from buddy.core.permission import PermissionBehavior, Rule
+from buddy.core.permission import ALLOW, Rule
 from buddy.core.text import did_you_mean
-from buddy.permissions.modes import GUARDED, Kind, Need
+from buddy.permissions.modes import GUARDED, Kind
+from buddy.permissions.needs import Need
 from buddy.permissions.patterns import (
     CommandPattern,
     DomainPattern,
@@ -77,7 +78,7 @@ class Matcher:
         except UsageError as error:
             where = f"The rule {rule.text} from {rule.source}"
             raise UsageError(f"{where} is not valid: {error}") from None
-        is_allow = rule.behavior is PermissionBehavior.ALLOW
+        is_allow = rule.behavior is ALLOW
         self.restricts_paths = isinstance(self.pattern, PathPattern) and not is_allow
 
     def _read_specifier(self, name: str, cwd: Path, root: Path) -> None:
@@ -102,7 +103,7 @@ class Matcher:
             if top and os.path.isdir(top[0]) and not os.path.lexists(root / top[1]):
                 return "starts at the project's root. An absolute path starts with //."
         # An allow rule that names nothing shows itself, as a question.
-        elif self.rule.behavior is not PermissionBehavior.ALLOW and not self._specifier:
+        elif self.rule.behavior is not ALLOW and not self._specifier:
             known = [*map(_canonical, tool_names), *_READERS, *_WRITERS, *_NOT_NARROWED, "network"]
             if not self._tool.startswith("mcp__") and not fnmatch.filter(known, self._tool):
                 hint = did_you_mean(self._tool, tool_names)

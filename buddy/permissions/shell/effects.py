@@ -8,12 +8,14 @@ from pathlib import Path, PurePosixPath
 
 from buddy.core.sensitive import is_secret_variable
 from buddy.permissions.modes import Kind
-from buddy.permissions.shell import guesses, options
+from buddy.permissions.shell import options
 from buddy.permissions.shell.find import filled, read_find
 from buddy.permissions.shell.programs import FILE_MOVERS, GIT_GLOBAL_FLAGS, PROGRAMS, KnownProgram
-from buddy.permissions.shell.script import Call, PathUse
+from buddy.permissions.shell.runners import inner_commands, inner_scripts
+from buddy.permissions.shell.steps import Call, PathUse
 from buddy.permissions.shell.sweep import Sweep
 from buddy.permissions.shell.words import NotUnderstoodError, Word, require_known
+from buddy.permissions.shell.writers import guessed_paths, is_known_to_change
 
 # Programs that run another and change nothing about it: their flags, and operands of their own.
 _WRAPPERS = {
@@ -69,7 +71,7 @@ def effect_of(call: Call) -> Effect:
     return replace(
         effect,
         spellings=(*spellings, *effect.spellings),
-        may_run=(*dict.fromkeys((words, guesses.plain_words(call), *effect.may_run)),),
+        may_run=(*dict.fromkeys((words, call.plain_words, *effect.may_run)),),
     )
 
 
@@ -81,13 +83,13 @@ def _relative(program: str, cwd: Path | None) -> str:
 
 def _guessed(call: Call, obstacle: str) -> Effect:
     """The effect of a call that is not understood."""
-    commands = dict.fromkeys(map(tuple, guesses.inner_commands(call)))
+    commands = dict.fromkeys(map(tuple, inner_commands(call)))
     inner = [effect_of(replace(call, words=words)) for words in commands]
-    scripts = [*(script for effect in inner for script in effect.scripts), *guesses.scripts(call)]
-    changes = guesses.is_known_to_change(call) or any(each.kind.surely_changes for each in inner)
+    scripts = [*(script for effect in inner for script in effect.scripts), *inner_scripts(call)]
+    changes = is_known_to_change(call) or any(each.kind.surely_changes for each in inner)
     return Effect(
         Kind.CHANGE if changes else Kind.UNKNOWN,
-        (*guesses.paths(call), *(use for effect in inner for use in effect.paths)),
+        (*guessed_paths(call), *(use for effect in inner for use in effect.paths)),
         may_run=tuple(words for effect in inner for words in effect.may_run),
         scripts=tuple(dict.fromkeys(filter(None, scripts))),
         obstacle=obstacle,

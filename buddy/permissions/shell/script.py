@@ -3,12 +3,11 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from tree_sitter import Node
 
+from buddy.permissions.shell.steps import Call, PathUse, Step, Unparsed
 from buddy.permissions.shell.syntax import REDIRECTS, Statement, parse, statements, text_of
 from buddy.permissions.shell.words import NotUnderstoodError, Scope, Word, expand, grouped, written
 
@@ -19,47 +18,9 @@ _SUBSHELLS = ("subshell", "command_substitution", "process_substitution")
 _BLOCKS = ("compound_statement", "do_group", "elif_clause", "else_clause")
 _CALLS = ("command", "declaration_command", "unset_command", "test_command", "variable_assignment")
 _PIPES = ("|", "|&")
-
-
-@dataclass(frozen=True)
-class Call:
-    """One run of a program."""
-
-    text: str  # as written
-    words: tuple[Word, ...]  # with its `NAME=value` prefixes
-    cwd: Path | None
-    piped_from: "Call | None" = None  # `cat FILE` for `< FILE`; with no words, any other input
-    here_text: str = ""  # from `<<` or `<<<`
-
-    @property
-    def is_open_ended(self) -> bool:
-        return self.piped_from is not None or not all(word.is_known for word in self.words)
-
-
-# `may read` and `may write` are guesses, about a program not understood: only rules heed them.
-How = Literal["lists", "reads", "writes", "may read", "may write"]
-
-
-@dataclass(frozen=True)
-class PathUse:
-    """A word that names a path, and what is done to that path."""
-
-    how: How
-    word: Word
-    cwd: Path | None
-
-
-@dataclass(frozen=True)
-class Unparsed:
-    """Syntax that is not understood."""
-
-    text: str
-
-
-Step = Call | PathUse | Unparsed  # a PathUse here is a redirect
-Scopes = set[Scope]
-
 _ANY_SOURCE = Call("", (), None)
+
+Scopes = set[Scope]
 
 
 def steps_of(script: str, cwd: Path | None) -> list[Step]:

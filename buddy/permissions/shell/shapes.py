@@ -13,6 +13,8 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import NamedTuple
 
+from buddy.permissions.shell.synonyms import INTERPRETERS, program_name, spellings_of
+
 # A flag's names are joined by `|`, and `a>b,c` is short for both b and c. `=` marks one that takes
 # a value, and `?` one that does if it is attached. A flag that is not listed for its program may or
 # may not take the next word.
@@ -44,54 +46,6 @@ _FLAGS = {
     "python": "-W= -X=",
     "sed": "-i|--in-place? -e|--expression=",
 }
-_PROGRAM_NAMES = {
-    "apt-get": "apt", "gmake": "make", "gradlew": "gradle", "gsed": "sed", "mvnw": "mvn",
-    "nodejs": "node", "py": "python", "py.test": "pytest",
-}  # fmt: skip
-# Starts of commands that do the same.
-_SYNONYMS = """
-    pip, uv pip
-    npm install, npm i, npm in, npm add
-    npm uninstall, npm un, npm remove, npm rm, npm r, npm unlink
-    npm update, npm up, npm upgrade
-    npm run, npm run-script
-    npm test, npm t, npm run test
-    npm start, npm run start
-    npm publish, pnpm publish, yarn publish, yarn npm publish, bun publish
-    npx, npm exec, npm x, pnpx, pnpm dlx, yarn dlx, bunx, bun x
-    pnpm install, pnpm i
-    pnpm remove, pnpm rm, pnpm uninstall, pnpm un
-    bun install, bun i
-    bun remove, bun rm
-    cargo run, cargo r
-    cargo build, cargo b
-    brew uninstall, brew remove, brew rm
-    git add, git stage
-    gh pr create, gh pr new
-    helm uninstall, helm delete, helm del, helm un
-    terraform destroy, terraform apply -destroy
-    docker compose, docker-compose
-    docker rmi, docker image rm, docker image remove
-    docker push, docker image push
-    docker build, docker image build, docker buildx build
-    docker rm, docker container rm, docker container remove
-    docker run, docker container run
-    docker exec, docker container exec
-    docker stop, docker container stop
-    docker kill, docker container kill
-"""
-# Their own flags end at the first operand.
-_INTERPRETERS = ("bash", "sh", "zsh", "python", "node", "ruby", "perl")
-# What a rule may leave out, or put in, before the name of what is run.
-_REWRITES = (
-    (
-        rf"^(python -m|npx|(source|{'|'.join(_INTERPRETERS)})(?= \S+\.\w+( |$))) (?=[\w./])",
-        "",
-    ),
-    (r"^(yarn|pnpm|bun) (?!(run|install|i|add|remove|rm|update|upgrade|exec)\b)(?=\w)", r"\1 run "),
-)
-# Each runs the same script of package.json. A rule that names no script is about the tool itself.
-_SCRIPT_RUNNERS = ("npm run", "yarn run", "pnpm run", "bun run", "yarn", "pnpm", "bun")
 # After these, the operands are a list in which the order means nothing.
 _TAKES_A_LIST = re.compile(
     r"make|just|rake|gradle|mvn|rm|rmdir|git (push|add|rm)|\S+ (pip )?(install|uninstall|i|add)"
@@ -121,7 +75,7 @@ class CommandShape:
 
     def __init__(self, words: Sequence[str]) -> None:
         self._is_open = words[-1].endswith("*")
-        self._shapes = [_shape(each.split("\0"), is_rule=True) for each in _respelled(words)]
+        self._shapes = [_shape(each, is_rule=True) for each in spellings_of(words)]
 
     def matches(self, words: Sequence[str]) -> bool:
         command = _shape(words, is_rule=False)
@@ -163,33 +117,10 @@ class CommandShape:
         return self._is_open or len(given) in starts
 
 
-def program_name(word: str) -> str:
-    """A program's usual name: `/usr/bin/pip3.12` is `pip`, and `vercel@latest` is `vercel`."""
-    name = re.sub(r"(\.exe|\.cmd|(?<=\w)@.*)$", "", word.rpartition("/")[2].lower())
-    name = re.sub(r"^(python|pip|ruby|perl|php)[\d.]+$", r"\1", name)
-    return _PROGRAM_NAMES.get(name, name)
-
-
-def _respelled(words: Sequence[str]) -> set[str]:
-    """A rule under each name that its command has, with NULs between the words."""
-    first = words[0] if "*" in words[0] else program_name(words[0])
-    # Blanks and NULs swap places, so that a blank inside a word is no boundary.
-    texts = {" ".join(word.replace(" ", "\0") for word in (first, *words[1:]))}
-    for pattern, replacement in _REWRITES:
-        texts |= {re.sub(pattern, replacement, text) for text in texts}
-    for runner in _SCRIPT_RUNNERS:
-        texts |= {re.sub(r"^(npm|yarn|pnpm|bun) run(?= \w)", runner, text) for text in texts}
-    for line in _SYNONYMS.strip().splitlines():
-        starts = line.strip().split(", ")
-        pattern = f"^({'|'.join(starts)})(?= |$)"
-        texts |= {re.sub(pattern, start, text) for text in texts for start in starts}
-    return {text.translate({0: " ", ord(" "): 0}) for text in texts}
-
-
 def _shape(words: Sequence[str], *, is_rule: bool) -> Shape:
     shape = Shape(posixpath.normpath(words[0]), program_name(words[0]))
     known, rest, before = _known_flags(shape.name), iter(words[1:]), ""
-    is_interpreter = shape.name in _INTERPRETERS
+    is_interpreter = shape.name in INTERPRETERS  # whose own flags end at the first operand
     for word in rest:
         if word == "--":
             shape.flags.add(word)
