@@ -13,7 +13,7 @@ from buddy.permissions.modes import Kind
 from buddy.permissions.needs import Need, Part, Target
 from buddy.permissions.policy import Policy
 from buddy.permissions.shell.effects import effect_of
-from buddy.permissions.shell.rough import rough_steps, stand_ins
+from buddy.permissions.shell.rough import rough_steps, stand_ins, with_variables_filled
 from buddy.permissions.shell.script import steps_of
 from buddy.permissions.shell.steps import Call, PathUse, Step, Unparsed
 from buddy.permissions.shell.sweep import Sweep, TooLargeError
@@ -32,7 +32,7 @@ _DOES = {
 def command_needs(policy: Policy, line: RunCommand) -> list[Need]:
     # No shell can be given these, and no path function takes them.
     script = re.sub("[\0\ud800-\udfff]", "?", line.command)
-    read = _powershell_needs if line.shell == "powershell" else _script_needs
+    read = _powershell_needs if line.shell == "powershell" else _bash_needs
     if line.typed:
         read = _typed_needs
     try:
@@ -46,7 +46,7 @@ def command_needs(policy: Policy, line: RunCommand) -> list[Need]:
 def _powershell_needs(policy: Policy, script: str, cwd: Path | None) -> Iterator[Need]:
     text = script.strip()
     is_one_command = not re.search(r"[;|&<>(){}$`@\r\n]", text)
-    guessed = list(_needs(policy, rough_steps(text.replace("\\", "/"), cwd), text))
+    guessed = list(_needs(policy, rough_steps(text.replace("\\", "/"), cwd)))
     kind = Kind.CHANGE if any(need.kind.surely_changes for need in guessed) else Kind.UNKNOWN
     yield Need(kind, f"The command {_DOES[kind]}.", part=Part(text) if is_one_command else None)
     yield from _for_rules_only(guessed)
@@ -54,39 +54,42 @@ def _powershell_needs(policy: Policy, script: str, cwd: Path | None) -> Iterator
 
 def _typed_needs(policy: Policy, script: str, cwd: Path | None) -> Iterator[Need]:
     yield Need(Kind.CHANGE, "Typing into a running program may change things.")
-    yield from _for_rules_only(_script_needs(policy, script.replace("\r", "\n"), cwd))
+    yield from _for_rules_only(_bash_needs(policy, script.replace("\r", "\n"), cwd))
 
 
-def _script_needs(policy: Policy, script: str, cwd: Path | None, line: str = "") -> Iterator[Need]:
-    """`line` is the whole command line, if the script is only a word of it."""
-    steps, line = steps_of(script, cwd), line or script
-    yield from _needs(policy, steps, line)
+def _bash_needs(policy: Policy, script: str, cwd: Path | None) -> Iterator[Need]:
+    yield from _script_needs(policy, script, cwd)
+    if policy.has_restrictions and (filled := with_variables_filled(script, policy.root)) != script:
+        yield from _for_rules_only(_script_needs(policy, filled, cwd))
+
+
+def _script_needs(policy: Policy, script: str, cwd: Path | None) -> Iterator[Need]:
+    steps = steps_of(script, cwd)
+    yield from _needs(policy, steps)
     if any(isinstance(step, Unparsed) for step in steps):
-        yield from _for_rules_only(_needs(policy, rough_steps(script, cwd), line))
+        yield from _for_rules_only(_needs(policy, rough_steps(script, cwd)))
 
 
 def _for_rules_only(needs: Iterable[Need]) -> Iterator[Need]:
     return (replace(need, kind=Kind.NOTHING) for need in needs)
 
 
-def _needs(policy: Policy, steps: Iterable[Step], line: str) -> Iterator[Need]:
+def _needs(policy: Policy, steps: Iterable[Step]) -> Iterator[Need]:
     for step in dict.fromkeys(steps):
         match step:
             case Unparsed():
                 yield Need(Kind.UNKNOWN, "Buddy cannot tell what part of this command does.")
             case PathUse():
-                yield from _path_needs(policy, step, line)
+                yield from _path_needs(policy, step)
             case Call():
-                yield from _call_needs(policy, step, line)
+                yield from _call_needs(policy, step)
 
 
-def _call_needs(policy: Policy, call: Call, line: str) -> Iterator[Need]:
+def _call_needs(policy: Policy, call: Call) -> Iterator[Need]:
     effect = effect_of(call)
-    inner = [
-        need for text in effect.scripts for need in _script_needs(policy, text, call.cwd, line)
-    ]
+    inner = [need for text in effect.scripts for need in _script_needs(policy, text, call.cwd)]
     kind = Kind.CHANGE if any(need.kind.surely_changes for need in inner) else effect.kind
-    part = Part(call.text, effect.spellings, effect.may_run, call.is_open_ended)
+    part = Part(call.text, effect.spellings, effect.may_run, call.is_open_ended, _sources(call))
     # Its first words name it well enough, as the whole command is shown beside the reason.
     name = re.match(r"(\S*( (-m )?[a-z][a-z-]*(?= |$))?)", (effect.spellings or ("",))[-1])
     subject = Part(name[0] if name else "").quoted
@@ -94,13 +97,21 @@ def _call_needs(policy: Policy, call: Call, line: str) -> Iterator[Need]:
         subject += f" with {Part(effect.obstacle).quoted}"
     reason = f"{subject} {_DOES[kind]}."
     yield Need(kind, reason, part=part)
-    for need in (need for use in effect.paths for need in _path_needs(policy, use, line)):
+    for need in (need for use in effect.paths for need in _path_needs(policy, use)):
         is_routine = need.kind is kind  # so its own reason would add nothing
         yield replace(need, part=part, reason=reason if is_routine else need.reason)
     yield from _for_rules_only(inner)
 
 
-def _path_needs(policy: Policy, use: PathUse, line: str) -> Iterator[Need]:
+def _sources(call: Call) -> tuple[Part, ...]:
+    sources = []
+    while source := call.piped_from:
+        sources.append(Part(source.text, may_run=(source.plain_words,) if source.words else ()))
+        call = source
+    return tuple(sources)
+
+
+def _path_needs(policy: Policy, use: PathUse) -> Iterator[Need]:
     word, is_written = use.word, use.how in ("writes", "may write")
     is_guess = use.how in ("may read", "may write")
     if word.text in _NOT_FILES or (word.text in _NOT_READ_FILES and not is_written):
@@ -108,9 +119,9 @@ def _path_needs(policy: Policy, use: PathUse, line: str) -> Iterator[Need]:
     if is_guess and not policy.path_restrictions:
         return
     if not word.is_known and policy.path_restrictions:
-        for stand_in in stand_ins(word, line, use.cwd):
+        for stand_in in stand_ins(word, use.cwd):
             guess = PathUse("may write" if is_written else "may read", stand_in, use.cwd)
-            yield from _path_needs(policy, guess, line) if stand_in.is_known else ()
+            yield from _path_needs(policy, guess)
     path = (use.cwd or policy.cwd) / word.text
     target = Target.at(path, is_written=is_written)
     need = policy.need_of(target, names_only=use.how == "lists")

@@ -20,6 +20,7 @@ class Part:
     spellings: tuple[str, ...] = ()  # the same thing in other words, which any rule may match
     may_run: tuple[tuple[str, ...], ...] = ()  # it and the commands in it, for deny and ask rules
     is_open_ended: bool = False  # what it does depends on its input, or on a word that is unknown
+    sources: tuple["Part", ...] = ()  # what is piped into it, the nearest first
 
     @property
     def quoted(self) -> str:

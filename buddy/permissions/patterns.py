@@ -18,7 +18,7 @@ from pathlib import Path
 from buddy.core.errors import UsageError
 from buddy.core.sensitive import is_control_file, is_secret
 from buddy.permissions.modes import GUARDED
-from buddy.permissions.needs import Need, normal_host
+from buddy.permissions.needs import Need, Part, normal_host
 from buddy.permissions.shell.shapes import CommandShape
 from buddy.permissions.shell.sweep import NOT_THE_USERS, entries
 
@@ -39,15 +39,16 @@ class CommandPattern:
         self.shell = shell
         self._has_colon = text.endswith(":*")
         text = re.sub(r":\*$", " *", text)
-        self.is_chain = bool(re.search("[|;&<>]", text))
-        self.literal = re.sub(r"\\([\\*()])", r"\1", text)
+        self._text = text
+        self._is_chain = bool(re.search("[|;&<>]", text))
+        self._literal = re.sub(r"\\([\\*()])", r"\1", text)
         # Each token is an escaped character, a run of blanks, or any other character.
         tokens = re.findall(r"\\[\\*()]|\s+|.", text)
         wild = "".join(
             "*" if token == "*" else " " if token.isspace() else glob.escape(token[-1])
             for token in tokens
         )
-        self.is_exact = "*" not in tokens
+        self._is_exact = "*" not in tokens
         self._wild = wild
         self._globs = {wild, wild.removesuffix(" *")}
 
@@ -61,18 +62,34 @@ class CommandPattern:
             return [CommandShape(words), CommandShape([*words[:-2], f"{words[-2]}:*"])]
         return [CommandShape(words)]
 
+    @cached_property
+    def _stages(self) -> list["CommandPattern"]:
+        """The sides of a pipe, the last first. A shell runs its input whatever its flags."""
+        texts = [re.sub(r"^\w*sh$", r"\g<0> *", text.strip()) for text in self._text.split("|")]
+        is_pipe = len(texts) > 1 and all(texts)
+        return [CommandPattern(text, self.shell) for text in reversed(texts)] if is_pipe else []
+
     def _matches(self, *commands: str) -> bool:
         return any(fnmatch.fnmatchcase(text, wild) for text in commands for wild in self._globs)
 
     def restricts(self, need: Need) -> bool:
         # `git push` is as unwelcome through PowerShell, so the shell does not matter here.
-        if need.line and self.is_chain:
+        if need.line and self._is_chain:
             lines = (need.line.command, re.sub(r"\|+|&&", r" \g<0> ", need.line.command))
             if self._matches(*(" ".join(line.split()) for line in lines)):
                 return True
         part = need.part
         if part is None or need.target:  # the part has a need of its own, apart from its paths
             return False
+        return self._covers(part) or self._covers_pipe(part)
+
+    def _covers_pipe(self, part: Part) -> bool:
+        if not self._stages or not self._stages[0]._covers(part):
+            return False
+        sources = iter(part.sources)  # each stage goes on from where the last one matched
+        return all(any(map(stage._covers, sources)) for stage in self._stages[1:])
+
+    def _covers(self, part: Part) -> bool:
         texts = (part.text, *part.spellings, *map(" ".join, part.may_run))
         is_like = (shape.matches(words) for shape in self._shapes for words in part.may_run)
         return self._matches(*texts) or any(is_like)
@@ -81,7 +98,7 @@ class CommandPattern:
         if not need.line or need.line.shell != self.shell or need.line.typed:
             return False
         part = need.part
-        if self.is_exact and self.literal in (need.line.command.strip(), part and part.text):
+        if self._is_exact and self._literal in (need.line.command.strip(), part and part.text):
             return True
         if part is None or need.kind in GUARDED:
             return False

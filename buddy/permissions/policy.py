@@ -68,6 +68,11 @@ class Policy:
         return [matcher.rule for matcher in self._matchers]
 
     @property
+    def has_restrictions(self) -> bool:
+        """Whether there is any deny or ask rule."""
+        return any(rule.behavior is not ALLOW for rule in self.rules)
+
+    @property
     def path_restrictions(self) -> list[Matcher]:
         """The deny and ask rules that have a path pattern."""
         return [matcher for matcher in self._matchers if matcher.restricts_paths]

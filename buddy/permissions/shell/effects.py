@@ -14,6 +14,7 @@ from buddy.permissions.shell.programs import FILE_MOVERS, GIT_GLOBAL_FLAGS, PROG
 from buddy.permissions.shell.runners import inner_commands, inner_scripts
 from buddy.permissions.shell.steps import Call, PathUse
 from buddy.permissions.shell.sweep import Sweep
+from buddy.permissions.shell.synonyms import unqualified
 from buddy.permissions.shell.words import NotUnderstoodError, Word, require_known
 from buddy.permissions.shell.writers import guessed_paths, is_known_to_change
 
@@ -71,7 +72,11 @@ def effect_of(call: Call) -> Effect:
     return replace(
         effect,
         spellings=(*spellings, *effect.spellings),
-        may_run=(*dict.fromkeys((words, call.plain_words, *effect.may_run)),),
+        may_run=(
+            *dict.fromkeys(
+                (words, call.plain_words, unqualified(call.plain_words), *effect.may_run)
+            ),
+        ),
     )
 
 

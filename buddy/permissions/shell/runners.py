@@ -24,16 +24,21 @@ GIT_SECONDS = 5
 _RUNS_ANOTHER = re.compile(
     r"""(sudo|doas|env|time|timeout|command|builtin|exec|nice|ionice|nohup|setsid|stdbuf|xargs
     |parallel|coproc|busybox|npx|bunx|pnpx|uvx|corepack|caffeinate|chronic|unbuffer|strace|ltrace
-    |xvfb-run|systemd-run|proxychains4?|cross-env|dotenvx?(\ run)?|git\ bisect\ run
+    |rtk|xvfb-run|systemd-run|proxychains4?|cross-env|dotenvx?(\ run)?|git\ bisect\ run
     |(uv|poetry|pdm|pipenv|hatch|pipx|rye|pixi|conda|(micro)?mamba|op|doppler|devbox|coverage)
         \ (\S+\ ){0,4}?run
-    |(bundle|pnpm|npm|yarn|asdf|pyenv|rbenv|nvm|fnm)\ (exec|dlx|x)|python(\ -\w+)*?\ -m
+    |(bundle|pnpm|npm|yarn|asdf|pyenv|rbenv|nvm|fnm)\ (exec|dlx|x)
     |(?P<after_an_operand>flock|chroot|taskset|(direnv|aws-vault|mise)\ (exec|x)|yarn\ workspace
         |(docker|podman|docker-compose)\ (\S+\ )*?(exec|run))
     |(pnpm|yarn)(?!\ (rm|install|test|link|unlink|env|patch|node)\b))\ """,
     re.VERBOSE,
 )
-_RUNS_A_FILE = re.compile(r"((ba|da|z|k)?sh(?! -n )|source|\.|python|node|ruby|perl|php)( |$)")
+_RUNS_A_MODULE = re.compile(r"python( -[WX] \S+| -\S+)*? -[bBEIOqsSuv]*m ?(?P<name>\S+)")
+_RUNS_A_FILE = re.compile(
+    r"""((ba|da|z|k)?sh(?!\ -n\ )|source|\.|python|node|tsx|ts-node|ruby|perl|php
+    |(bun|deno)(\ run|(?=\ \S+\.)))(\ |$)""",
+    re.VERBOSE,
+)
 _TAKES_A_SCRIPT = re.compile(
     r"""((ba|da|z|k)?sh|eval|watch|su|trap|pwsh|powershell|concurrently|hyperfine
     |git\ submodule\ (-\S+\ )*foreach
@@ -104,13 +109,20 @@ def inner_commands(call: Call) -> Iterator[Sequence[Word]]:
             if word.text in _RUNNING_FLAGS[name]:
                 command = list(takewhile(lambda each: each.text not in (";", "+"), words[index:]))
                 yield _given(command, printed_paths(replace(call, words=words[: index - 1])))
+    elif module := call.match(_RUNS_A_MODULE):
+        for program in (module["name"], f"{module['name'].replace('.', '/')}.py"):
+            yield (Word(program), *words[len(module[0].split()) :])
     elif runner:
         given = printed_paths(call.piped_from) if name in ("xargs", "parallel") else []
         yield from (_given(command, given) for command in _run_by(runner, words))
     elif call.match(_RUNS_A_FILE):
         # Not `-c`'s code, nor a flag's value such as `-W ignore`.
         is_file = re.compile(r"(?!-)\S*[./]\S+").fullmatch
-        yield [*dropwhile(lambda word: not is_file(word.text), words[1:])] or _input(call, "cat")
+        yield [*dropwhile(lambda word: not is_file(word.unquoted), words[1:])] or _input(
+            call, "cat"
+        )
+    elif not words[0].is_known:  # it may be `$SUDO` or `$PYTHON -m`
+        yield [*dropwhile(lambda word: word.text.startswith("-"), words[1:])]
 
 
 def _run_by(runner: re.Match[str], words: Sequence[Word]) -> Iterator[Sequence[Word]]:

@@ -37,6 +37,7 @@ _FLAGS = {
     "curl": "-X|--request= -d|--data= -k|--insecure -o|--output= -T|--upload-file= -H|--header=",
     "docker": "-c|--context= -H|--host=",
     "gh": "-R|--repo= -X|--method= -d|--delete-branch",
+    "gradle": "-x|--exclude-task= -p|--project-dir=",
     "kill": "-9|-KILL|-SIGKILL",
     "kubectl": "-n|--namespace= -f|--filename= -A|--all-namespaces",
     "ln": "-s|--symbolic",
@@ -48,7 +49,8 @@ _FLAGS = {
 }
 # After these, the operands are a list in which the order means nothing.
 _TAKES_A_LIST = re.compile(
-    r"make|just|rake|gradle|mvn|rm|rmdir|git (push|add|rm)|\S+ (pip )?(install|uninstall|i|add)"
+    r"make|just|rake|rails|gradle|mvn|dd|rm|rmdir|git (push|add|rm)"
+    r"|\S+ (pip )?(install|uninstall|i|add)"
 )
 
 
@@ -131,8 +133,6 @@ def _shape(words: Sequence[str], *, is_rule: bool) -> Shape:
             if word[:1] in ("+", ":"):  # `cargo +nightly`, `git push origin +main`
                 before, word = word[0], word[1:]
                 shape.flags.update(known.get(before, _Flag((before,))).names)
-            if not is_rule and (shape.name, shape.operands[:1]) == ("git", [Operand("push")]):
-                word = word.rpartition(":")[2].removeprefix("refs/heads/")  # `HEAD:main`
             if before:
                 shape.flags.update([] if is_rule else [f"{before}={word}"])
             elif not shape.operands:

@@ -30,7 +30,7 @@ class Call:
     @cached_property
     def program(self) -> str:
         """The usual name of what it runs."""
-        return program_name(self.words[0].text)
+        return program_name(self.words[0].unquoted)
 
     @cached_property
     def arguments(self) -> tuple[Word, ...]:
@@ -53,7 +53,7 @@ class Call:
 
     @cached_property
     def plain_words(self) -> tuple[str, ...]:
-        return (self.program, *(word.text for word in self.arguments))
+        return (self.program, *(word.unquoted for word in self.arguments))
 
     def match(self, pattern: re.Pattern[str] | str) -> re.Match[str] | None:
         """Match the start of its plain words, joined by blanks."""

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 Words = tuple[str, ...]
 
-INTERPRETERS = ("bash", "sh", "zsh", "python", "node", "ruby", "perl")
+INTERPRETERS = ("bash", "sh", "zsh", "python", "node", "tsx", "ts-node", "ruby", "perl")
 _PROGRAM_NAMES = {
     "apt-get": "apt", "gmake": "make", "gradlew": "gradle", "gsed": "sed", "mvnw": "mvn",
-    "nodejs": "node", "py": "python", "py.test": "pytest",
+    "nodejs": "node", "py": "python", "pypy": "python", "py.test": "pytest",
 }  # fmt: skip
 # Starts of commands that do the same.
 _SYNONYMS = """
@@ -16,7 +16,8 @@ _SYNONYMS = """
     npm install, npm i, npm in, npm add
     npm uninstall, npm un, npm remove, npm rm, npm r, npm unlink
     npm update, npm up, npm upgrade
-    npm run, npm run-script
+    npm ci, npm clean-install
+    npm run, npm run-script, node --run
     npm test, npm t, npm run test
     npm start, npm run start
     npm publish, pnpm publish, yarn publish, yarn npm publish, bun publish
@@ -27,6 +28,15 @@ _SYNONYMS = """
     bun remove, bun rm
     cargo run, cargo r
     cargo build, cargo b
+    cargo test, cargo t
+    manage.py, django-admin, django
+    rails db:drop, rake db:drop
+    rails db:reset, rake db:reset
+    kill -9, kill -s KILL, kill -s 9
+    gcloud, gcloud beta, gcloud alpha
+    kubectl delete namespace, kubectl delete namespaces, kubectl delete ns
+    kubectl delete deployment, kubectl delete deployments, kubectl delete deploy
+    kubectl delete pod, kubectl delete pods, kubectl delete po
     brew uninstall, brew remove, brew rm
     git add, git stage
     gh pr create, gh pr new
@@ -37,11 +47,21 @@ _SYNONYMS = """
     docker push, docker image push
     docker build, docker image build, docker buildx build
     docker rm, docker container rm, docker container remove
+    docker volume rm, docker volume remove
     docker run, docker container run
     docker exec, docker container exec
     docker stop, docker container stop
     docker kill, docker container kill
 """
+# What a command may add to the word that a rule names, by the start of the command.
+_QUALIFIERS = {
+    "git push ": r"[^+:][^:]*:(refs/heads/)?|refs/heads/",  # HEAD:main
+    "gradle ": r".*:",  # :app:publish
+    "mvn ": r".*:",  # deploy:deploy
+    "kubectl ": r"/.*",  # pod/web
+    "chmod ": r"^0(?=\d{3}$)",  # 0777
+    "mkfs.": r"(?<=^mkfs)\..*",  # mkfs.ext4
+}
 # Each runs the same script of package.json, and all but npm do so without `run` too.
 _PACKAGE_MANAGERS = ("npm", "yarn", "pnpm", "bun")
 _SCRIPT_NAME = re.compile(r"(?!(run|install|i|add|remove|rm|update|upgrade|exec)\b)\w")
@@ -50,14 +70,24 @@ _SCRIPT_NAME = re.compile(r"(?!(run|install|i|add|remove|rm|update|upgrade|exec)
 def program_name(word: str) -> str:
     """A program's usual name: `/usr/bin/pip3.12` is `pip`, and `vercel@latest` is `vercel`."""
     name = re.sub(r"(\.exe|\.cmd|(?<=\w)@.*)$", "", word.rpartition("/")[2].lower())
-    name = re.sub(r"^(python|pip|ruby|perl|php)[\d.]+$", r"\1", name)
+    name = re.sub(r"^(python|pypy|pip|ruby|perl|php)[\d.]+$", r"\1", name)
     return _PROGRAM_NAMES.get(name, name)
+
+
+def unqualified(command: Words) -> Words:
+    """A command without what makes its words more exact than a rule's."""
+    for start, qualifier in _QUALIFIERS.items():
+        if " ".join(command).startswith(start):
+            return tuple(w if w.startswith("-") else re.sub(qualifier, "", w) for w in command)
+    return command
 
 
 def spellings_of(rule: Sequence[str]) -> set[Words]:
     """A rule's words under each name that its command has."""
     words = (rule[0] if "*" in rule[0] else program_name(rule[0]), *rule[1:])
-    found = {words, _without_launcher(words)}
+    found = {words}
+    while (words := _without_launcher(words)) not in found:  # `npx tsx seed.ts` has two
+        found.add(words)
     found |= {other for each in found for other in _as_package_script(each)}
     for line in _SYNONYMS.strip().splitlines():
         starts = [tuple(start.split()) for start in line.split(",")]

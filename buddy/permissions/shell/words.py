@@ -47,6 +47,11 @@ class Word:
     def is_plain(self) -> bool:
         return self.is_known and self.sweep is None
 
+    @property
+    def unquoted(self) -> str:
+        """Its text, less the quotes that an unknown word was written with."""
+        return self.text if self.is_known else re.sub("['\"]", "", self.text)
+
 
 @dataclass(frozen=True)
 class Scope:

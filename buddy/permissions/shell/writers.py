@@ -18,35 +18,43 @@ from buddy.permissions.shell.sweep import Sweep
 from buddy.permissions.shell.words import NotUnderstoodError, Word
 
 _CHANGES_OPERANDS = re.compile(
-    r"""(rm|rmdir|unlink|shred|trash|mv|rename|mkdir|touch|tee|sponge|truncate|fallocate|patch
-    |chmod|chown|chgrp|chattr|setfacl|dos2unix|unix2dos|ed|ex|vim?|nano
-    |(gzip|gunzip|bzip2|bunzip2|(un)?(xz|lzma|zstd|lz4|pigz|compress))
+    r"""(rm|rmdir|unlink|shred|trash|mv|rename|mkdir|mkfifo|touch|tee|sponge|truncate|fallocate|patch
+    |chmod|chown|chgrp|chattr|setfacl|dos2unix|unix2dos|ed|ex|vim?|nano|sd|strip|mogrify
+    |(gzip|gunzip|bzip2|bunzip2|(un)?(xz|lzma|zstd|lz4|pigz|compress|brotli))
         (?!.*\ (-\w*[clt]|--(stdout|to-stdout|list|test)))
-    |(black|isort|rustfmt|(ruff|biome)\ format|(terraform|deno)\ fmt)(?!.*\ --(check|diff))
-    |git\ (rm|mv|restore|checkout(?!.*\ -[bB]\ )|clean|stash\ push)
-    |(sed|perl|ruby|awk|gawk|yq|clang-format|autopep8|yapf)\ (.*\ )?-(?![IM])\w*i\S*
+    |(black|isort|rustfmt|pyupgrade|sqlfmt|(?!man\ |\w*grep\ |rg\ )\S+\ (fix|fmt|format))
+        (?!.*\ --?(check|diff|dry-run))
+    |git\ (rm|mv|restore|checkout(?!.*\ -[bB]\ )|clean|stash\ push|worktree\ add)
+    |(sed|perl|ruby|awk|gawk|yq|clang-format|autopep8|autoflake|yapf)\ (.*\ )?-(?![IM])\w*i\S*
     |(gofmt|goimports|shfmt|prettier)\ (.*\ )?-w
-    |rsync\ (.*\ )?--remove-source-files
-    |.*\ --(in-?place|write|fix)(=\S*)?
+    |rubocop\ (.*\ )?-[aA]|install\ (.*\ )?-d|zip\ (.*\ )?-[a-z]*m[a-z]*
+    |.*\ --(in-?place|write|fix|auto-?correct(-all)?|remove(-source)?-files)(=\S*)?
     |(remove|move|rename|new)-item|(set|add|clear)-content|out-file)(\ |$)""",
     re.VERBOSE,
 )
 _CHANGES_LAST_OPERAND = re.compile(
-    r"(cp|ln|install|rsync|scp|copy-item|git (clone|init)|python -m venv)"
-    r"(?!.* (-t|-[a-z]*t |--target)) |(uniq|split|xxd) (.* )?[^-]\S* [^-]"
+    r"(cp|ln|install|rsync|scp|copy-item|convert|magick|git (clone|init)|(uv )?venv|virtualenv)"
+    r"(?!.* (-t|-[a-z]*t |--target)) |(uniq|split|xxd|ffmpeg) (.* )?[^-]\S* [^-]"
 )
-# Flags whose value is written to, for the calls that match. Each takes a folder or a file.
+# Patterns for the flags whose value is a folder or file to write, by the calls that have them.
 _OUTPUT_FLAGS = {
     r"(?!(find|grep|rg|ps|pytest|kubectl|ssh|scp|unzip) )": "-o",
-    r"": "--output --output-dir --output-file --out --outdir --out-dir --outfile --dest",
+    r"": r"--?(\w+_)?(out|output|dest|destination)-?([dD]ir|directory|[fF]ile|path)? --target-dir",
     r"dd ": "of",
     r"(cp|mv|ln|install|pip install) ": "-t --target --target-directory",
     r"tar ((.* )?(-\w*x|--extract)|\w*x)": "-C --directory",
     r"tar ((.* )?(-[a-z]*[cru]\w*|--create|--append|--update) |[a-z]*[cru])": "-f --file",
-    r"(unzip|patch) ": "-d --directory",
+    r"(unzip|patch|javac|pip download|git apply) ": "-d --directory",
+    r"mktemp ": "-p --tmpdir",
     r"pg_dump ": "-f --file",
     r"wget ": "-O -P --output-document --directory-prefix",
 }
+_WRITES_HERE = re.compile(
+    r"""(tar\ -?\w*x\w*|unzip(?!\ -[lpt]))(?!.*\ (-C|-d|--dir))[ ]
+    |curl(?!.*\ --output-dir)\ (.*\ )?-[a-zA-Z]*O|wget(?!.*\ (-\w*[OP]|--(output-d|dir|spider)))[ ]
+    """,
+    re.VERBOSE,
+)
 # These change things, though their words may not say which files.
 CHANGES_SOMETHING = re.compile(
     r"""(git\ (add|am|apply|checkout|cherry-pick|commit|merge|pull|push|rebase|reset|revert|stash
@@ -54,7 +62,7 @@ CHANGES_SOMETHING = re.compile(
         |(remote|worktree)\ (add|remove))
     |(uv\ )?(pip|pipx|uv|poetry|pdm|npm|pnpm|yarn|bun|cargo|go|gem|bundle|composer|brew|apt|make)
         \ (install|i|ci|add|get|uninstall|remove|rm|update|upgrade|sync|publish|init|venv|clean)
-    |(cargo|go)\ fmt(?!.*--check)|gh\ \w+\ (create|edit|merge|close|delete|comment)
+    |gh\ \w+\ (create|edit|merge|close|delete|comment)
     |find\ (.*\ )?-delete
     |(terraform|kubectl)\ (apply|destroy|delete)|kill|pkill|killall|unzip(?!\ -l)|tar\ -?\w*x\w*
     )(\ |$)""",
@@ -150,7 +158,7 @@ def _written(call: Call) -> Iterator[Word]:
             yield word
             if not re.fullmatch(r"--[\w-]+|-[egmo]", before.text):  # else it may be a value
                 break
-    elif call.match(r"(tar -?\w*x\w*|unzip(?! -[lpt]))(?!.* (-C|-d|--dir)) "):
+    elif call.match(_WRITES_HERE):
         yield Word(".")
     elif call.match(r"zip "):
         yield from (word for _, word in operands[:1])
