@@ -68,7 +68,7 @@ class ProcessTree:
                 self.has_limit = Path(f"/proc/{self.leader}/limits").exists()
 
     def is_surely_empty(self) -> bool:
-        """A quick check for a quick command: no process that is newer than it still runs."""
+        """A quick check for a quick command: none of the few newer processes is its own."""
         checked = self.leader
         while time.monotonic() - self.started < QUICK_SECONDS:
             newest = int((_read("loadavg").split() or [b"0"])[-1])
@@ -76,7 +76,8 @@ class ProcessTree:
                 return True
             if not checked < newest < self.leader + QUICK_PIDS:
                 break
-            if any(map(is_alive, range(checked + 1, newest + 1))):
+            newer = filter(None, map(self._read_process, range(checked + 1, newest + 1)))
+            if any(p.is_marked or self._leads(p) for p in newer):
                 break
             checked = newest
         return False
