@@ -4,6 +4,7 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,22 +19,26 @@ def measure() -> Iterator[Row]:
     Path("notes.txt").write_text("".join(f"line {number}\n" for number in range(600)))
     buddy = (BUDDY, "-p", "go", "--max-turns", "600")
     with scripted_model() as model:
-        yield compare(
-            "One round with a read-only command, journal on",
-            lambda: statistics.median(rounds(model, 10, *buddy)),
-            "a bare loop",
-            lambda: statistics.median(rounds(model, 10, sys.executable, BARE)),
-            1.35,
-            runs=15,
-        )
+
+        def median(*command: str | Path, suffix: str) -> float:
+            return statistics.median(rounds(model, 10, *command, suffix=suffix))
+
+        for measure, suffix, limit in (
+            ("One round with a read-only command, journal on", "", 1.35),
+            ("The same with a pipeline, which needs a shell", " | cat", None),
+        ):
+            ours = partial(median, *buddy, suffix=suffix)
+            theirs = partial(median, sys.executable, BARE, suffix=suffix)
+            yield compare(measure, ours, "a bare loop", theirs, limit, runs=15)
         long = rounds(model, 520, *buddy)
         late, early = statistics.median(long[480:]), statistics.median(long[30:70])
         yield ratio("A round after 500 calls", late, early, "after 50", None)
 
 
-def rounds(model: ScriptedModel, count: int, *command: str | Path) -> list[float]:
+def rounds(model: ScriptedModel, count: int, *command: str | Path, suffix: str = "") -> list[float]:
     arrivals = []
-    replies = [call("Bash", command=f"sed -n {n + 1},{n + 20}p notes.txt") for n in range(count)]
+    lines = (f"sed -n {n + 1},{n + 20}p notes.txt{suffix}" for n in range(count))
+    replies = [call("Bash", command=line) for line in lines]
     steps = iter([*replies, say("done")])
     # In place of the usual `answer`, which would keep and parse every request.
     model.answer = lambda _: arrivals.append(time.perf_counter()) or next(steps)
