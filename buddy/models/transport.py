@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any
 from urllib.parse import parse_qsl
@@ -11,7 +11,8 @@ import httpx2
 
 from buddy import __version__
 from buddy.config.settings import Endpoint
-from buddy.models.apis.base import Adapter, ClientOptions, Json
+from buddy.models.apis.base import Adapter, Json
+from buddy.models.apis.sdk import ClientOptions
 from buddy.models.faults import EndpointError, check_error, classify
 from buddy.models.network import http_client, is_self_hosted
 from buddy.models.stream import DONE, Assembler, EventParser
@@ -32,12 +33,12 @@ class Transport:
         self._has_kept_connection = False
         is_slow = is_self_hosted(endpoint.base_url) or not endpoint.stream
         self._silence = endpoint.timeout or (SLOW_SILENCE_SECONDS if is_slow else SILENCE_SECONDS)
-        headers = {
+        self._fixed_headers = {
             "accept": "application/json",
             "content-type": "application/json",
             "user-agent": f"buddy/{__version__}",
+            **{name.lower(): value.strip() for name, value in endpoint.headers.items()},
         }
-        headers |= {name.lower(): value.strip() for name, value in endpoint.headers.items()}
         try:
             url = httpx2.URL(endpoint.base_url)
             timeout = httpx2.Timeout(self._silence, connect=CONNECT_SECONDS)
@@ -48,13 +49,11 @@ class Transport:
         self._query = dict(parse_qsl(url.query.decode()))
         self._url = str(url.copy_with(query=None)).rstrip("/")
         self._shown_url = url.copy_with(query=None, username=None, password=None)
-        self._sdk = adapter.open_sdk(ClientOptions(self._url, self._query, self._http))
-        self._fixed_headers = {**self._sdk.headers, **headers}
+        self._sdk = adapter.open_sdk(ClientOptions(self._url, self._query, self._http, timeout))
 
-    @property
-    def _headers(self) -> dict[str, str]:
+    def _headers(self, body: Json) -> Mapping[str, str]:
         key = {"authorization": f"Bearer {self.key.strip()}"} if self.key else {}
-        return key | self._fixed_headers
+        return self._sdk.headers_for(body, key | self._fixed_headers)
 
     async def send(self, body: Json, reply: Assembler) -> None:
         is_reusing, self._has_kept_connection = self._has_kept_connection, False
@@ -62,7 +61,7 @@ class Transport:
         try:
             async with (
                 asyncio.timeout(self._silence * KEEP_ALIVE_FACTOR) as deadline,
-                self._sdk.post(body, self._headers) as response,
+                self._sdk.post(body, self._headers(body)) as response,
                 aclosing(response.aiter_bytes()) as chunks,
             ):
                 await self._receive(chunks, reply, deadline)
@@ -111,7 +110,7 @@ class Transport:
                 url,
                 json=body,
                 params=self._query or None,
-                headers=self._headers,
+                headers=self._headers(body or {}),
                 timeout=seconds or self._silence,
             )
             return response.raise_for_status().json()

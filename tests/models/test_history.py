@@ -149,9 +149,7 @@ async def test_each_request_extends_the_last_byte_for_byte(model, dial, api):
         history += answered(await line.ask(*history))[1:] + said
     await dial(api=api).ask(*history)  # as after a resume
     for last, following in itertools.pairwise(model.received):
-        # Anthropic's SDK puts the history before the other fields, whatever their given order.
-        ending = b'],"model"' if api == "anthropic" else b"]}"
-        start, _, rest = last.body.rpartition(ending)
+        start, _, rest = last.body.rpartition(b"]}")
         assert following.body.startswith(start + b",")
         assert following.body.endswith(ending + rest)
 

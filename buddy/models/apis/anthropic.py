@@ -2,16 +2,14 @@
 
 import json
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-import anthropic
-import httpx2
+from anthropic import AnthropicError, AsyncAnthropic, omit
 
 from buddy.config.settings import Endpoint
 from buddy.core.messages import Block, ImageBlock, TextBlock, ToolResult, Usage
-from buddy.models.apis.base import ClientOptions, Json, Prompt, Sdk, stated_cost
+from buddy.models.apis.base import Json, Prompt, stated_cost
+from buddy.models.apis.sdk import ClientOptions, Sdk
 from buddy.models.encoding import EncodingStyle, Exchange, Turn, interleave_calls
 from buddy.models.negotiation import Negotiation
 from buddy.models.stream import Assembler
@@ -26,36 +24,19 @@ BINDING_BETA = "thinking-binding-controls-2026-08-01"
 log = logging.getLogger(__name__)
 
 
-class AnthropicSdk:
-    error: type[Exception] = anthropic.AnthropicError
-
+class AnthropicSdk(Sdk):
     def __init__(self, options: ClientOptions) -> None:
-        client = anthropic.AsyncAnthropic(
-            api_key="unused",  # or it would look for the user's credentials itself
-            base_url=options.url.removesuffix("/v1"),
-            default_query=options.query,
-            max_retries=0,
-            timeout=options.http.timeout,
-            http_client=options.http,
-            open_telemetry=False,
-        )
-        version = str(client.default_headers["anthropic-version"])
-        self.headers: Mapping[str, str] = {"anthropic-version": version}
-        # The SDK adds headers from ANTHROPIC_* variables, which are not meant for every endpoint.
-        unwanted = [*map(str.lower, client.default_headers), "authorization"]
-        self._unwanted = dict.fromkeys(unwanted, anthropic.omit)
-        self._messages: Any = client.messages
+        options = options._replace(base_url=options.base_url.removesuffix("/v1"))
+        client = AsyncAnthropic(**options._asdict(), open_telemetry=False)
+        super().__init__(client, "/v1/messages", AnthropicError, omit)
+        self._version = str(client.default_headers["anthropic-version"])
 
-    @asynccontextmanager
-    async def post(self, body: Json, headers: Mapping[str, str]) -> AsyncIterator[httpx2.Response]:
+    def headers_for(self, body: Json, given: Mapping[str, str]) -> Mapping[str, str]:
+        headers = {"anthropic-version": self._version, **given}
         if "block_binding" in body.get("thinking", ()):
-            betas = filter(None, (headers.get("anthropic-beta"), BINDING_BETA))
-            headers = {**headers, "anthropic-beta": ",".join(betas)}
-        required = dict.fromkeys(("model", "messages", "max_tokens"), anthropic.omit)
-        async with self._messages.with_streaming_response.create(
-            **required, extra_body=body, extra_headers={**self._unwanted, **headers}
-        ) as response:
-            yield response.http_response
+            betas = filter(None, (given.get("anthropic-beta"), BINDING_BETA))
+            headers["anthropic-beta"] = ",".join(betas)
+        return headers
 
 
 def open_sdk(options: ClientOptions) -> Sdk:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -14,7 +13,7 @@ from buddy.models.negotiation import Negotiation
 from buddy.models.stream import Assembler
 
 if TYPE_CHECKING:
-    import httpx2
+    from buddy.models.apis.sdk import ClientOptions, Sdk
 
 
 Json = dict[str, Any]
@@ -33,34 +32,16 @@ NEEDS_ALTERNATION = r"must alternate|successive user|role .user. after role"
 REFUSES_SCHEMA = r"schema|additionalProperties|function(\.|_declarations.{0,9})parameters"
 
 
-class ClientOptions(NamedTuple):
-    url: str
-    query: dict[str, str]
-    http: "httpx2.AsyncClient"
-
-
 class Prompt(NamedTuple):
     system: str
     tools: Sequence[Json]
     history: list[Json]
 
 
-class Sdk(Protocol):
-    """A provider's own client, which takes the body and the headers just as they are given."""
-
-    error: type[Exception]
-    headers: Mapping[str, str]  # what the API requires
-
-    def post(
-        self, body: Json, headers: Mapping[str, str]
-    ) -> AbstractAsyncContextManager["httpx2.Response"]:
-        """Send a request. The names of `headers` are in lower case."""
-
-
 class Adapter(Protocol):
     """What sets one API apart. The modules `chat`, `responses` and `anthropic` each fit this."""
 
-    def open_sdk(self, options: ClientOptions) -> Sdk: ...
+    def open_sdk(self, options: "ClientOptions") -> "Sdk": ...
 
     def parameters(self, endpoint: Endpoint, limit: int | None, negotiation: Negotiation) -> Json:
         """The optional fields of a request."""

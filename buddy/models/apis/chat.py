@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from buddy.config.settings import Endpoint
 from buddy.core.messages import AssistantMessage, Block, ImageBlock, TextBlock, text_of
-from buddy.models.apis.base import ClientOptions, Json, Prompt, Sdk
-from buddy.models.apis.openai_sdk import OpenAiSdk, parse_usage
+from buddy.models.apis.base import Json, Prompt
+from buddy.models.apis.openai_sdk import openai_sdk, parse_usage
+from buddy.models.apis.sdk import ClientOptions, Sdk
 from buddy.models.encoding import EncodingStyle, Exchange, Turn, data_url
 from buddy.models.faults import check_error
 from buddy.models.negotiation import Negotiation
@@ -16,7 +17,7 @@ REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
 def open_sdk(options: ClientOptions) -> Sdk:
-    return OpenAiSdk("/chat/completions", options)
+    return openai_sdk("/chat/completions", options)
 
 
 def parameters(endpoint: Endpoint, limit: int | None, negotiation: Negotiation) -> Json:

@@ -1,46 +1,14 @@
-"""The `openai` client, which carries both Chat Completions and Responses."""
+"""What Chat Completions and Responses share: the `openai` client, and the shape of usage."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import aclosing, asynccontextmanager
-
-import httpx2
 import openai
-from pydantic_core import to_json
 
 from buddy.core.messages import Usage
-from buddy.models.apis.base import ClientOptions, Json, stated_cost
+from buddy.models.apis.base import Json, stated_cost
+from buddy.models.apis.sdk import ClientOptions, Sdk
 
 
-class OpenAiSdk:
-    error: type[Exception] = openai.OpenAIError
-    headers: Mapping[str, str] = {}
-
-    def __init__(self, path: str, options: ClientOptions) -> None:
-        client = openai.AsyncOpenAI(
-            api_key="unused",
-            base_url=options.url,
-            default_query=options.query,
-            max_retries=0,
-            timeout=options.http.timeout,
-            http_client=options.http,
-        )
-        # The SDK adds headers from OPENAI_* variables, which are not meant for every endpoint.
-        unwanted = [*map(str.lower, client.default_headers), "authorization"]
-        self._unwanted = dict.fromkeys(unwanted, openai.omit)
-        self._client, self._path = client, path
-
-    @asynccontextmanager
-    async def post(self, body: Json, headers: Mapping[str, str]) -> AsyncIterator[httpx2.Response]:
-        # A typed method would load all of its API's types, and `body=` walk over every message.
-        response = await self._client.post(
-            self._path,
-            content=to_json(body),
-            options={"headers": {**self._unwanted, **headers}},
-            cast_to=httpx2.Response,
-            stream=True,
-        )
-        async with aclosing(response):
-            yield response
+def openai_sdk(path: str, options: ClientOptions) -> Sdk:
+    return Sdk(openai.AsyncOpenAI(**options._asdict()), path, openai.OpenAIError, openai.omit)
 
 
 def parse_usage(usage: Json) -> Usage:

@@ -2,8 +2,9 @@
 
 from buddy.config.settings import Endpoint
 from buddy.core.messages import Block, ImageBlock, TextBlock, ToolResult
-from buddy.models.apis.base import ClientOptions, Json, Prompt, Sdk
-from buddy.models.apis.openai_sdk import OpenAiSdk, parse_usage
+from buddy.models.apis.base import Json, Prompt
+from buddy.models.apis.openai_sdk import openai_sdk, parse_usage
+from buddy.models.apis.sdk import ClientOptions, Sdk
 from buddy.models.encoding import EncodingStyle, Exchange, Turn, data_url, interleave_calls
 from buddy.models.faults import check_error
 from buddy.models.negotiation import Negotiation
@@ -11,7 +12,7 @@ from buddy.models.stream import Assembler
 
 
 def open_sdk(options: ClientOptions) -> Sdk:
-    return OpenAiSdk("/responses", options)
+    return openai_sdk("/responses", options)
 
 
 def parameters(endpoint: Endpoint, limit: int | None, negotiation: Negotiation) -> Json:
