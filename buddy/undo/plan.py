@@ -313,10 +313,12 @@ class Plan(Verdicts):
                 )
 
     def _keep_possible_copies(self) -> None:
-        arrived = {path for path, kind in self._step.missed.items() if kind == "arrived"}
+        moving = set(self._sources.values())  # it had only been away for a while
+        missed = {path: kind for path, kind in self._step.missed.items() if path not in moving}
+        arrived = {path for path, kind in missed.items() if kind == "arrived"}
         first = {change.path: change.after for change in reversed(self._step.changes)}
         intact = {path for path in arrived if path in first and self._current(path) == first[path]}
-        for path, kind in self._step.missed.items():
+        for path, kind in missed.items():
             is_wanted_back = kind != "arrived" or path in first
             if path not in intact and is_wanted_back and not is_rebuildable(path):
                 self.lost[path] = PathState(kind)

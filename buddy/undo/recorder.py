@@ -378,11 +378,12 @@ class Recorder:
         named = {
             path: status
             for path, status in baseline.named.items()
-            if path not in recorded
-            and status.st_ctime_ns < request.started_ns + CLOCK_LAG_NS
-            and not baseline.is_dispensable(path)
+            if path not in recorded and status.st_ctime_ns < request.started_ns + CLOCK_LAG_NS
         }
-        return dict.fromkeys(arrived, "arrived") | losses(named, request.created, self._holds)
+        lost = losses(named, request.created, self._holds)
+        return dict.fromkeys(arrived, "arrived") | {
+            path: why for path, why in lost.items() if not baseline.is_dispensable(path)
+        }
 
     def _capture(self, paths: list[str], notes: list[str]) -> dict[str, PathState]:
         try:

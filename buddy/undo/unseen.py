@@ -1,6 +1,6 @@
 """What a command did beyond the snapshots: outside the workspace, or in a folder left out.
 
-There are two clues: the paths that its text names, and files that are older than the request.
+There are two clues: the paths that it or its scripts name, and files older than the request.
 """
 
 import glob
@@ -8,13 +8,17 @@ import os
 import re
 import shlex
 import stat
+import tempfile
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
+from buddy.config.storage import full_path, is_file
 from buddy.core.access import RunCommand
+from buddy.undo.ignore import is_rebuildable
 from buddy.undo.paths import (
     ABSENT,
     PathChange,
@@ -28,42 +32,106 @@ from buddy.undo.paths import (
 
 MOST_WORDS = 500
 MOST_NAMED = 2000
+MOST_INSIDE_NAMED = 20_000  # paths in the folders that a deleting command names
+MOST_STARS = 2  # in a word that is expanded, for each one can multiply the work
+MOST_SCRIPTS = 5
+SCRIPT_BYTES = 20_000  # how much of a script is read
+SCRIPT_ENDINGS = (".sh", ".bash", ".py", ".js", ".mjs", ".rb", ".pl", ".ps1")
 
 _WORD = re.compile(r"""[^\s'"`;|&<>(),=]+""")
 _MOVES = re.compile(r"\b(mv|move|move-item|rename|remove-source-files)\b", re.IGNORECASE)
-_KEEPS_TIMES = re.compile(r"\b(tar|unzip|7z|g(un)?zip|b(un)?zip2|xz|zstd|cp|wget|curl|touch)\b")
+_KEEPS_TIMES = re.compile(
+    r"\b(tar|unzip|7z|g(un)?zip|b(un)?zip2|xz|zstd|cp|wget|curl|touch|copy2|copytree|extractall)\b"
+)
+_DELETES = re.compile(r"\b(rm|unlink|remove|delete|rmtree|shred|truncate)", re.IGNORECASE)
+_RUNS_A_FILE = re.compile(r"\b(?:(?:ba|z|da)?sh|source)\s+<?\s*([^\s;|&]+)")
+_RECIPES = {"make": "Makefile", "just": "justfile", "npm": "package.json"}
 
 
 def named_paths(command: RunCommand, is_seen: Callable[[str], bool]) -> dict[str, os.stat_result]:
-    """Return the files and folders that the command's words may name, but no snapshot sees."""
-    found = {}
-    for path in islice(_candidates(command), MOST_NAMED):
-        if not is_seen(path) and (status := status_of(path)):
-            folder, name = os.path.split(path)
-            real = os.path.join(os.path.realpath(folder), name)  # noqa: PTH118
-            is_system = is_inside(real, "/proc") or is_inside(real, "/sys")
-            is_plain = stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)
-            if is_plain and not is_system and not is_seen(real):
-                found[real] = status
+    """Return the files and folders that the command's words may name, but no snapshot sees.
+
+    If it speaks of deleting, that includes what the named folders hold.
+    """
+    text = _with_scripts(command)
+    named = dict.fromkeys(map(_real, _candidates(text, command.cwd)))
+    found = {path: status for path in named if not is_seen(path) and (status := _plain(path))}
+    if _DELETES.search(text):
+        # Anyone's files come and go in a temporary folder, a home folder and those above.
+        busy = (str(command.cwd), str(Path.home()), tempfile.gettempdir())
+        folders = [
+            path
+            for path in filter(_plain, named)
+            if not (is_seen(path + os.sep) or any(is_inside(each, path) for each in busy))
+        ]
+        inside = islice(_walk(folders), MOST_INSIDE_NAMED)
+        found |= {path: status for path in inside if (status := _plain(path))}
     return found
 
 
-def _candidates(command: RunCommand) -> Iterator[str]:
+def _with_scripts(command: RunCommand) -> str:
+    """Return the command's text, and the start of each script that it may run."""
     words = _WORD.findall(command.command)[:MOST_WORDS]
+    names = [word for word in words if word.endswith(SCRIPT_ENDINGS) or word.startswith("./")]
+    names += _RUNS_A_FILE.findall(command.command)
+    names += [_RECIPES[word] for word in words if word in _RECIPES]
+    texts = [command.command]
+    for name in list(dict.fromkeys(names))[:MOST_SCRIPTS]:
+        script = full_path(name, command.cwd)
+        if is_file(script):
+            with suppress(OSError), script.open("rb") as file:
+                texts.append(os.fsdecode(file.read(SCRIPT_BYTES).partition(b"\0")[0]))
+    return "\n".join(texts)
+
+
+def _candidates(text: str, cwd: Path) -> list[str]:
+    """Return the absolute paths that the words of a text may stand for."""
+    words = _WORD.findall(text)[:MOST_WORDS]
     with suppress(ValueError):  # shlex keeps quoted spaces, and the pattern looks inside quotes
-        lexer = shlex.shlex(command.command, posix=True, punctuation_chars=True)
+        lexer = shlex.shlex(text, posix=True, punctuation_chars=True)
         lexer.whitespace_split = True
         words += islice(lexer, MOST_WORDS)
     # The pathlib forms of these calls raise on odd words, or tidy nothing.
     words = [os.path.expandvars(os.path.expanduser(word)) for word in words if "\0" not in word]  # noqa: PTH111
-    folders = [str(command.cwd)]
-    folders += [os.path.join(command.cwd, to) for word, to in pairwise(words) if word == "cd"]  # noqa: PTH118
-    for folder in dict.fromkeys(folders):
-        for word in dict.fromkeys(words):
-            parent, name = os.path.split(os.path.normpath(os.path.join(folder, word)))  # noqa: PTH118
-            yield os.path.join(parent, name)  # noqa: PTH118
-            if "*" in name or "?" in name:
-                yield from glob.iglob(os.path.join(glob.escape(parent), name))  # noqa: PTH118, PTH207
+    folders = [cwd, *(cwd / to for word, to in pairwise(words) if word == "cd")]
+    found = (
+        os.path.normpath(folder / name)
+        for folder in dict.fromkeys(folders)
+        for word in dict.fromkeys(words)
+        for name in chain([word], _matches(word, folder))
+    )
+    return list(islice(found, MOST_NAMED))
+
+
+def _matches(word: str, folder: Path) -> Iterable[str]:
+    is_glob = "*" in word or "?" in word
+    return glob.iglob(word, root_dir=folder) if is_glob and word.count("*") <= MOST_STARS else ()  # noqa: PTH207
+
+
+def _real(path: str) -> str:
+    """Resolve the links among its folders, but not the path itself."""
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)  # noqa: PTH118
+
+
+def _plain(path: str) -> os.stat_result | None:
+    """Return the status of a file or folder, unless it is one of the kernel's."""
+    status = None if path.startswith(("/proc", "/sys/", "/dev/fd")) else status_of(path)
+    is_plain = status and (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode))
+    return status if is_plain else None
+
+
+def _walk(paths: Iterable[str]) -> Iterator[str]:
+    """Yield what those that are folders hold, the nearest first, but for what can be rebuilt."""
+    waiting = deque(paths)
+    while waiting:
+        folder = waiting.popleft()
+        if not is_rebuildable(folder) and ".git" not in Path(folder).parts:
+            with suppress(OSError), os.scandir(folder) as entries:
+                for entry in entries:
+                    yield entry.path
+                    if entry.is_dir(follow_symlinks=False):
+                        waiting.append(entry.path)
 
 
 def hidden_moves(
@@ -73,9 +141,11 @@ def hidden_moves(
     seen = {"", *(change.after.identity for change in changes)}
     gone = [each for each in changes if each.before.identity not in seen and not each.is_cache]
     states = {change.before.identity: change.before for change in gone}
-    names = {Path(change.path).name for change in gone[:MOST_WORDS]}
+    # Moved with a folder, it keeps the end of its path.
+    ends = [Path(change.path).parts for change in gone[:MOST_WORDS]]
+    names = {str(Path(*parts[start:])) for parts in ends for start in range(1, len(parts))}
     for command in commands if gone else ():
-        for named in islice(_candidates(command), MOST_NAMED):
+        for named in _candidates(_with_scripts(command), command.cwd):
             inside = [named + os.sep + name for name in names] if is_real_folder(named) else []
             for path in filter(is_hidden, (named, *inside)):
                 status = status_of(path) if is_real_folder(parent_of(path)) else None
@@ -87,19 +157,27 @@ def losses(
     named: Mapping[str, os.stat_result], created: Collection[str], is_ours: Callable[[str], bool]
 ) -> dict[str, str]:
     """Return those of `named` that are destroyed, or else the `created` file that each became."""
-    destroyed = {path: old for path, old in named.items() if _is_destroyed(path, old)}
+    destroyed = {
+        path: old
+        for path, old in named.items()
+        if _is_destroyed(path, old)
+        and (parent_of(path) not in named or os.path.lexists(parent_of(path)))
+    }
     made = {path: status for path in created if destroyed and (status := status_of(path))}
+    by_size = defaultdict(list)
+    for path, new in made.items():
+        by_size[new.st_size].append(path)
     found = {}
     for path, old in destroyed.items():
         is_gone = not os.path.lexists(path)
-        copies = [each for each, new in made.items() if new.st_size == old.st_size]
+        copies = by_size[old.st_size]
         moved = [each for each in copies if made[each].st_mtime_ns == old.st_mtime_ns]
         if moved and is_gone and stat.S_ISREG(old.st_mode):
             found[moved[0]] = "arrived"
         # Commands often overwrite a scratch file outside, which matters only if it was copied.
         elif is_gone or copies or is_ours(path):
             found[path] = "unseen"
-    return found
+    return dict(sorted(found.items()))
 
 
 def _is_destroyed(path: str, old: os.stat_result) -> bool:
@@ -128,12 +206,10 @@ def arrivals(changes: Sequence[PathChange], started_ns: int, *, may_move: bool) 
     found = []
     for path, before, after in changes:
         is_new = after.fingerprint not in known and after.kind != "cache"
-        if not (
-            is_new and (after.kind == "file" or after.identity) and (status := status_of(path))
-        ):
+        if not (is_new and after.fingerprint and (status := status_of(path))):
             continue
-        if stat.S_ISREG(status.st_mode) and (status.st_nlink > 1 or not status.st_size):
-            continue  # it has another name, or holds nothing
+        if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+            continue  # it has another name
         birth = birth_ns(path, status)
         if _is_earlier(status.st_mtime_ns, started_ns):
             is_older = may_move or (before == ABSENT and _is_earlier(birth, started_ns))
