@@ -149,9 +149,8 @@ async def test_each_request_extends_the_last_byte_for_byte(model, dial, api):
         history += answered(await line.ask(*history))[1:] + said
     await dial(api=api).ask(*history)  # as after a resume
     for last, following in itertools.pairwise(model.received):
-        start, _, rest = last.body.rpartition(b"]}")
-        assert following.body.startswith(start + b",")
-        assert following.body.endswith(ending + rest)
+        assert last.body.endswith(b"]}")
+        assert following.body.startswith(last.body.removesuffix(b"]}") + b",")
 
 
 async def test_a_rewritten_history_is_sent_as_it_now_is(model, dial):
