@@ -1,13 +1,11 @@
 """The ways to reach an MCP server. Each keeps what would explain a failure."""
 
-import asyncio
 import logging
 import math
 import os
 import re
-import socket
 from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,7 +22,7 @@ from buddy.config import checks
 from buddy.config.settings import McpServer
 from buddy.config.storage import full_path, project_root
 from buddy.core.errors import UsageError
-from buddy.host.process import Process, Program, child_environment, spawn_here
+from buddy.host.process import Process, Program, child_environment
 from buddy.models.network import http_client
 from buddy.tools.mcp.oauth import auth_for
 
@@ -39,7 +37,8 @@ TAIL_LINES = 12
 EXIT_SECONDS = 1.0  # for a server to leave by itself, before it is stopped
 CONNECT_SECONDS = 30
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?(input:[^}]*|[A-Za-z_]\w*)(?::-([^}]*))?\}")
+_ROOT_VARIABLES = ("workspaceFolder", "workspaceRoot", "CLAUDE_PROJECT_DIR", "BUDDY_PROJECT_DIR")
+_VARIABLE = re.compile(r"\$\{(?:env:)?(input:[^}]*|/|[A-Za-z_]\w*)(?::-([^}]*))?\}")
 
 
 class HttpTransport:
@@ -161,7 +160,6 @@ class StdioTransport:
     async def open(self) -> AsyncIterator["TransportStreams"]:
         deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](math.inf)
         outgoing, to_send = anyio.create_memory_object_stream[SessionMessage](math.inf)
-        ours, theirs = socket.socketpair()  # a Process's own stdin closes after one write
         pending = bytearray()
 
         def receive(data: bytes) -> None:
@@ -176,37 +174,28 @@ class StdioTransport:
                 pending.clear()
                 self._on_end(f"it sent a message of over {MAX_MESSAGE_BYTES:,} bytes.")
 
-        async def send() -> None:
-            with suppress(OSError):  # it has exited, which `watch` reports
-                async for sent in to_send:
-                    line = sent.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n"
-                    await asyncio.get_running_loop().sock_sendall(ours, line.encode())
+        async def send(process: Process) -> None:
+            async for sent in to_send:
+                line = sent.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n"
+                process.write(line.encode())
 
         async def watch(process: Process) -> None:
             self._on_end(f"it exited with status {await process.wait(None)}.")
 
-        async with AsyncExitStack() as stack:
-            for resource in (deliver, incoming, outgoing, to_send, ours):
-                stack.callback(resource.close)
-            ours.setblocking(False)
-            with theirs:
-                process = await self._start(theirs, receive)
-            stack.push_async_callback(_stop, process, ours)
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(send)
-                tasks.start_soon(watch, process)
-                yield incoming, outgoing
-                tasks.cancel_scope.cancel()
+        with deliver, incoming, outgoing, to_send:
+            process = await self._start(receive)
+            try:
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(send, process)
+                    tasks.start_soon(watch, process)
+                    yield incoming, outgoing
+                    tasks.cancel_scope.cancel()
+            finally:
+                await _stop(process)
 
-    async def _start(self, stdin: socket.socket, receive: Callable[[bytes], None]) -> Process:
+    async def _start(self, receive: Callable[[bytes], None]) -> Process:
         try:
-            return await Process.start(
-                self._program,
-                b"",
-                receive,
-                self._keep,
-                spawn=lambda program, pipes: spawn_here(program, [stdin.fileno(), *pipes[1:]]),
-            )
+            return await Process.start(self._program, None, receive, self._keep)
         except OSError as error:
             raise UsageError(
                 f"{self._program.argv[0]} cannot be run ({error.strerror or error}). Install it, "
@@ -226,8 +215,8 @@ class StdioTransport:
         self._tail = (self._tail + data)[-TAIL_BYTES:]
 
 
-async def _stop(process: Process, stdin: socket.socket) -> None:
-    stdin.close()
+async def _stop(process: Process) -> None:
+    process.write(b"", is_last=True)
     with anyio.CancelScope(shield=True):
         try:
             await process.wait(EXIT_SECONDS)
@@ -242,7 +231,8 @@ def expand_variables(server: McpServer, cwd: Path, hidden_env: Collection[str]) 
         "CLAUDE_PLUGIN_ROOT": str((cwd / server.source).parent),
         **os.environ,
         **server.project_env,
-        **dict.fromkeys(("workspaceFolder", "CLAUDE_PROJECT_DIR", "BUDDY_PROJECT_DIR"), str(root)),
+        **dict.fromkeys(_ROOT_VARIABLES, str(root)),
+        **dict.fromkeys(("pathSeparator", "/"), os.sep),
         "workspaceFolderBasename": root.name,
         "userHome": str(Path.home()),
     }

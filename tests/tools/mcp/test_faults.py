@@ -316,7 +316,7 @@ async def test_the_debug_log_has_a_servers_stderr(groups, caplog):
     assert "MCP server db: no 42" in caplog.text
 
 
-@pytest.mark.parametrize("cwd", [".", "tools", "${workspaceFolder}/tools"])
+@pytest.mark.parametrize("cwd", [".", "tools", "${workspaceFolder}${/}tools"])
 async def test_a_server_starts_in_its_cwd_and_knows_the_projects_folder(project, cwd):
     for name in (".git", "tools", "sub"):
         (project / name).mkdir()
@@ -325,3 +325,9 @@ async def test_a_server_starts_in_its_cwd_and_knows_the_projects_folder(project,
     with pytest.raises(ToolError) as raised:
         await group.open()
     assert f"\n{project / Path(cwd).name} {project}\n" in f"{raised.value}\n"
+
+
+async def test_a_server_can_open_its_input_by_name(groups):
+    server = McpServer("db", command="sh", args=("-c", "head -1 /dev/stdin >&2"))
+    with pytest.raises(ToolError, match='"method":"initialize"'):
+        await groups(server).open()
