@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import parse_qs, urlsplit
 
 from mcp.client import oauth
@@ -60,18 +60,27 @@ async def log_in(server: McpServer, home: Path, visit: Visit, scopes: Sequence[s
         await oauth.authorize_in_browser(auth, open_url=open_url, timeout=LOGIN_SECONDS)
 
 
-def has_login(server: McpServer, home: Path) -> bool:
-    return _folder(server, home).is_dir()
-
-
-async def log_out(server: McpServer, home: Path) -> bool:
-    """Delete the login, and return whether the server also revoked its tokens."""
+async def _has_tokens(server: McpServer, home: Path) -> bool:
+    """Whether tokens are stored. A login that was given up leaves only a registration."""
+    auth = await _auth(replace(server, oauth={}), home, _Steps())
     try:
-        return await (await _auth(server, home, _Steps())).delete_tokens()
+        return await auth.get_tokens() is not None
+    except oauth.OAuthError:  # it is damaged, which logging out mends
+        return True
+
+
+async def log_out(server: McpServer, home: Path) -> Literal["revoked", "deleted", "none"]:
+    """Delete all that is stored for the server, and return what became of its tokens."""
+    try:
+        if not await _has_tokens(server, home):
+            return "none"
+        is_revoked = await (await _auth(server, home, _Steps())).delete_tokens()
+        return "revoked" if is_revoked else "deleted"
     except oauth.OAuthError:
-        return False
+        return "deleted"
     finally:
-        shutil.rmtree(_folder(server, home))
+        with suppress(FileNotFoundError):
+            shutil.rmtree(_folder(server, home))
 
 
 def explain(error: oauth.OAuthError, name: str) -> str:

@@ -17,7 +17,7 @@ from buddy.config import checks
 from buddy.config.config_file import editing_user_config
 from buddy.config.foreign import server_fields, servers_key
 from buddy.config.load import load_settings
-from buddy.config.settings import Flags, McpServer
+from buddy.config.settings import Flags, McpServer, Settings
 from buddy.config.storage import (
     CONFIG_NAME,
     buddy_home,
@@ -56,7 +56,10 @@ options of add:
 options of login, which takes a name or a URL:
   --no-browser                only print the address to open
   --scopes A,B                ask for these scopes too
-  --mcp-config FILE           also look for the server there"""
+
+options of list, login and logout:
+  --mcp-config FILE           also take the servers there
+  --trust                     also take those of a project that you have not yet trusted"""
 
 URL = re.compile(r"https?://", re.IGNORECASE)
 OUR_FLAG = re.compile(r"-[eHst]|--(env|header|scope|transport|description|open)(=.*)?")
@@ -72,7 +75,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = _parse(args.words)
+    options = _parse(args.action, args.words)
     if options.help:
         print(HELP)
     elif any(word != sendable(word) for word in args.words):
@@ -88,8 +91,7 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See `buddy mcp --help`.")
 
 
-def _parse(words: Sequence[str]) -> argparse.Namespace:
-    """Parse options anywhere up to the server's command, whose own words stay as they are."""
+def _parser(action: str) -> _Parser:
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("-e", "--env", action="append", default=[])
     parser.add_argument("-H", "--header", action="append", default=[])
@@ -97,13 +99,23 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("-t", "--transport", type=str.lower, choices=("stdio", *REMOTE))
     parser.add_argument("--description")
     parser.add_argument("--open", action="store_true")
-    parser.add_argument("--client-id")
-    parser.add_argument("--callback-port", type=int)
-    parser.add_argument("--no-browser", action="store_true")
-    parser.add_argument("--scopes", default="")
-    parser.add_argument("--mcp-config", action="append", default=[])
+    if action == "add":
+        parser.add_argument("--client-id")
+        parser.add_argument("--callback-port", type=int)
+    if action == "login":
+        parser.add_argument("--no-browser", action="store_true")
+        parser.add_argument("--scopes", default="")
+    if action in ("list", "login", "logout"):
+        parser.add_argument("--mcp-config", action="append", default=[])
+        parser.add_argument("--trust", action="store_true")
     parser.add_argument("-h", "--help", action="store_true")
     parser.add_argument("rest", nargs=argparse.REMAINDER)
+    return parser
+
+
+def _parse(action: str, words: Sequence[str]) -> argparse.Namespace:
+    """Parse options anywhere up to the server's command, whose own words stay as they are."""
+    parser = _parser(action)
     dashes = words.index("--") if "--" in words else len(words)
     options = argparse.Namespace(name="", target=[], rest=list(words[:dashes]))
     while parser.parse_args(options.rest, options).rest:
@@ -196,9 +208,14 @@ def _remove(options: argparse.Namespace) -> Iterator[str]:
     yield f"Removed {options.name} from {path}."
 
 
+def _settings(options: argparse.Namespace) -> Settings:
+    flags = Flags(mcp_configs=tuple(options.mcp_config), trust=options.trust)
+    return load_settings(flags, Path.cwd(), needs_model=False)
+
+
 def _list(options: argparse.Namespace) -> Iterator[str]:
     """List the servers unstarted, without variables and headers, which often hold keys."""
-    settings = load_settings(Flags(), Path.cwd(), needs_model=False)
+    settings = _settings(options)
     for notice in settings.notices:
         print(printable(notice), file=sys.stderr)
     for server in settings.mcp_servers:
@@ -243,12 +260,12 @@ def _logout(options: argparse.Namespace) -> Iterator[str]:
     from buddy.tools.mcp import oauth
 
     with _remote_server(options) as server:
-        if not oauth.has_login(server, buddy_home()):
-            yield f"You are not logged in to {options.name}."
-        elif asyncio.run(oauth.log_out(server, buddy_home())):
-            yield f"Logged out of {options.name}. Its tokens are revoked and deleted."
-        else:
-            yield f"Logged out of {options.name}. Its tokens are deleted, but were not revoked."
+        outcome = asyncio.run(oauth.log_out(server, buddy_home()))
+    yield {
+        "revoked": f"Logged out of {options.name}. Its tokens are revoked and deleted.",
+        "deleted": f"Logged out of {options.name}. Its tokens are deleted, but were not revoked.",
+        "none": f"You are not logged in to {options.name}.",
+    }[outcome]
 
 
 @contextmanager
@@ -260,16 +277,16 @@ def _remote_server(options: argparse.Namespace) -> Iterator[McpServer]:
     from buddy.tools.mcp.oauth import explain
     from buddy.tools.mcp.transport import expand_variables
 
-    name, flags = options.name, Flags(mcp_configs=tuple(options.mcp_config))
+    name = options.name
     if not name or options.target:
         raise UsageError("Give the name or the URL of one server. `buddy mcp list` shows them.")
-    settings = load_settings(flags, Path.cwd(), needs_model=False)
+    settings = _settings(options)
     servers = (*dedupe_server_names(settings.mcp_servers), *settings.mcp_servers)
     server = next((each for each in servers if name in (each.name, each.url)), None)
     if not (server or URL.match(name)):
         hint = did_you_mean(name, (each.name for each in servers)) or (
-            " A project's servers count once you trust it. For one from --mcp-config, give that"
-            " option here too, and for one from an editor, give its URL."
+            " For one from --mcp-config or an untrusted project, give that option or --trust here"
+            " too. For one from an editor, give its URL."
         )
         raise UsageError(f"There is no MCP server named {name}.{hint}")
     server = server or McpServer(name, url=name)

@@ -316,7 +316,7 @@ async def test_the_debug_log_has_a_servers_stderr(groups, caplog):
     assert "MCP server db: no 42" in caplog.text
 
 
-@pytest.mark.parametrize("cwd", [".", "tools", "${workspaceFolder}${/}tools"])
+@pytest.mark.parametrize("cwd", [".", "tools", "${workspaceFolder}${/}./tools"])
 async def test_a_server_starts_in_its_cwd_and_knows_the_projects_folder(project, cwd):
     for name in (".git", "tools", "sub"):
         (project / name).mkdir()

@@ -95,6 +95,22 @@ async def test_logging_out_revokes_and_deletes(web, server, groups, home, capsys
         await groups(server).open()
 
 
+async def test_a_login_that_was_given_up_is_no_login(web, server, home, capsys):
+    shown = asyncio.Event()
+
+    async def hesitate(url):
+        shown.set()
+        yield await asyncio.Future()
+
+    login = asyncio.create_task(oauth.log_in(server, home, hesitate))
+    await shown.wait()
+    login.cancel()
+    await asyncio.wait([login])
+    await logout(web.url)
+    assert "not logged in" in capsys.readouterr().out
+    assert not list((home / oauth.LOGINS_FOLDER).iterdir())
+
+
 async def test_a_login_that_a_header_would_override_is_refused(web, home):
     server = McpServer("web", url=web.url, headers={"authorization": "Bearer mine"})
     with pytest.raises(UsageError, match="Remove them"):

@@ -112,3 +112,11 @@ def test_the_project_scope_edits_mcp_json_and_waits_for_trust(buddy_mcp, project
     assert "not trusted" in buddy_mcp("list")
     buddy_mcp("remove x -s project")
     assert json.loads(shared.read_text()) == {"other": 1, "mcpServers": {}}
+
+
+def test_an_option_takes_effect_or_is_refused(buddy_mcp):
+    buddy_mcp("add here -s project -- one")
+    listed = buddy_mcp("""list --trust --mcp-config '{"given": {"command": "two"}}'""")
+    assert "here: one" in listed and "given: two" in listed
+    with pytest.raises(UsageError, match="--scopes"):
+        buddy_mcp(f"add x {URL} --scopes read")
