@@ -10,7 +10,7 @@ from buddy.agent.runtime import Run
 from buddy.config.settings import HookEvent
 from buddy.core.errors import BuddyError, LimitError, StructuredOutputError
 from buddy.core.messages import AssistantMessage
-from buddy.models.stream import leaks_call
+from buddy.models.reply_text import leaks_call
 from buddy.tools.schema import describe_errors, parse_json, schema_errors
 
 MAX_OBJECTIONS = 3  # for each cause

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from buddy.core.errors import Fault, ModelError
 from buddy.core.events import Emit, Retrying
 from buddy.core.text import cut_end, mask, sendable
+from buddy.models.overflow import tells_of_overflow, window_in
 
 T = TypeVar("T")
 
@@ -74,33 +75,6 @@ _SPECIFIC_ADVICE = (
     ("Use a model and server that can call tools.", r"support tool|tool.choice|--jinja"),
     ("Check --base-url (it usually ends in /v1), --api and --model.", r"^40[45] "),
 )
-# An overflow says that a size is too great. Unless it speaks of the context, it also names no
-# other thing that has a limit; and if it names the output limit, it names the input too.
-_SIZE = (
-    r"\btokens\b|token (count|limit|length|number)|context(?! (deadline|cancel))|上下文|token ?数"
-    r"|\b(prompt|inputs?|messages?|conversation|request|seq\w*|model)\b.{0,40}"
-    r"(\blen(gth)?\b|too (long|large|big))|length of.{0,20}\b(prompt|input|messages)"
-    r"|(prompt|输入|消息|token).{0,20}(长|超(?!时))"
-)
-_EXCESS = (
-    r"exceed|overflow|too (long|large|big|many)|(longer|larger|greater|more|less) than|\bmax"
-    r"|limit|reduce|at most|should be|<=|(not|n't) fit|\d tokens.{0,40}context|超|[过太]长"
-)
-_OTHER_LIMIT = (
-    r"image|图片|\b(file|tools?|functions?|schema|name|id|description|stop|url|headers?|key)\b"
-    r"|unavailable|overloaded"
-)
-_ALLOWANCE = r"daily|monthly|per (day|hour)|quota|credit|频率|次数|额度"
-_CONTEXT = r"context|(total|input|prompt|message) tokens"
-_OUTPUT_LIMIT = r"(max( new)?|output|completion|budget) tokens"
-_INPUT = r"prompt|inputs?\b(?! (should|validation))|messages|total|requested"
-_STATED_WINDOW = re.compile(
-    r"(?:(?:maximum|model's|available|configured) (?:context|prompt|allowed input) (?:length|size)"
-    r"(?: is| of| \()|\bn_ctx\W+|context length of only|tokens >|\+ \d+ >|tokens allowed \(?"
-    r"|model token limit:|length should be \[1,|exceeds the limit of|for model with)"
-    r"\s*(\d{1,3}(?:,\d{3})+|\d{3,})",
-    re.IGNORECASE,
-)
 _FAILED_FINISH = re.compile(r"error|abort|insufficient_system|malformed|failed|cancel")
 _FILTERED_FINISH = re.compile(r"content_filter|refusal|sensitive|safety|recitation|prohibited")
 
@@ -150,12 +124,11 @@ def classify(status: int, body: str, headers: Mapping[str, str]) -> EndpointErro
     )
     wait = _retry_after(headers, evidence)
     fault = _first_match(_RULES, evidence)
-    if not fault and _tells_of_overflow(f"{detail[:MAX_DETAIL_CHARS]} {code} {error.get('type')}"):
+    if not fault and tells_of_overflow(f"{detail[:MAX_DETAIL_CHARS]} {code} {error.get('type')}"):
         fault = "overflow"
     fault = fault or _first_match(_LAST_RULES, evidence) or "other"
     if (status == 402 and wait is not None) or headers.get("x-should-retry") == "true":
         fault = "retry"
-    window = _STATED_WINDOW.search(evidence) if fault == "overflow" else None
     lead = "The endpoint reported an error" if status == 200 else f"The endpoint answered {status}"
     return EndpointError(
         f"{lead}: {cut_end(sendable(detail), 600).rstrip('.') or 'no reason given'}.",
@@ -166,23 +139,12 @@ def classify(status: int, body: str, headers: Mapping[str, str]) -> EndpointErro
         status=None if status == 200 else status,
         retry_after=wait,
         max_retries=0 if headers.get("x-should-retry") == "false" else _retries(status, wait),
-        window=int(window[1].replace(",", "")) if window else None,
+        window=window_in(evidence) if fault == "overflow" else None,
     )
 
 
 def _first_match(rules: Iterable[tuple[T, str]], evidence: str) -> T | None:
     return next((found for found, pattern in rules if re.search(pattern, evidence, re.I)), None)
-
-
-def _tells_of_overflow(words: str) -> bool:
-    plain = re.sub(r"(?<=[a-z])(?=[A-Z])|[_`]", " ", words).lower().replace("invalid request", "")
-
-    def says(pattern: str) -> bool:
-        return bool(re.search(pattern, plain))
-
-    if says(_ALLOWANCE) or (says(_OUTPUT_LIMIT) and not says(_INPUT)):
-        return False
-    return says(_SIZE) and says(_EXCESS) and (says(_CONTEXT) or not says(_OTHER_LIMIT))
 
 
 def check_error(event: Mapping[str, Any]) -> None:
@@ -231,7 +193,7 @@ def _error_message(error: Mapping[str, Any]) -> str:
         return _error_message(words)
     if isinstance(words, list):
         words = "; ".join(f"{w.get('loc')} {w.get('msg')}" for w in words if isinstance(w, dict))
-    upstream = error.get("metadata")  # a router passes on what the provider behind it detail
+    upstream = error.get("metadata")  # a router passes on what the provider behind it said
     raw = upstream.get("raw", "") if isinstance(upstream, dict) else ""
     return " ".join(f"{words} {raw}".split())
 

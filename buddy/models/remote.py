@@ -23,12 +23,12 @@ from buddy.core.text import counted, mask
 from buddy.models.apis.base import Adapter, Json, RequestBuilder
 from buddy.models.cache import Cache, digest
 from buddy.models.discovery import model_names, stated_window
-from buddy.models.encoding import wire_name
 from buddy.models.fallback import FallbackModel
 from buddy.models.faults import EndpointError, with_retries
 from buddy.models.model import ModelClient, ModelRequest
 from buddy.models.negotiation import ImageFilter, Negotiation
 from buddy.models.prices import Catalogue
+from buddy.models.schemas import wire_name
 from buddy.models.stream import Assembler
 
 if TYPE_CHECKING:

@@ -1,118 +1,27 @@
-"""Reading a reply: from bytes to events, and from their fragments to one message.
+"""Putting the fragments of a reply together into one message.
 
 Providers cut and label the fragments in many ways. The rules here are general, and name none.
 """
 
 import json
-import re
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from buddy.core.events import CallStreaming, Emit, Event, ReasoningDelta, TextDelta
 from buddy.core.messages import AssistantMessage, ToolCall, Usage
-from buddy.core.text import cut_end
-from buddy.models.faults import EndpointError, check_finish, classify
-
-_LEAKED_CALL = re.compile(
-    r"""
-      <(?:\w+:)?tool_call>(?:\s*[{<\[]|[\w.-]+\s*[<({]|\s*\Z)  # Qwen, GLM, MiniMax
-    | <function=[\w.-]+>                                       # Qwen Coder, Llama
-    | <invoke\ name=                                           # Claude's style
-    | <[\s|｜│¦]+DSML\s*[|｜│¦]                                # DeepSeek
-    | <[|｜]tool[_▁]calls?[_▁](?:section_)?begin[|｜]>          # older DeepSeek, Kimi
-    | \[TOOL_CALLS\]\s*(?:\[|[\w-]+[{\[])                      # Mistral
-    """,
-    re.VERBOSE,
+from buddy.models.faults import EndpointError, check_finish
+from buddy.models.reply_text import (
+    ThinkingFilter,
+    json_call,
+    leaks_call,
+    may_become_json_call,
+    split_thinking,
 )
-
-# How a call written as JSON begins, with its white space removed.
-_JSON_CALL_STARTS = tuple(
-    f'{fence}{{"{key}"' for fence in ("", "```", "```json") for key in ("name", "type")
-)
-_FENCED = re.compile(r"```[a-zA-Z_]*(.*)```", re.DOTALL)
-
-THINK_OPEN = "<think>"
-THINK_CLOSE = "</think>"
-_TAGGED_THINKING = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
-# Some chat templates write the opening tag themselves. A tag in a sentence is only a mention.
-_UNOPENED_THINKING = re.compile(r"""(.*?)(?:(?<![ "'])</think>|</think>(?=\n))\s*""", re.DOTALL)
-
-DONE: dict[str, Any] = {}  # stands for `[DONE]`, and is compared by identity
-MAX_REPLY_BYTES = 256 * 2**20
 
 OUTPUT_LIMIT_REASONS = ("length", "max_tokens", "max_output_tokens")
-
-
-class EventParser:
-    """Turns a response into JSON events, whether it is a stream or one document.
-
-    The SDKs' own parsers drop `error:` lines, and hide whether `[DONE]` ever came.
-    """
-
-    def __init__(self) -> None:
-        self._size = 0
-        self._partial = bytearray()
-        self._data: list[str] = []  # the lines of one event
-        self._document: list[str] = []  # lines that belong to no event
-        self._is_stream = False
-        self._is_error = False  # the event has that name, whatever its data says
-
-    def feed(self, chunk: bytes) -> Iterator[dict[str, Any]]:
-        self._size += len(chunk)
-        if self._size > MAX_REPLY_BYTES:
-            advice = "Set --max-output-tokens."
-            raise EndpointError(f"The reply grew past {MAX_REPLY_BYTES >> 20} MB.", advice=advice)
-        *lines, rest = chunk.split(b"\n")
-        for line in lines:
-            whole, self._partial = self._partial + line, bytearray()
-            yield from self._line(whole.decode("utf-8-sig", "replace").strip())
-        self._partial += rest
-
-    def end(self) -> Iterator[dict[str, Any]]:
-        yield from self.feed(b"\n\n")
-        document = "\n".join(self._document)
-        if event := _parse_event(document):
-            yield event
-        elif document and not self._is_stream:
-            raise EndpointError(
-                f"The endpoint's answer is not JSON: {cut_end(document, 120)!r}.",
-                "retry" if document.startswith("{") else "other",
-                advice="Check --base-url (it usually ends in /v1) and any proxy.",
-            )
-
-    def _line(self, line: str) -> Iterator[dict[str, Any]]:
-        name, _, value = line.partition(":")
-        if not line and self._data:
-            if self._data[0].lstrip().startswith("{"):  # skipping it would lose text unnoticed
-                raise EndpointError("A part of the reply was not valid JSON.", "retry")
-            self._data = []
-        elif name == "event":
-            self._is_error = value.strip() == "error"
-        elif name == "error" or (name == "data" and self._is_error):
-            raise classify(200, value, {})
-        elif name == "data":
-            self._is_stream = True
-            self._data.append(value)
-            # Not waiting for the blank line that should end an event: some servers send none.
-            event = DONE if value.strip() == "[DONE]" else _parse_event("\n".join(self._data))
-            if event is not None:
-                self._data = []
-                yield event
-        elif name not in ("", "id", "retry"):
-            self._document.append(line)
-
-
-def _parse_event(text: str) -> dict[str, Any] | None:
-    try:
-        found = json.loads(text, strict=False)
-    except (ValueError, RecursionError):
-        return None
-    if isinstance(found, list) and found:
-        found = found[0]
-    return found if isinstance(found, dict) else None
 
 
 @dataclass
@@ -167,9 +76,7 @@ class Assembler:
         self.replay: dict[str, Any] = {}
         self.usage: Usage | None = None
         self.finish: str | None = None
-        self.is_content_done = (
-            False  # only usage can follow, so losing the stream now loses nothing
-        )
+        self.is_content_done = False  # only usage can follow, so a lost stream loses nothing
         self.is_done = False  # nothing can follow
 
     @property
@@ -195,8 +102,7 @@ class Assembler:
             self._emit(event)
             return
         self._held += event.text
-        start = "".join(self._held[:200].split())
-        if not any(each.startswith(start[: len(each)]) for each in _JSON_CALL_STARTS):
+        if not may_become_json_call(self._held):
             self._release_held()
 
     def _release_held(self) -> None:
@@ -283,7 +189,9 @@ class Assembler:
             json.loads(_join_surrogates(json.dumps(replay, ensure_ascii=False))),
         )
         may_be_call = self._takes_json_call and not message.calls
-        if may_be_call and (call := _json_call(message.text, self._tool_names)):
+        if may_be_call and (found := json_call(message.text, self._tool_names)):
+            name, arguments = found
+            call = ToolCall(_new_call_id(), self._tool_names[name], _join_surrogates(arguments))
             # These two would bring the text back.
             kept = {k: v for k, v in message.replay.items() if k not in ("blocks", "items")}
             return replace(message, text="", calls=(call,), replay=kept)
@@ -319,103 +227,6 @@ def _new_call_id() -> str:
     return f"call_{secrets.token_hex(8)}"
 
 
-def _json_call(text: str, tool_names: Mapping[str, str]) -> ToolCall | None:
-    """The call that `text` is, if it is nothing but one JSON call to a tool that was offered."""
-    fenced = _FENCED.fullmatch(text.strip())
-    try:
-        found = json.loads(fenced[1] if fenced else text, strict=False)
-    except (ValueError, RecursionError):
-        return None
-    keys = found.keys() - {"type", "id"} if isinstance(found, dict) else None
-    if keys not in ({"name", "arguments"}, {"name", "parameters"}):
-        return None
-    name, arguments = str(found["name"]), found.get("arguments", found.get("parameters"))
-    if name not in tool_names:
-        return None
-    if not isinstance(arguments, str):
-        arguments = json.dumps({} if arguments is None else arguments, ensure_ascii=False)
-    return ToolCall(_new_call_id(), tool_names[name], _join_surrogates(arguments))
-
-
 def _join_surrogates(text: str) -> str:
     """Rejoin a character that JSON escapes split between two fragments."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-class ThinkingFilter:
-    """Sorts streamed text into `<think>` reasoning and answer, holding back half a tag."""
-
-    def __init__(self, emit: Emit) -> None:
-        self._emit = emit
-        self._held = ""
-        self._feed = self._at_start
-
-    def feed(self, text: str) -> None:
-        text, self._held = self._held + text, ""
-        self._feed(text)
-
-    def flush(self) -> None:
-        if self._held.strip():
-            self._emit((ReasoningDelta if self._feed == self._thinking else TextDelta)(self._held))
-
-    def _at_start(self, text: str) -> None:
-        if text.lstrip().startswith(THINK_OPEN):
-            self._feed = self._thinking
-            self._feed(text.lstrip().removeprefix(THINK_OPEN))
-        elif THINK_OPEN.startswith(text.lstrip()):
-            self._held = text
-        else:
-            self._feed = self._answering
-            self._feed(text)
-
-    def _thinking(self, text: str) -> None:
-        thought, closed, rest = text.partition(THINK_CLOSE)
-        if not closed and (start := text.rfind("<")) >= 0 and THINK_CLOSE.startswith(text[start:]):
-            thought, self._held = text[:start], text[start:]
-        if thought:
-            self._emit(ReasoningDelta(thought))
-        if closed:
-            self._feed = self._after_thinking
-            self._feed(rest)
-
-    def _after_thinking(self, text: str) -> None:
-        if text.strip():
-            self._feed = self._answering
-            self._feed(text.lstrip())
-
-    def _answering(self, text: str) -> None:
-        self._emit(TextDelta(text))
-
-
-def split_thinking(content: str) -> tuple[str, int]:
-    """The reasoning at the start of a whole reply, and where the answer begins."""
-    if found := _TAGGED_THINKING.match(content):
-        return found[1].strip(), found.end()
-    found = _UNOPENED_THINKING.match(content) if THINK_CLOSE in content else None
-    if found and THINK_OPEN not in found[1] and found[1].count("`") % 2 == 0:
-        return found[1].strip(), found.end()
-    return "", 0
-
-
-def leaks_call(message: AssistantMessage) -> bool:
-    """Whether the model wrote a tagged call as text, because its server failed to parse it."""
-    if message.calls:
-        return False
-    # Reasoning may rehearse a call and go on to answer; only one that it stops at was meant.
-    stopped_there = not message.text.strip() or message.reasoning.rstrip().endswith(">")
-    return _holds_call(message.text) or (stopped_there and _holds_call(message.reasoning))
-
-
-def _holds_call(markdown: str) -> bool:
-    """Whether a tagged call stands outside Markdown code, where it would be an example."""
-    if not _LEAKED_CALL.search(markdown):
-        return False
-    from markdown_it import MarkdownIt
-
-    blocks = MarkdownIt("commonmark", {"html": False}).parse(markdown)
-    prose = (
-        token.content if token.type == "text" else "`" if token.type == "code_inline" else "\n"
-        for block in blocks
-        for token in block.children or ()
-    )
-    return bool(_LEAKED_CALL.search("".join(prose)))

@@ -15,7 +15,8 @@ from buddy.models.apis.base import Adapter, Json
 from buddy.models.apis.sdk import ClientOptions
 from buddy.models.faults import EndpointError, check_error, classify
 from buddy.models.network import http_client, is_self_hosted
-from buddy.models.stream import DONE, Assembler, EventParser
+from buddy.models.sse import DONE, EventParser
+from buddy.models.stream import Assembler
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 300

@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 
 from buddy.core.events import CallStreaming, ReasoningDelta, TextDelta, ignore
 from buddy.models.apis import chat
-from buddy.models.stream import Assembler, EventParser, leaks_call
+from buddy.models.reply_text import leaks_call
+from buddy.models.sse import EventParser
+from buddy.models.stream import Assembler
 from support.scripted import Response, delta, ending
 from support.wire import answered, stream
 from support.wire import fragment as f

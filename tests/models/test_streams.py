@@ -207,7 +207,7 @@ async def test_a_stream_left_open_after_its_end_is_not_waited_for(model, dial, h
 
 
 async def test_an_endless_reply_is_stopped(model, dial, hold, monkeypatch):
-    monkeypatch.setattr("buddy.models.stream.MAX_REPLY_BYTES", 2**20)
+    monkeypatch.setattr("buddy.models.sse.MAX_REPLY_BYTES", 2**20)
     model.script(hold(filler=b"x" * 2**19))
     with pytest.raises(ModelError, match="grew past 1 MB"):
         await dial().ask()

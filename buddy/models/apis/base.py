@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from buddy.config.settings import ANY_SIGNATURE, Endpoint
 from buddy.core.text import sendable
-from buddy.models.encoding import EncodingStyle, MessageEncoder, Turn, simplify_tool
+from buddy.models.encoding import EncodingStyle, MessageEncoder, Turn
 from buddy.models.model import ModelRequest
 from buddy.models.negotiation import Negotiation
+from buddy.models.schemas import simplify_tool
 from buddy.models.stream import Assembler
 
 if TYPE_CHECKING:
