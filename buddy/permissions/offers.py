@@ -1,5 +1,6 @@
 """The allow rules that an approval offers, so that the same job does not ask again."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,16 +38,10 @@ _ROUTINE = re.compile(
     )(?=\ |$)""",
     re.VERBOSE,
 )
-_PYTHON_LAUNCHERS = (
-    "",
-    ".venv/bin/",
-    "python -m ",
-    "python3 -m ",
-    ".venv/bin/python -m ",
-    "uv run ",
-)
 _NODE_LAUNCHERS = ("", "npx ", "node_modules/.bin/")
-_ACTIVATE = "Bash(source .venv/bin/activate)"
+_VENVS = (".venv", "venv", "env")
+_ACTIVATES = re.compile(r"Bash\(source (?P<venv>\S+)/bin/activate\)")
+_LAUNCHER = re.compile(r"(?<=^Bash\()(uv run |npx |(\.?v?env|node_modules)/\.?bin/)")
 # Steps of one job.
 _TOGETHER = (
     ("ruff check", "ruff format"),
@@ -77,12 +72,21 @@ def related_rules(need: Need) -> list[str]:
         return []
     job = routine["python"] or routine["node"] or routine[0]
     steps = next((steps for steps in _TOGETHER if job in steps), (job,))
-    launchers = (
-        _PYTHON_LAUNCHERS if routine["python"] else _NODE_LAUNCHERS if routine["node"] else ()
-    )
-    seen = routine[0].removesuffix(job)
-    rules = [f"Bash({start}{step} *)" for start in (seen, *launchers) for step in steps]
-    return [*rules, _ACTIVATE] if routine["python"] else rules
+    launchers, setup = [routine[0].removesuffix(job)], []
+    if routine["node"]:
+        launchers += _NODE_LAUNCHERS
+    elif routine["python"]:
+        venv = _venv_in(need.line.cwd)
+        starts = ("", f"{venv}/bin/", "uv run ")
+        launchers += () if job == "unittest" else starts  # which is no program
+        launchers += ["python3 -m ", *(f"{start}python -m " for start in starts)]
+        setup = [f"Bash(source {venv}/bin/activate)"]
+    return [f"Bash({launcher}{step} *)" for launcher in launchers for step in steps] + setup
+
+
+def _venv_in(folder: Path) -> str:
+    """The name of a folder's virtual environment, or the one that it is likely to get."""
+    return next((name for name in _VENVS if os.path.isfile(folder / name / "pyvenv.cfg")), ".venv")
 
 
 def describe_rules(rules: Sequence[str], commands: Sequence[str]) -> str:
@@ -91,17 +95,20 @@ def describe_rules(rules: Sequence[str], commands: Sequence[str]) -> str:
         return "edits to the project's files"
     if commands and [*rules] == [f"Bash({escape_command(each.strip())})" for each in commands]:
         return "this command"
-    launched = {
-        f"Bash({launcher}{rule.removeprefix('Bash(')}"
-        for rule in rules
-        for launcher in (*_PYTHON_LAUNCHERS, *_NODE_LAUNCHERS)
-        if launcher
-    }
-    bare = [rule for rule in rules if rule not in launched and rule != _ACTIVATE]
-    if not launched.intersection(rules):
+    venvs = [found["venv"] for found in map(_ACTIVATES.match, rules) if found]
+    jobs = [rule for rule in rules if not _is_respelled(rule, rules) and not _ACTIVATES.match(rule)]
+    if len(jobs) + len(venvs) == len(rules):
         return ", ".join(rules)
-    launchers = ".venv, python -m or uv run" if _ACTIVATE in rules else "npx"
-    return f"{', '.join(bare)} (also through {launchers})"
+    launchers = f"{venvs[0]}, python -m or uv run" if venvs else "npx"
+    return f"{', '.join(jobs)} (also through {launchers})"
+
+
+def _is_respelled(rule: str, rules: Sequence[str]) -> bool:
+    """Whether one of `rules` names the same job more briefly."""
+    direct = _LAUNCHER.sub("", rule).replace("(python3 -m ", "(python -m ")
+    return any(
+        short != rule and short in rules for short in (direct, direct.replace("python -m ", ""))
+    )
 
 
 def _routine(need: Need) -> re.Match[str] | None:

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from buddy.core.permission import Mode
+from buddy.permissions.offers import describe_rules
 
 
 @pytest.mark.parametrize(
@@ -15,6 +16,7 @@ from buddy.core.permission import Mode
         ("poetry run pytest", "poetry run pytest a; ./.venv/bin/pytest", "/tmp/bin/pytest"),
         ("pytest", "source .venv/bin/activate && $PWD/.venv/bin/pytest", "source a.sh"),
         (".venv/bin/ruff check .", "ruff format; uv run ruff check --fix", "ruff clean"),
+        ("python -m unittest", "uv run python -m unittest a; python3 -m unittest", "unittest"),
         ("npx jest a", "jest; node_modules/.bin/jest b", "npx other"),
         ("npm test", "npm run test -- -u", "npm run deploy"),
         ("git add -A", "git commit -m x", "git push"),
@@ -28,6 +30,18 @@ def test_one_answer_covers_one_job(judge, approved, covered, not_covered):
     session.remember(session.bash(approved))
     assert session.bash(covered).behavior == "allow"
     assert session.bash(not_covered).behavior == "ask"
+
+
+def test_the_offer_names_the_job_once_and_the_projects_own_environment(judge, project):
+    (project / "venv").mkdir()
+    (project / "venv/pyvenv.cfg").touch()
+    session = judge()
+    verdict = session.bash("python3 -m unittest -v")
+    assert describe_rules((*verdict.allow_rules, *verdict.related_rules), []) == (
+        "Bash(python -m unittest *) (also through venv, python -m or uv run)"
+    )
+    session.remember(verdict)
+    assert session.bash("source venv/bin/activate; venv/bin/python -m unittest").behavior == "allow"
 
 
 def test_a_rule_that_was_written_by_hand_gains_no_other_spelling(judge):
