@@ -33,5 +33,7 @@ class ReachHost:
 class Bookkeeping:
     """Touches only Buddy's own state, such as the task list, so there is nothing to approve."""
 
+    name: str = ""  # of the skill or subagent that it starts, which a rule may single out
+
 
 Access = ReadPath | WritePath | RunCommand | ReachHost | Bookkeeping

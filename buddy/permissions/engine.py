@@ -57,8 +57,8 @@ def decide(
         needs = [Need(kind, f"{tool_name} {does}.")]
     ruled = [(need, policy.rule_for(tool_name, need)) for need in needs]
     verdict = _refusal(policy, ruled, opinion)
-    if verdict is None and accesses and all(isinstance(each, Bookkeeping) for each in accesses):
-        verdict = Verdict(ALLOW)
+    if verdict is None and accesses and all(each == Bookkeeping() for each in accesses):
+        verdict = Verdict(ALLOW)  # not even an ask rule stops the task list
     verdict = (
         verdict
         or _forced_question(policy, ruled)
@@ -122,8 +122,8 @@ def _needs(policy: Policy, access: Access) -> Iterator[Need]:
             yield from command_needs(policy, access)
         case ReachHost(host):
             yield Need(Kind.APPROVAL, f"It contacts {host}.", host=host.lower().rstrip("."))
-        case Bookkeeping():
-            yield Need(Kind.NOTHING)
+        case Bookkeeping(name):
+            yield Need(Kind.NOTHING, name=name)
 
 
 def _refusal(policy: Policy, ruled: Ruled, opinion: PermissionDecision | None) -> Verdict | None:
@@ -207,6 +207,8 @@ def _by_rule(policy: Policy, need: Need, rule: Rule) -> Verdict:
         subject = policy.describe(need.target)
     elif need.connection:
         subject = need.connection.host
+    elif need.name:
+        subject = need.name
     elif need.part:
         subject = need.part.quoted
     reason = f"The {rule.behavior} rule {rule.text} from {rule.source} covers {subject}."

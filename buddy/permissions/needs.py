@@ -67,6 +67,7 @@ class Need:
     reason: str = ""  # a sentence for the user and the model
     target: Target | None = None
     host: str = ""  # that a tool fetches from
+    name: str = ""  # of a skill or subagent
     connection: HostConnection | None = None
     line: RunCommand | None = None  # the command line that it comes from
     part: Part | None = None  # None for a redirect, and for syntax that is not understood

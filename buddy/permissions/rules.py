@@ -23,8 +23,8 @@ from buddy.permissions.patterns import (
 _SHELLS = ("bash", "powershell")
 _READERS = ("read", "grep", "glob", "ls", "notebookread")
 _WRITERS = ("edit", "write", "multiedit", "notebookedit")
-# Claude Code narrows these by a name, which Buddy's calls do not declare.
-_NOT_NARROWED = ("agent", "skill", "slashcommand", "websearch")
+# A rule may narrow these by a name. Buddy lacks the last two.
+_NAMED = ("agent", "skill", "slashcommand", "websearch")
 _OTHER_NAMES = {"task": "agent", "killbash": "killshell", "askuserquestion": "askuser"}
 
 _RULE = re.compile(r"([\w*.-]+)\s*(?:\((.*)\))?", re.DOTALL)
@@ -91,8 +91,8 @@ class Matcher:
             self.pattern = DomainPattern(text)
         elif tool == "network":
             self.pattern = NetworkPattern(text)
-        elif tool not in _NOT_NARROWED:
-            takers = ["Bash", "PowerShell", "Read", "Edit", "WebFetch", "Network"]
+        elif tool not in _NAMED:
+            takers = ["Bash", "PowerShell", "Read", "Edit", "WebFetch", "Network", "Agent", "Skill"]
             hint = did_you_mean(name, takers) or f" Write just {name}."
             raise UsageError(f"only {', '.join(takers)} take a pattern.{hint}")
 
@@ -104,7 +104,7 @@ class Matcher:
                 return "starts at the project's root. An absolute path starts with //."
         # An allow rule that names nothing shows itself, as a question.
         elif self.rule.behavior is not ALLOW and not self._specifier:
-            known = [*map(_canonical, tool_names), *_READERS, *_WRITERS, *_NOT_NARROWED, "network"]
+            known = [*map(_canonical, tool_names), *_READERS, *_WRITERS, *_NAMED, "network"]
             if not self._tool.startswith("mcp__") and not fnmatch.filter(known, self._tool):
                 hint = did_you_mean(self._tool, tool_names)
                 return f"names no tool.{hint or f' For a command, write Bash({self._tool} *).'}"
@@ -123,7 +123,12 @@ class Matcher:
         return fnmatch.fnmatchcase(name, self._tool)
 
     def restricts(self, tool_name: str, need: Need) -> bool:
-        return self.pattern.restricts(need) if self.pattern else self._names(tool_name, need)
+        if self.pattern:
+            return self.pattern.restricts(need)
+        # `Skill(deploy *)` and `Skill(deploy:*)` mean that skill with any arguments.
+        glob = re.sub(r"[ :]\*$", "", self._specifier.lower()) or "*"
+        is_named = any(fnmatch.fnmatchcase(need.name.lower(), g) for g in (glob, f"{glob}:*"))
+        return is_named and self._names(tool_name, need)
 
     def permits(self, tool_name: str, need: Need) -> bool:
         if self.pattern:

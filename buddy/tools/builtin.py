@@ -67,7 +67,7 @@ class SkillTool(ToolBase):
         return ToolChunk(text, display=Summary(counted(text.count("\n") + 1, "line")))
 
     def accesses(self, args: Arguments, ctx: ToolContext) -> Sequence[Access]:
-        return [Bookkeeping()]
+        return [Bookkeeping(args["skill"].strip().removeprefix("/"))]
 
     def subject(self, args: Arguments) -> str:
         return str(args["skill"])
@@ -96,6 +96,9 @@ class Subagent(BookkeepingTool):  # each of the subagent's own calls is judged w
                 "Have a subagent do a task and report back. By default it only reads, and several "
                 f"can run at once. Prefer a subagent_type that fits:\n{_list_described(defined)}"
             )
+
+    def accesses(self, args: Arguments, ctx: ToolContext) -> Sequence[Access]:
+        return [Bookkeeping(args["subagent_type"].strip() or EXPLORE.name)]
 
     def subject(self, args: Arguments) -> str:
         task = str(args["description"] or cut_end(args["prompt"], 60))

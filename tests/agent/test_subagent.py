@@ -40,6 +40,15 @@ async def test_the_parents_rules_hold_and_refusals_are_listed(model, project):
     assert "hush" not in str(model.requests)
 
 
+async def test_a_rule_can_single_out_a_kind_of_subagent(model, project):
+    write(".claude/settings.json", '{"permissions": {"ask": ["Task(general-purpose)"]}}')
+    model.script(call("Agent", prompt="a", subagent_type="general-purpose"))
+    model.script(call("Agent", prompt="b"), "found", "done")
+    async with agent_with() as agent:
+        [denial] = (await agent.reply("go")).denials
+    assert "covers general-purpose" in denial.reason and model.results[1] == "found"
+
+
 async def test_a_subagent_spends_the_parents_budget(model, home):
     (home / "config.toml").write_text("models.scripted.price = { input = 10000, output = 0 }")
     model.script(call("Agent", prompt="look"))

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from buddy.core.access import ReachHost, RunCommand
+from buddy.core.access import Bookkeeping, ReachHost, RunCommand
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode, Origin, PermissionBehavior, Rule
 from buddy.permissions.policy import Policy
@@ -299,8 +299,11 @@ def test_mcp_rules_name_a_server_or_a_tool(judge, rule, runs):
     assert (judge(allow=rule).call("mcp__db__query").behavior == "allow") is runs
 
 
-def test_a_rule_for_one_of_claude_codes_subagents_errs_toward_refusing(judge):
-    assert judge(deny="Task(Explore)").call("Agent", is_read_only=True).behavior == "deny"
+def test_a_rule_for_one_subagent_or_skill_leaves_the_others_alone(judge):
+    session = judge(deny="Task(Explore), Skill(deploy *), Skill(ops:*)")
+    calls = ("Agent explore", "Skill deploy", "Skill ops:wipe", "Agent deploy", "Skill deploy-docs")
+    verdicts = [session.call(tool, Bookkeeping(name)) for tool, name in map(str.split, calls)]
+    assert [verdict.behavior for verdict in verdicts] == ["deny"] * 3 + ["allow"] * 2
     assert judge(allow="Task(Explore)").call("Agent").behavior == "ask"
 
 
