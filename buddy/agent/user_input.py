@@ -172,7 +172,8 @@ class _MentionRead(Dispatch):
 
     def _extent(self) -> str:
         record = read_of(self.run.runtime.context, self.path)
-        if not isinstance(self.display, Summary) or (record and record.seen == WHOLE):
+        if not isinstance(self.display, Summary):
             return ""
-        is_cut = record and not self.mention.lines
-        return f"{', but only part of it' if is_cut else ''} ({self.display.text})"
+        if self.mention.lines or not record:
+            return f" ({self.display.text})"
+        return "" if record.seen == WHOLE else f", but only part of it ({self.display.text})"

@@ -10,7 +10,6 @@ from buddy import __version__
 from buddy.agent.tokens import breakdown
 from buddy.app.controller import Controller, SlashCommand
 from buddy.app.frontend import Activity, Output, Refill, Report, Table
-from buddy.app.input import Input
 from buddy.app.models import EFFORTS, ModelList
 from buddy.app.questions import pick
 from buddy.app.status import money, stored_conversations
@@ -235,11 +234,8 @@ async def jobs(app: Controller, arguments: str) -> Outputs:
 # Modes, rules and the workspace
 
 
-async def plan(app: Controller, request: str) -> Outputs:
-    async for output in mode(app, Mode.PLAN):
-        yield output
-    if request:
-        await app.converse(app.compose(Input(request)))
+def plan(app: Controller, arguments: str) -> Outputs:
+    return mode(app, Mode.PLAN)
 
 
 async def add_dir(app: Controller, name: str) -> Outputs:
@@ -395,7 +391,7 @@ BUILT_IN = (
     SlashCommand("mode", "[NAME]", "Show or set the permission mode", mode, is_instant=True),
     SlashCommand("model", "[PROVIDER] [NAME]", "List the models, or switch", model),
     SlashCommand("effort", "[LEVEL]", "Show or set the reasoning effort", effort),
-    SlashCommand("plan", "[REQUEST]", "Plan first, and change nothing yet", plan),
+    SlashCommand("plan", "[REQUEST]", "Plan before any change", plan, takes_request=True),
     SlashCommand(
         "diff", "[all]", "Show what the last request changed, or all did", diff, is_instant=True
     ),

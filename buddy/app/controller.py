@@ -1,6 +1,8 @@
 """The one core behind every front end: it opens conversations, and works through their input."""
 
 import asyncio
+import os
+import re
 from collections.abc import (
     AsyncIterator,
     Awaitable,
@@ -55,6 +57,7 @@ class SlashCommand(NamedTuple):
     description: str
     run: Callable[["Controller", str], AsyncIterator[Output]]
     is_instant: bool = False  # runs at once, even while the model works
+    takes_request: bool = False  # what follows its name is then sent to the model
 
 
 class Prompt(NamedTuple):
@@ -361,18 +364,28 @@ class Controller:
         """Carry out a request, a `/command` or a `!command`."""
         self.front.show(Echo(sent.text))
         name, arguments = split_command(sent.text)
-        is_stored = name in self.stored and str(name).lower() not in self.built_in
-        if sent.is_request or is_stored or self.server_of(name):
-            await self.converse(self.compose(sent))
-        elif name is None:
-            if not (line := sent.expand(sent.text[1:]).strip()):
-                raise UsageError("Type a command after the !, such as !git status.")
-            await self.agent.run_user_command(line, self.front.show, self.terminal())
-        elif command := self.built_in.get(name.lower()):
+        command = None if sent.is_request else self.built_in.get((name or "").lower())
+        if command and command.takes_request:
+            await self.show_all(command.run(self, ""))
+            if arguments:
+                await self.converse(self.compose(replace(sent, text=arguments)))
+        elif command:
             await self.show_all(command.run(self, sent.expand(arguments)))
+        elif sent.is_typed and sent.text.startswith("!"):
+            line = sent.expand(sent.text[1:]).strip()
+            await self.agent.run_user_command(line, self.front.show, self.terminal())
+        elif unknown := self.unknown_command(sent):
+            near = did_you_mean(f"/{unknown}", (f"/{each}" for each in self.commands))
+            raise UsageError(f"There is no command /{unknown}.{near} /help lists them.")
         else:
-            near = did_you_mean(f"/{name}", (f"/{each}" for each in self.commands))
-            raise UsageError(f"There is no command /{name}.{near} /help lists them.")
+            await self.converse(self.compose(sent))
+
+    def unknown_command(self, sent: Input) -> str | None:
+        """The name in a mistyped `/command`. A path is none, as in `/tmp is full`."""
+        name = split_command(sent.text)[0] if sent.text.startswith("/") else None
+        if name is None or name in self.commands or self.server_of(name):
+            return None
+        return name if re.fullmatch(r"[\w:-]+", name) and not os.path.lexists(f"/{name}") else None
 
     def compose(self, sent: Input) -> Prompt:
         """The request that the input stands for, with a stored command expanded."""

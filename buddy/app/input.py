@@ -12,11 +12,14 @@ from buddy.core.messages import Block, Mention, TextBlock, UserMessage
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
-_MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"(\S*)|(\S+))')
-_WITH_LINES = re.compile(r"(.+?)[#:](L?\d+(?:[-:]L?\d+)?)", re.IGNORECASE)
-# An absolute path or a file URL as a terminal writes it: quoted or escaped, as for a shell.
+_MENTION = re.compile(r'(?<![^\s(（，：])@(?:"([^"]+)"(\S*)|((?:\\ |\S)+))')
+_LINES = r"L?(\d{1,9})(?:C\d+)?(?:[-:]L?(\d{1,9})(?:C\d+)?)?"
+_WITH_LINES = re.compile(rf"(.+?)[#:]({_LINES})", re.IGNORECASE)
+# A file URL, or an absolute path as a terminal writes it: quoted or escaped, as for a shell.
 _DRAGGED = re.compile(
-    r"""(?<!\S)(?=['"]?(?:~?/|file://))(?:'[^'\n]*'|"[^"\n]*"|\\.|[^\s'"\\])+""", re.ASCII
+    r"""(?<!\S)(?:file://\S+|(?=['"]?(?:~?/|file://))"""
+    r"""(?:'[^'\n]*'|"(?:\\.|[^"\\\n])*"|\\.|[^\s'"\\])+)""",
+    re.ASCII,
 )
 _PUNCTUATION = ".,;:!?)'，。；：！？）"
 
@@ -65,7 +68,7 @@ def find_mentions(
 ) -> Iterator[Mention]:
     """Each `@path` that exists, and each `@server:uri`. What only looks like one is warned of."""
     for quoted, suffix, bare in dict.fromkeys(_MENTION.findall(text)):
-        typed = bare or quoted + suffix
+        typed = bare.replace("\\ ", " ") or quoted + suffix
         trimmed = typed.rstrip(_PUNCTUATION)
         readings = [Mention(typed, approved), Mention(trimmed, approved)]
         if found := _WITH_LINES.fullmatch(trimmed):
@@ -84,21 +87,31 @@ def find_mentions(
 def dragged_images(text: str) -> Iterator[Mention]:
     """Each image that the text names as a terminal does when a file is dropped on it."""
     for word in _DRAGGED.findall(text):
-        path = "".join(shlex.split(word)).rstrip(_PUNCTUATION)
+        unquoted = word if word.startswith("file://") else "".join(shlex.split(word))
+        path = unquoted.rstrip(_PUNCTUATION)
         if path.startswith("file://"):
             path = unquote("/" + path.removeprefix("file://").partition("/")[2])
-        if is_image_file(path):
+        if _is_image_file(path):
             yield Mention(path, approved=True)
 
 
-def is_image_file(path: str) -> bool:
+def as_dragged(pasted: str) -> str | None:
+    """A paste that only names images, spelt so that `dragged_images` finds them. Else None."""
+    pasted = pasted.strip()
+    if _is_image_file(pasted):  # some terminals escape nothing
+        return shlex.quote(pasted)
+    is_only_paths = not _DRAGGED.sub("", pasted).strip()
+    return pasted if is_only_paths and any(dragged_images(pasted)) else None
+
+
+def _is_image_file(path: str) -> bool:
     is_named_so = path.startswith(("/", "~/")) and path.lower().endswith(IMAGE_SUFFIXES)
     return is_named_so and os.path.isfile(os.path.expanduser(path))  # noqa: PTH111, PTH113
 
 
 def line_range(text: str) -> tuple[int, int] | None:
-    """The first and last line of `L10-20`, `L10-L20`, `L10:20`, `10-20` or `10`."""
-    if not (found := re.fullmatch(r"L?([1-9]\d{0,8})(?:[-:]L?([1-9]\d{0,8}))?", text, re.I)):
+    """The first and last line of `10`, `10-20`, `L10-L20`, `L10:20` or `L10C3-L20C8`."""
+    if not (found := re.fullmatch(_LINES, text, re.IGNORECASE)):
         return None
-    first, last = sorted((int(found[1]), int(found[2] or found[1])))
+    first, last = sorted(max(int(number), 1) for number in found.groups(found[1]))
     return first, last

@@ -1,11 +1,15 @@
 """`@file` means the same with `-p` as at the prompt, but approves nothing there."""
 
+import os
 import re
 import shlex
 
 import pytest
 from PIL import Image
 
+from buddy.app.input import Input
+from buddy.core.messages import TextBlock
+from buddy.host.stdio import take_stdin
 from support.app import opened, send
 from support.headless import run_job
 from support.running import run_buddy
@@ -49,7 +53,15 @@ async def test_at_the_prompt_naming_a_file_approves_reading_it(model):
 
 
 @pytest.mark.parametrize(
-    "typed", ["@n.txt#L2-3", "@n.txt#L2-L3,", "@n.txt:2-3.", '@"n.txt":3-2', "@n.txt#l2:3"]
+    "typed",
+    [
+        "@n.txt#L2-3",
+        "@n.txt#L2-L3,",
+        "@n.txt:2-3.",
+        '@"n.txt":3-2',
+        "@n.txt#l2:3",
+        "@n.txt#L2C1-L3C4",
+    ],
 )
 def test_a_range_attaches_just_those_lines(model, typed):
     write("n.txt", "apple\nbanana\ncherry\ndamson\n")
@@ -72,6 +84,7 @@ def test_a_folder_attaches_a_listing_and_a_long_file_says_that_it_was_cut(model)
         lambda path: f'"{path}"',
         lambda path: re.sub(r"[ ']", r"\\\g<0>", str(path)),
         lambda path: path.as_uri(),
+        lambda path: path.as_uri().replace("%27", "'"),
     ],
 )
 async def test_a_dragged_image_is_attached(model, tmp_path, spell):
@@ -81,8 +94,38 @@ async def test_a_dragged_image_is_attached(model, tmp_path, spell):
     assert model.last_text.count("data:image/png") == 1
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-def test_text_piped_from_powershell_is_the_same_request(model, encoding):
-    piped = "\ufeffcafé 中文\r\n".encode(encoding).decode(errors="surrogateescape")
-    run_buddy("-p", "see", stdin=piped)
-    assert model.requests[-1]["messages"][-1]["content"].endswith("\ncafé 中文\r\n")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_text_piped_from_powershell_is_the_same_request(tmp_path, encoding):
+    (tmp_path / "piped").write_bytes("\ufeffcafé 中文\r\n".encode(encoding))
+    own_stdin = os.dup(0)
+    try:
+        with (tmp_path / "piped").open("rb") as piped:
+            os.dup2(piped.fileno(), 0)
+        assert take_stdin(print, is_wanted=True) == "café 中文\r\n"
+    finally:
+        os.dup2(own_stdin, 0)
+        os.close(own_stdin)
+
+
+@pytest.mark.parametrize("typed", ["(@my\\ app.py)", "看，@app.py", "@app.py:0-1"])
+def test_other_ways_to_write_a_mention(model, typed):
+    write("my app.py", "plum = 2\n")
+    run_job("-p", f"see {typed}")
+    assert "plum" in model.last_text
+
+
+@pytest.mark.parametrize("typed", ['why is "/srv/www\\" wrong?', "/tmp is full"])
+async def test_a_request_that_holds_a_path_is_sent_as_it_is(model, typed):
+    async with opened() as app:
+        await send(app, typed)
+    assert typed in model.last_text
+
+
+async def test_plan_sends_its_request_like_any_other(model):
+    """So neither a paste nor a program can approve a read."""
+    pasted = Input("/plan see [1]", pastes={"[1]": "@../outside.txt"})
+    from_a_program = Input("/plan see @../outside.txt", (TextBlock("sloe"),), is_typed=False)
+    async with opened("No", "No") as app:
+        await app.handle(pasted)
+        await app.handle(from_a_program)
+    assert "sloe" in model.last_text and "quince" not in model.last_text

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import signal
 import sys
 from argparse import Namespace
@@ -14,7 +13,7 @@ from typing import TextIO
 from buddy.app.controller import Controller, Prompt
 from buddy.app.dialog import Choice, Dialog, DismissedError
 from buddy.app.frontend import Output
-from buddy.app.input import Input, split_command
+from buddy.app.input import Input
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.messages import TextBlock
 from buddy.host.debug import report_crash
@@ -91,7 +90,9 @@ class ScriptRun:
             raise UsageError('There is no request. Give one as `buddy -p "..."`, or pipe it in.')
         try:
             await app.open(settings)
-            _refuse_unknown_command(request, app)
+            if unknown := app.unknown_command(sent):
+                known = ", ".join(app.commands)
+                raise UsageError(f"/{unknown} is no command. With -p there are: {known}.")
             self.outcome.app = app
             self.asking = asyncio.create_task(self.send(app, app.compose(sent)))
             await self.asking
@@ -147,11 +148,3 @@ class ScriptRun:
         is_pending = self.asking and not (self.asking.cancelling() or self.asking.done())
         if is_pending and asyncio.current_task():
             raise asyncio.CancelledError
-
-
-def _refuse_unknown_command(request: str, app: Controller) -> None:
-    name = split_command(request)[0] if request.startswith("/") else None
-    if name is None or name in app.commands or app.server_of(name) or Path("/", name).exists():
-        return
-    if re.fullmatch(r"[\w:-]+", name):
-        raise UsageError(f"/{name} is no command. With -p there are: {', '.join(app.commands)}.")

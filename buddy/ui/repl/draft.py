@@ -6,7 +6,6 @@ import io
 import json
 import os
 import re
-import shlex
 import time
 from base64 import b64encode
 from collections import deque
@@ -20,7 +19,7 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import History
 from prompt_toolkit.lexers import Lexer
 
-from buddy.app.input import Input, is_image_file, split_command
+from buddy.app.input import Input, as_dragged, split_command
 from buddy.core.errors import UsageError
 from buddy.core.messages import ImageBlock
 from buddy.core.text import SHORTEST_MASKED_KEY, counted, mask, sendable
@@ -161,12 +160,13 @@ class Draft(Lexer):
     def paste(self, text: str) -> None:
         text = sendable(text.replace("\r\n", "\n").replace("\r", "\n"))
         lines = text.rstrip("\n").count("\n") + 1
-        if lines > LARGE_PASTE_LINES or len(text) > LARGE_PASTE_CHARS:
+        if images := as_dragged(text):
+            is_after_word = self.buffer.document.text_before_cursor[-1:].strip()
+            text = f" {images} " if is_after_word else f"{images} "
+        elif lines > LARGE_PASTE_LINES or len(text) > LARGE_PASTE_CHARS:
             size = counted(lines, "line") if lines > 1 else counted(len(text), "character")
             placeholder = f"[Pasted text {len(self._pastes) + 1}: {size}]"
             self._pastes[placeholder], text = text, placeholder
-        elif is_image_file(text.strip()):  # dragged into a terminal that escapes nothing
-            text = f"{shlex.quote(text.strip())} "
         self.buffer.insert_text(text)
 
     def attach(self, image: ImageBlock) -> None:

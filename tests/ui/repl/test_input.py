@@ -8,7 +8,7 @@ from prompt_toolkit.completion import Completion
 from prompt_toolkit.document import Document
 
 from buddy.app.dialog import Choice, Dialog, DismissedError
-from buddy.app.input import split_command
+from buddy.app.input import dragged_images, split_command
 from buddy.ui.repl.dialogs import Dialogs
 from buddy.ui.repl.draft import HISTORY_FILE, Draft, PromptHistory, best_matches
 
@@ -77,6 +77,15 @@ def test_paths_match_loosely_with_the_best_first():
 def test_a_request_that_begins_with_a_path_is_no_command():
     assert split_command("/etc/hosts is wrong") == (None, "")
     assert split_command("/compact the\ntests") == ("compact", "the\ntests")
+
+
+async def test_an_image_that_is_dropped_after_a_word_stands_apart(draft, project):
+    (project / "a b.png").touch()
+    draft.buffer.insert_text("compare")
+    draft.paste(f"{project}/a b.png")
+    draft.paste(f"{(project / 'a b.png').as_uri()}\r\n" * 20)
+    draft.buffer.insert_text("please")
+    assert len(list(dragged_images(draft.take().text))) == 21
 
 
 async def test_a_draft_begun_before_a_question_never_answers_it(draft, dialogs):
