@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from prompt_toolkit.document import Document
+from prompt_toolkit.utils import get_cwidth
 
 from buddy.app.dialog import Choice, Dialog, DismissedError
 from buddy.ui.repl.draft import Draft
@@ -236,8 +237,10 @@ class Dialogs:
 
 
 def wrap(text: str, width: int) -> list[str]:
-    """Break text into lines, leaving room for an option's pointer and number."""
-    return [line for part in text.split("\n") for line in textwrap.wrap(part, max(width - 6, 10))]
+    """Break printable text into lines, leaving room for an option's pointer and number."""
+    padded = "".join(char.ljust(get_cwidth(char), "\0") for char in text)  # textwrap counts these
+    lines = (line for part in padded.split("\n") for line in textwrap.wrap(part, max(width - 7, 9)))
+    return [line.replace("\0", "") for line in lines]
 
 
 def most_lines(height: int) -> int:

@@ -25,9 +25,18 @@ from buddy.ui.repl.screen import Screen
 
 MENU_ROWS = 8
 DIALOG_SHARE = 0.6  # of the window's height
+ROWS_AROUND_DIALOG = 5
 CHOSEN = "bold ansicyan"
 IN_VIEW = "[SetCursorPosition]"  # a window too short for its text scrolls to this
 Row = tuple[str, str]  # a style and one line of text
+
+
+class _ShorterThanWindow(HSplit):
+    """Erasing from the window's first row makes tmux and others copy it all to the scrollback."""
+
+    def preferred_height(self, width: int, max_available_height: int) -> Dimension:
+        wanted = super().preferred_height(width, max_available_height).preferred
+        return Dimension(preferred=min(wanted, max(max_available_height - 1, 1)))
 
 
 def build_layout(screen: Screen) -> Layout:
@@ -53,7 +62,7 @@ def build_layout(screen: Screen) -> Layout:
         search,
         ConditionalContainer(_text(lambda: _footer(screen)), ~is_searching),
     ]
-    return Layout(HSplit(parts, align=VerticalAlign.TOP), message)
+    return Layout(_ShorterThanWindow(parts, align=VerticalAlign.TOP), message)
 
 
 def _text(content: AnyFormattedText) -> Container:
@@ -113,7 +122,9 @@ def _dialog_lines(screen: Screen, *, is_brief: bool) -> Iterator[Row]:
     yield from head
     is_numbered = screen.dialogs.is_numbered
     position = 0 if current is None else matches.index(current)
-    for index in _around(position, len(matches), max(min(height - len(head) - 5, 9), 2)):
+    tallest = 1 if current is None else len(wrapped("", dialog.options[current]))
+    room = height - len(head) - (tallest - 1) - ROWS_AROUND_DIALOG
+    for index in _around(position, len(matches), max(min(room, 9), 2)):
         option = matches[index]
         is_current = option == current
         lead = ("❯ " if is_current else "  ") + (f"{option + 1}. " if is_numbered else "")

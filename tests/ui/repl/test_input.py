@@ -9,7 +9,7 @@ from prompt_toolkit.document import Document
 
 from buddy.app.dialog import Choice, Dialog, DismissedError
 from buddy.app.input import dragged_images, split_command
-from buddy.ui.repl.dialogs import Dialogs
+from buddy.ui.repl.dialogs import Dialogs, wrap
 from buddy.ui.repl.draft import HISTORY_FILE, Draft, PromptHistory, best_matches
 
 KEY = "sk-0123456789abcdefghij"
@@ -72,6 +72,11 @@ def test_paths_match_loosely_with_the_best_first():
         "a/p/i.txt",
     ]
     assert best_matches("]^\\[", paths) == []
+
+
+def test_a_dialog_wraps_by_cells():
+    lines = wrap("错" * 100, 45)
+    assert "".join(lines) == "错" * 100 and max(map(len, lines)) * 2 < 45 - len("❯ 1. ")
 
 
 def test_a_request_that_begins_with_a_path_is_no_command():
