@@ -14,14 +14,15 @@ from buddy.app.models import EFFORTS, ModelList
 from buddy.app.questions import pick
 from buddy.app.status import money, stored_conversations
 from buddy.app.worktree import uncommitted_changes
+from buddy.config.storage import buddy_home
 from buddy.core.errors import UsageError
 from buddy.core.events import Notice
-from buddy.core.messages import Usage
+from buddy.core.messages import Usage, UserMessage
 from buddy.core.permission import Mode, Origin, Rule
 from buddy.core.text import counted, cut_end, mask, one_line, sendable
 from buddy.host.threads import in_thread
 from buddy.sessions.export import transcript
-from buddy.sessions.store import TITLE, SessionInfo
+from buddy.sessions.store import TITLE, SessionInfo, find_journal
 
 Outputs = AsyncIterator[Output]
 
@@ -60,9 +61,10 @@ async def resume(app: Controller, wanted: str) -> Outputs:
             return
         titles = [f"{info.updated:%b %d %H:%M}  {info.title}" for info in others]
         wanted = others[await pick(app.ask, "Resume which conversation?", titles)].id
-    if app.agent.session_id.startswith(wanted):
+    journal = await in_thread(find_journal, buddy_home(), app.settings.cwd, wanted)
+    if journal.stem == app.agent.session_id:
         raise UsageError("That conversation is the open one.")
-    await app.reopen(wanted)
+    await app.reopen(journal.stem)
 
 
 async def rename(app: Controller, title: str) -> Outputs:
@@ -74,9 +76,9 @@ async def rename(app: Controller, title: str) -> Outputs:
 
 async def export(app: Controller, name: str) -> Outputs:
     """Write the conversation as Markdown, to a file that does not exist yet."""
-    runtime, session_id = app.agent.runtime, app.agent.session_id
-    path = runtime.context.locate(_unquoted(name) or f"buddy-{session_id[:8]}.md")
-    info = SessionInfo(session_id, app.settings.cwd, datetime.now().astimezone(), _title(app))
+    runtime, now = app.agent.runtime, datetime.now().astimezone()
+    path = runtime.context.locate(_unquoted(name) or f"buddy-{now:%Y%m%d-%H%M%S}.md")
+    info = SessionInfo(app.agent.session_id, app.settings.cwd, now, _title(app))
     text = "\n\n".join(transcript(info, runtime.conversation.history(), brief=False))
     try:
         with path.open("x", encoding="utf-8") as file:
@@ -182,13 +184,15 @@ async def rewind(app: Controller, arguments: str) -> Outputs:
     request, files, talk = requests[position], False, True
     if runtime.checkpoints:
         files, talk = [*REWINDS.values()][await pick(app.ask, "Take back what?", [*REWINDS])]
+    history = runtime.conversation.history()
     report = await app.agent.rewind(request.number, files=files, conversation=talk, **options)
     if report.lines:
         yield Report("\n".join(report.lines))
     if talk:
         yield Notice(f"The model has forgotten {counted(position + 1, 'request')}.")
-        if not request.text.endswith("…"):  # only the start of a long one is kept
-            yield Refill(request.text)
+        forgotten = history[len(runtime.conversation.history()) :]
+        said = (m.text for m in forgotten if isinstance(m, UserMessage) and m.author == "user")
+        yield Refill(next(said, ""))
 
 
 async def verify(app: Controller, command: str) -> Outputs:

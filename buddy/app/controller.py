@@ -8,13 +8,14 @@ from collections.abc import (
     Awaitable,
     Callable,
     Coroutine,
+    Iterable,
     Iterator,
     Mapping,
     Sequence,
 )
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -29,6 +30,7 @@ from buddy.assemble import assemble
 from buddy.config.load import load_settings
 from buddy.config.settings import Flags, McpServer, Settings
 from buddy.config.trust import Offer, grant_trust, pending_trust
+from buddy.core.conversation import Task
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Checklist, Event, Notice
 from buddy.core.messages import Expansion, Mention, UserMessage
@@ -36,7 +38,7 @@ from buddy.core.permission import Mode, Origin, Rule
 from buddy.core.text import counted, did_you_mean
 from buddy.host import debug
 from buddy.host.terminal import Terminal
-from buddy.host.threads import in_thread
+from buddy.host.threads import in_thread, uninterrupted
 from buddy.prompts.commands import Command, find_commands
 from buddy.sessions.store import fork_session
 from buddy.tools.context import Unsaved
@@ -93,6 +95,7 @@ class Controller:
         self._is_replying = False
         self._steered: dict[str, Input] = {}  # by text, in case the reply ends before they arrive
         self._chosen_check: str | None = None  # "" for none
+        self._tasks_before: Sequence[Task] = ()  # the running request
         self._declined: Offer | None = None
         self._removed_rules: set[Rule] = set()
         self._warned: set[str] = set()
@@ -146,18 +149,20 @@ class Controller:
         )
         self.stored = stored
         self.agent.runtime.shell.jobs.on_end = self._show_notices_if_idle
-        if previous:
-            self.agent.set_mode(previous.runtime.policy.mode)
-            await asyncio.shield(self._close(previous))
-        await self.models.restore(warnings.append)
-        is_same = previous is not None and previous.session_id == self.agent.session_id
-        self.front.show(Opened(0 if is_same else self.status.requests))
-        for text in (*warnings, *(notice.text for notice in self.agent.take_notices())):
-            if text not in self._warned:
-                self._warned.add(text)
-                self.warn(text)
         if self._chosen_check is not None:
             self.agent.set_verify(self._chosen_check or None)
+        try:
+            if previous:
+                self.agent.set_mode(previous.runtime.policy.mode)
+                await uninterrupted(self._close(previous))
+            await self.models.restore(warnings.append)
+        finally:  # it is open, even if this was interrupted
+            is_same = previous is not None and previous.session_id == self.agent.session_id
+            self.front.show(Opened(is_reload=is_same))
+            for text in (*warnings, *(notice.text for notice in self.agent.take_notices())):
+                if text not in self._warned:
+                    self._warned.add(text)
+                    self.warn(text)
 
     async def reopen(self, session_id: str | None) -> None:
         """Open an earlier conversation, or a new one. The mode, model, check and budget stay."""
@@ -167,12 +172,24 @@ class Controller:
 
     async def reload(self) -> None:
         """Open the same conversation again, with the settings as they are now."""
-        status = self.status
-        if status.is_stored:
-            self.flags = replace(self.flags, resume=status.session_id)
-        settings = await self.configure()
-        await self._close(self.agent)
-        await self.open(replace(settings, new_id=status.session_id))
+        status, before = self.status, self.settings
+        resume = status.session_id if status.is_stored else before.resume
+        self.flags = replace(self.flags, resume=resume)
+        settings = replace(await self.configure(), new_id=status.session_id)
+
+        async def swap() -> None:
+            await self._close(self.agent)  # first, since it holds the journal's lock
+            try:
+                await self.open(settings)
+            except Exception:
+                # The tool files may have changed since they were trusted.
+                await self.open(
+                    replace(before, resume=resume, new_id=status.session_id, tool_files=())
+                )
+                self.warn("The conversation goes on with its earlier settings, and no tool files.")
+                raise
+
+        await uninterrupted(swap())
 
     async def close(self) -> None:
         for task in self._instant:
@@ -215,6 +232,12 @@ class Controller:
     @property
     def status(self) -> Status:
         return status_of(self.agent)
+
+    @property
+    def checklist(self) -> Sequence[Task]:
+        """The tasks that the running request works on."""
+        tasks = self.agent.runtime.conversation.tasks.values() if self._is_replying else ()
+        return _touched(tasks, self._tasks_before)
 
     def count_jobs_at_stake(self) -> int:
         """How many jobs leaving now would stop."""
@@ -428,6 +451,7 @@ class Controller:
     async def converse(self, request: Prompt) -> None:
         """Send a request and sum it up. If it ends in a plan, offer to carry that out."""
         before = self.status
+        self._tasks_before = before.tasks
         try:
             await self.send(request)
         finally:
@@ -452,8 +476,8 @@ class Controller:
 
     def _summary(self, before: Status) -> Iterator[Output]:
         now, runtime = self.status, self.agent.runtime
-        if now.tasks != before.tasks:
-            yield Checklist(tuple(now.tasks))
+        if tasks := _touched(now.tasks, before.tasks):
+            yield Checklist(tasks)
         paths = now.last_reply.changed_files
         if paths and now.last_reply is not before.last_reply:
             names = [runtime.context.short(Path(path)) for path in paths[:MOST_FILES_NAMED]]
@@ -461,3 +485,8 @@ class Controller:
                 names.append(f"and {len(paths) - len(names):,} more")
             undo = " · /diff shows, /undo takes back" if runtime.checkpoints else ""
             yield Notice(f"Changed {counted(len(paths), 'file')}: {', '.join(names)}{undo}")
+
+
+def _touched(tasks: Iterable[Task], before: Sequence[Task]) -> tuple[Task, ...]:
+    """The tasks from the first that is new or changed, so that an old list stays out of sight."""
+    return tuple(dropwhile(lambda task: task in before, tasks))

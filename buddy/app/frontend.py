@@ -43,7 +43,7 @@ class Activity:
 class Opened:
     """A conversation is open."""
 
-    requests: int  # that it holds and the front end has not seen
+    is_reload: bool  # the same one as before, so the front end has seen what it holds
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def replay(agent: Agent, messages: Sequence[Message]) -> Iterator[Event]:
             case UserMessage(text, _, "user") if text:
                 yield Steered(message)
             case AssistantMessage(text, reasoning=reasoning):
-                calls = {call.id: call for call in message.calls}
+                calls = {call.id: agent.runtime.toolkit.translate(call) for call in message.calls}
                 yield from [ReasoningDelta(reasoning)] if reasoning else []
                 yield from [TextDelta(text)] if text else []
                 yield ModelReplied(message, Usage())

@@ -37,8 +37,11 @@ def uncommitted_changes(cwd: Path) -> list[Diff | Notice]:
         after = _text_of(path)
         if "\0" in f"{before}{after}":
             changes.append(Notice(f"{name} differs, but is large or not text."))
+        elif before == after and os.path.lexists(path):
+            changes.append(Notice(f"{name} differs only in its mode, or in git's index."))
         else:
-            changes.append(Diff(os.path.relpath(path, cwd), before, after))
+            deleted = "" if os.path.lexists(path) else " (deleted)"
+            changes.append(Diff(os.path.relpath(path, cwd) + deleted, before, after))
     if len(entries) > MOST_FILES:
         changes.append(Notice(f"Not shown: {counted(len(entries) - MOST_FILES, 'more file')}."))
     return changes

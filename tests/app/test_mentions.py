@@ -73,7 +73,10 @@ def test_a_range_attaches_just_those_lines(model, typed):
 def test_a_folder_attaches_a_listing_and_a_long_file_says_that_it_was_cut(model):
     write("src/deep/one.py", "")
     write("long.txt", "line\n" * 5000)
-    assert "only part of it" in run_job("-p", "see @src/ and @long.txt").stderr
+    for number in range(201):
+        write(f"many/{number}", "")
+    said = run_job("-p", "see @src/, @many/ and @long.txt").stderr
+    assert "only part of it" in said and "201 files, not all listed" in said
     assert "deep/one.py" in model.last_text
 
 

@@ -78,3 +78,30 @@ async def test_broken_settings_leave_the_open_conversation_as_it_is(reopen, mode
         await send(app, reopen, "go on")
     assert "config.toml" in app.front.text
     assert "remember plums" in model.last_text
+
+
+async def test_a_reload_that_fails_leaves_a_conversation_that_goes_on(model, home, tmp_path):
+    model.otherwise = "Done."
+    async with opened() as app:
+        await send(app, "/resume nothing", f"/add-dir {home}", "remember plums")
+        write(home / "tools" / "t.py", "not python (")
+        await send(app, f"/add-dir {tmp_path}", "go on")
+    assert "t.py" in app.front.text
+    assert "remember plums" in model.last_text and "go on" in model.last_text
+
+
+async def test_a_reload_that_is_interrupted_leaves_a_conversation_that_goes_on(model, tmp_path):
+    model.otherwise = "Done."
+    async with opened() as app:
+        await send(app, "remember plums")
+        app.agent._resources.callback(app.interrupt)
+        await send(app, f"/add-dir {tmp_path}", "go on")
+    assert "Interrupted." in app.front.text
+    assert "remember plums" in model.last_text and "go on" in model.last_text
+
+
+async def test_the_open_conversation_is_not_resumed_by_any_name(model):
+    model.otherwise = "Done."
+    async with opened() as app:
+        await send(app, "hello", "/rename mine", "/resume mine", "/resume latest")
+    assert app.front.text.count("is the open one") == 2

@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+from buddy.app.frontend import Refill
+from buddy.core.events import Checklist, Diff
 from support.app import opened, send
 from support.headless import run_job
 from support.running import git
@@ -91,3 +93,30 @@ async def test_an_added_folder_is_writable_and_undoable_in_the_same_conversation
         assert "remember plums" in model.last_text
         await send(app, "/undo")
     assert not outside.exists()
+
+
+async def test_a_new_checklist_leaves_out_the_old_one(model):
+    model.script(*(step for name in "ab" for step in (call("TaskCreate", subject=name), "Done.")))
+    async with opened() as app:
+        await send(app, "one thing", "another")
+    shown = [each.tasks for each in app.front.shown if isinstance(each, Checklist)]
+    assert [[task.subject for task in tasks] for tasks in shown] == [["a"], ["b"]]
+
+
+async def test_a_rewind_gives_a_long_request_back_whole(model):
+    model.otherwise, request = "Done.", "second " * 100
+    async with opened("second", "Only the conversation") as app:
+        await send(app, "first", request, "third", "/rewind")
+    assert Refill(request) in app.front.shown
+
+
+async def test_uncommitted_changes_of_each_kind_are_named(repository):
+    write("run.sh", "")
+    git("add", ".")
+    git("commit", "-qm", "second")
+    (repository / "run.sh").chmod(0o755)
+    (repository / "src" / "a.py").unlink()
+    async with opened() as app:
+        await send(app, "/diff")
+    assert "run.sh differs only in its mode" in app.front.text
+    assert Diff("src/a.py (deleted)", "x = 1\n", "") in app.front.shown

@@ -355,6 +355,7 @@ class ResultPage:
             if_empty = f"offset={self._offset} is past the end: there are {self._found:,} in all."
         lines = [row.text.replace("\n", r"\n") for row in self.rows] or [if_empty]
         notes = [if_full, *self._notes] if self._is_full else [*self._notes]
+        summary += ", not all listed" if self._is_full else ""
         if self.withheld:
             skipped = f"skipped {counted(len(self.withheld), 'protected file')}"
             names = self._some(sorted(self.withheld))

@@ -193,11 +193,11 @@ class EditorSession:
                 self._show_call(output)
             case Nested(_, ToolStarted() | ToolProgress() | ToolFinished() | Notice() as inner):
                 self.show(inner)
-            case Checklist(tasks):
-                self._update(content.plan(tasks))
-            case Opened(requests):
-                for event in self.app.history() if requests else ():
+            case Opened(is_reload):
+                for event in () if is_reload else self.app.history():
                     self.show(event)
+                if tasks := self.app.status.tasks:
+                    self._update(content.plan(tasks))
                 self._update(content.commands(self.app.commands.values()))
             case _:
                 if markdown := content.markdown(output):
@@ -214,7 +214,7 @@ class EditorSession:
                 running.timer.cancel()
             self._update(content.call_end(running.id, event, self.app.cwd))
             if isinstance(event.display, Checklist):
-                self.show(event.display)
+                self._update(content.plan(event.display.tasks))
         elif event.call in self._running:
             running, loop = self._running[event.call], asyncio.get_running_loop()
             running.output = f"{running.output}{event.text.rstrip()}\n"[-LIVE_OUTPUT:]

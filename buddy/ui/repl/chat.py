@@ -12,7 +12,7 @@ from rich.console import Group, RenderableType
 from buddy.app.commands import BUILT_IN, resume, show_help
 from buddy.app.controller import Controller, SlashCommand
 from buddy.app.dialog import Choice, Dialog
-from buddy.app.frontend import Activity, Opened, Output, Refill, Report, Table
+from buddy.app.frontend import Activity, Opened, Output, Refill, Table
 from buddy.app.input import Input
 from buddy.config.settings import Flags
 from buddy.core.access import RunCommand
@@ -28,7 +28,7 @@ from buddy.ui.repl.dialogs import most_lines, wrap
 from buddy.ui.repl.draft import clipboard_image
 from buddy.ui.repl.live import LiveArea, status_line
 from buddy.ui.repl.screen import Frame, HostKey, Screen, Starting
-from buddy.ui.repl.transcript import Printer, Transcript
+from buddy.ui.repl.transcript import Printer, Record, Transcript
 from buddy.ui.repl.viewer import view
 
 MESSAGES_RECALLED = 12
@@ -59,6 +59,7 @@ class Chat:
         self.printer = Printer(lambda: screen.size, is_dumb=screen.is_dumb)
         self.transcript = Transcript(self.printer)
         self.live = LiveArea()
+        self.record = Record(())
         self.app = Controller(flags, Path.cwd(), self, [*BUILT_IN, *self._own_commands()])
         self._has_warned_of_jobs = False
         self._viewing: asyncio.Task[None] | None = None
@@ -131,16 +132,18 @@ class Chat:
 
     def show(self, output: Output) -> None:
         match output:
-            case Opened(requests):
+            case Opened(is_reload):
                 self._keep_secret(self.app.settings.secrets)
                 self._offer_commands()
-                if requests:
-                    self._recall(requests)
+                if not is_reload:
+                    self.record = Record(self.app.history())
+                    self._recall(self.app.status.requests)
             case Refill(text):
                 self.screen.draft.put_back(text)
             case Activity(None):
                 self._offer_commands()  # a server that has started may bring prompts
                 self.screen.ring_if_away()
+        self.record.add(output)
         self.live.show(output)
         self._safely(lambda: self.transcript.show(output))
         self.screen.redraw()
@@ -150,6 +153,8 @@ class Chat:
         self.screen.draft.completer.commands = {n: c.description for n, c in commands}
 
     def _recall(self, requests: int) -> None:
+        if not requests:
+            return
         resumed = f"Resumed after {counted(requests, 'request')}. Ctrl-O shows all. It ended with:"
         self.printer.note(resumed)
         for event in self.app.history(MESSAGES_RECALLED):
@@ -196,7 +201,7 @@ class Chat:
         if not self.screen.is_dumb:
             self._safely(lambda: views.extend(self.transcript.live_views()))
             if not self.screen.dialogs.is_due:
-                views += self.live.views()
+                views += self.live.views(self.app.checklist if status else ())
             views += [clipped(f"queued: {' '.join(t.split())}", "cyan") for t in self.app.queued]
         live = self.printer.draw(Group(*views)) if views else ""
         line = self.printer.draw(status_line(status, self.screen.size.columns)) if status else ""
@@ -241,18 +246,11 @@ class Chat:
         rows, columns = self.screen.size  # less the column that the viewer keeps for its caret
         printer = Printer(lambda: Size(rows, columns - 1), is_dumb=self.screen.is_dumb)
         printer.console.secrets = self.printer.console.secrets
-        events = list(self.app.history())
-
-        def draw() -> str:
-            transcript = Transcript(printer, is_full=True)
-            for event in events:
-                transcript.show(event)
-            return printer.take().strip("\n")
-
-        if not (text := await in_thread(draw)):
+        if not (text := await in_thread(self.record.drawn_in_full, printer)):
             self.screen.show_hint("There is nothing to view yet")
         elif self.screen.is_dumb:
-            self.show(Report(text))
+            self.printer.block(literal(text))
+            self.screen.redraw()
         else:
             await view(text)
 

@@ -13,7 +13,6 @@ from buddy.app.status import Status, money
 from buddy.core.conversation import Task
 from buddy.core.events import (
     CallStreaming,
-    Checklist,
     ModelReplied,
     Nested,
     ReasoningDelta,
@@ -58,14 +57,12 @@ class LiveArea:
         self.running: dict[str, Running] = {}
         self.doing: str | None = None
         self._since = time.monotonic()
-        self._tasks: Sequence[Task] = ()  # once this request has touched them
 
     def show(self, event: Output) -> None:
         match event:
             case Activity(doing):
                 self.doing, self._since = doing, time.monotonic()
                 self.running.clear()
-                self._tasks = ()
             case ReasoningDelta():
                 self.doing = "Thinking"
             case TextDelta() | ModelReplied():
@@ -76,10 +73,8 @@ class LiveArea:
                 self.doing = f"Retry {attempt} of {max_retries}"
             case ToolStarted(call):
                 self.running[call.id] = Running(event)
-            case ToolFinished(call, display=display):
+            case ToolFinished(call):
                 self.running.pop(call.id, None)
-                if isinstance(display, Checklist):
-                    self._tasks = display.tasks
             case ToolProgress(call, text) if call.id in self.running:
                 lines = text.rstrip().rsplit("\n", TAIL_LINES)[-TAIL_LINES:]
                 # Of a progress bar that rewrites its line, only the last state counts.
@@ -95,11 +90,11 @@ class LiveArea:
             if (running.event.call.name, running.event.subject) == (tool_name, subject):
                 running.since = time.monotonic()
 
-    def views(self) -> Iterator[RenderableType]:
+    def views(self, tasks: Sequence[Task]) -> Iterator[RenderableType]:
         if self.doing:
             yield from (Text(), *self._call_views(), self._headline())
-            if self._tasks:
-                yield checklist_view(_around_current(self._tasks))
+            if tasks:
+                yield checklist_view(_around_current(tasks))
 
     def _call_views(self) -> Iterator[RenderableType]:
         tail_lines = TAIL_LINES // max(len(self.running), 1) or 1

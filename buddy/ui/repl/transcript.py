@@ -2,7 +2,9 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 
 from prompt_toolkit.data_structures import Size
 from rich.console import Group, RenderableType
@@ -10,6 +12,7 @@ from rich.text import Text
 
 from buddy.app.frontend import Activity, Echo, Failure, Output, Report, Table
 from buddy.core.events import (
+    CallStreaming,
     Checklist,
     Diff,
     Display,
@@ -22,6 +25,7 @@ from buddy.core.events import (
     Summary,
     TextDelta,
     ToolFinished,
+    ToolProgress,
     ToolStarted,
 )
 from buddy.core.messages import UserMessage
@@ -36,6 +40,7 @@ THOUGHT_STYLE = "dim italic"
 THOUGHT_LINES = 3
 LAST_PIECES = 500  # of reasoning, which hold at least its last lines
 LAST_CHARS = 1000
+LONGEST_JOINED = 4000  # characters of streamed text that are kept as one piece
 
 
 class Printer:
@@ -236,6 +241,34 @@ class Transcript:
         looks, self._looks = self._looks, []
         if looks:
             self._printer.block(_folded(looks))
+
+
+class Record:
+    """All that a conversation has shown, after the `earlier` events that it was resumed with."""
+
+    def __init__(self, earlier: Iterable[Output]) -> None:
+        self._earlier = cache(lambda: list(earlier))  # replayed only if someone looks
+        self._outputs: list[Output] = []
+
+    def add(self, output: Output) -> None:
+        last = self._outputs[-1] if self._outputs else None
+        match output:
+            case TextDelta(text) | ReasoningDelta(text):
+                if isinstance(last, type(output)) and len(last.text) < LONGEST_JOINED:
+                    self._outputs[-1] = replace(output, text=last.text + text)
+                else:
+                    self._outputs.append(output)
+            case Nested(_, Notice() | ToolFinished() as inner):
+                self._outputs.append(inner)
+            case _ if not isinstance(output, Nested | CallStreaming | ToolProgress):
+                self._outputs.append(output)
+
+    def drawn_in_full(self, printer: Printer) -> str:
+        transcript = Transcript(printer, is_full=True)
+        for output in [*self._earlier(), *self._outputs]:
+            transcript.show(output)
+        transcript.settle()
+        return printer.take().strip("\n")
 
 
 def _folded(looks: list[ToolFinished]) -> RenderableType:

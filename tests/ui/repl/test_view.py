@@ -1,11 +1,14 @@
+from dataclasses import replace
+
 import pytest
 from prompt_toolkit.data_structures import Size
 from rich.text import Text
 
-from buddy.app.frontend import Activity
+from buddy.app.frontend import Activity, Failure
 from buddy.config.settings import Flags
 from buddy.core.events import (
     CallStreaming,
+    CommandOutput,
     ModelReplied,
     Nested,
     ReasoningDelta,
@@ -118,3 +121,12 @@ def test_the_bell_rings_only_for_someone_who_is_away(view, monkeypatch):
     monkeypatch.setattr(screen, "AWAY_AFTER", -1)
     view.screen.ring_if_away()
     assert "".join(rung).count("\a") == 1
+
+
+def test_the_full_view_has_what_is_no_part_of_the_conversation(view):
+    start, check = ran("Verify", "make test")
+    check = replace(check, display=CommandOutput("the cause\n" + "more\n" * 50, 1))
+    events = [start, check, Failure("No luck."), ReasoningDelta("Still "), ReasoningDelta("going")]
+    assert "the cause" not in frame(view, *events).finished
+    full = plain(view.record.drawn_in_full(view.printer))
+    assert all(each in full for each in ("the cause", "No luck.", "Still going"))
