@@ -38,10 +38,11 @@ COMPLAINT_CHARS = 500
 
 _WAITS = re.compile(r"\bsleep\b", re.IGNORECASE)
 _SETS_VARIABLES = re.compile(
-    r"(export(?= +(?!-p))|unset|source|\.|deactivate|(conda|mamba|micromamba) activate|nvm use"
-    r"|pyenv shell|module load|eval \"?\$\(.*)(\s|$)"
+    r"((export|declare|typeset)(?= +(?!-p))|unset|source|\.|deactivate|nvm use|pyenv shell"
+    r"|(conda|mamba|micromamba|pyenv) activate|module load|eval \"?\$\(.*)(\s|$)"
 )
-_USES_NO_VARIABLES = re.compile(r"(cd|echo|printf|true)(\s[^$`]*)?")
+_USES_NO_VARIABLES = re.compile(r"(cd|echo|printf|set|true|:)(\s[^$`]*)?")
+_BLOCKS = ("compound_statement", "if_statement", "elif_clause", "else_clause")
 _SETS_POWERSHELL_VARIABLE = re.compile(r"(^|[;\n])\s*\$env:\w+\s*\+?=[^;\n]*[;\s]*\Z", re.I)
 
 
@@ -128,13 +129,18 @@ class Bash(ToolBase):
             return False  # which spares most commands the parsing
         from buddy.permissions.shell.syntax import parse, statements, text_of
 
-        root, _ = parse(sendable(command))
-        for statement in reversed(statements(root)):
+        pending = statements(parse(sendable(command))[0])
+        while pending:
+            statement = pending.pop()
             node = statement.node
-            if node and not _USES_NO_VARIABLES.fullmatch(text_of(node)):
+            if not node or _USES_NO_VARIABLES.fullmatch(text_of(node)):
+                continue
+            if statement.operator == "&":
+                return False
+            if node.type not in _BLOCKS:
                 is_assignment = node.type.startswith("variable_assignment")
-                sets = is_assignment or _SETS_VARIABLES.match(text_of(node))
-                return bool(sets) and statement.operator != "&"
+                return is_assignment or bool(_SETS_VARIABLES.match(text_of(node)))
+            pending += statements(node)
         return False
 
 
