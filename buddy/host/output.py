@@ -123,6 +123,10 @@ class View(Protocol):
     def unread(self) -> str:
         """What is shown after that, and has not been read."""
 
+    @property
+    def recent(self) -> str:
+        """The end of what is shown, read or not."""
+
     def mark_read(self) -> None: ...
 
 
@@ -131,6 +135,7 @@ class LineView:
 
     def __init__(self) -> None:
         self._line = ""
+        self._earlier = ""
 
     def feed(self, text: str) -> str:
         text = self._line + ESCAPE.sub("", _TO_FIRST_COLUMN.sub("\r", text))
@@ -141,14 +146,20 @@ class LineView:
         lines, newline, self._line = text.rpartition("\n")
         if len(self._line) > TAIL_CHARS:
             lines, newline, self._line = text, "", ""
-        return lines.replace("\r", "") + newline
+        settled = lines.replace("\r", "") + newline
+        self._earlier = (self._earlier + settled)[-RECENT_CHARS:]
+        return settled
 
     @property
     def unread(self) -> str:
         return self._line.rstrip("\r")
 
+    @property
+    def recent(self) -> str:
+        return (self._earlier + self.unread)[-RECENT_CHARS:]
+
     def mark_read(self) -> None:
-        self._line = ""
+        self._earlier, self._line = self.recent, ""
 
 
 def _apply_backspaces(text: str) -> str:
@@ -174,7 +185,6 @@ class OutputBuffer:
         self._half_escape = ""
         self._kept = ""
         self._cut = 0
-        self._recent = ""
 
     @property
     def unread(self) -> str:
@@ -223,11 +233,9 @@ class OutputBuffer:
 
     def last_lines(self, count: int) -> str:
         """The end of the output, read or not."""
-        text = (self._recent + self._view.unread)[-RECENT_CHARS:]
-        return "\n".join(text.strip("\n").split("\n")[-count:])
+        return "\n".join(self._view.recent.strip("\n").split("\n")[-count:])
 
     def _keep(self, text: str) -> None:
-        self._recent = (self._recent + text)[-RECENT_CHARS:]
         self._kept += text
         excess = len(self._kept) - HEAD_CHARS - TAIL_CHARS
         if excess > 0:

@@ -53,10 +53,14 @@ class ScreenView(pyte.Screen):
         if not self._has_changed:
             return ""
         if not self._main_screen:
-            return "".join(map(self._row, range(self._first_unread, self.lines))).rstrip()
+            return self._rows_from(self._first_unread)
         rows = "\n".join(self._row(y).rstrip() for y in range(self.lines)).rstrip()
         place = f"row {self.cursor.y + 1}, column {self.cursor.x + 1}"
         return f"{rows}\n[That is the whole screen. The cursor is at {place}.]"
+
+    @property
+    def recent(self) -> str:
+        return self._rows_from(0)
 
     def mark_read(self) -> None:
         self._has_changed = False
@@ -67,6 +71,9 @@ class ScreenView(pyte.Screen):
         if APPLICATION_ARROWS in self.mode:
             text = _ARROW.sub("\x1bO", text)
         return re.sub("\r?\n", "\r", text).encode("utf-8", "surrogateescape")
+
+    def _rows_from(self, first: int) -> str:
+        return "".join(map(self._row, range(first, self.lines))).rstrip()
 
     def _row(self, y: int) -> str:
         row = self.buffer[y]

@@ -46,6 +46,12 @@ async def test_each_answer_is_what_followed_and_control_keys_work(tty, type_in):
         await type_in("more\n")
 
 
+async def test_the_last_lines_are_the_screens_however_they_were_read(tty, type_in, ctx):
+    await tty("read -p 'one? '; echo thanks; read -p 'two? '")
+    await type_in("1\n")
+    assert ctx.shell.jobs.find(1).last_lines == "one? 1\nthanks\ntwo?"
+
+
 async def test_a_busy_program_is_not_taken_for_a_quiet_one(tty):
     spin = "echo start; SECONDS=0; while ((SECONDS < 2)); do :; done; read -p 'name? '"
     assert (await tty(spin)).startswith("start\nname?\n")
