@@ -1,14 +1,11 @@
 """A project's `.env`. Only Buddy's own variables are taken, and never into `os.environ`."""
 
 import io
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from buddy.config.storage import folders_down_to, is_file, read_text
-
-GIT_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -47,26 +44,3 @@ def _read(path: Path, wanted: Collection[str]) -> dict[str, str]:
         if name.upper() in wanted
     }
     return {name: value for name, value in values.items() if value}
-
-
-def is_tracked(path: Path, root: Path) -> bool:
-    """Whether the file came with the repository. If git cannot tell, it did."""
-    if not (root / ".git").exists():
-        return False
-    import subprocess
-
-    # `ls-files` runs no hook, but it would run the repository's fsmonitor program.
-    command = ["git", "-c", "core.fsmonitor=", "ls-files", "--"]
-    try:
-        listed = subprocess.run(
-            [*command, f":(literal,icase){path.relative_to(root).as_posix()}"],
-            cwd=root,
-            env={name: value for name, value in os.environ.items() if not name.startswith("GIT_")},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=GIT_SECONDS,
-            check=True,
-        )
-    except (OSError, subprocess.SubprocessError):
-        return True
-    return bool(listed.stdout)

@@ -1,7 +1,6 @@
 """A project's private caches, which last between runs and never touch the user's own."""
 
 import contextlib
-import hashlib
 import os
 import shutil
 import time
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from buddy.config.storage import make_private_folder
+from buddy.config.storage import make_private_folder, stored_name
 
 MAX_GB = 5
 MAX_IDLE_DAYS = 30
@@ -43,7 +42,7 @@ class Caches:
 
     def __init__(self, store: Path, project: Path) -> None:
         make_private_folder(store)
-        name = hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
+        name = stored_name(project)
         for number in count(1):
             self.folder = store.resolve() / f"{name}-{number}"
             with contextlib.suppress(Timeout):
@@ -69,7 +68,7 @@ class Caches:
 
     def overlay(self, place: Path, mount_points: Sequence[Path]) -> tuple[Path, Path]:
         """Make the folders for an overlay on a cache: its changes, and the kernel's own."""
-        folder = self.folder / "overlays" / hashlib.sha256(os.fsencode(place)).hexdigest()[:16]
+        folder = self.folder / "overlays" / stored_name(place)
         for name in ("changes", "work"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         for point in mount_points:  # a link that a command left must not mislead a mount

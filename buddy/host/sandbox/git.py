@@ -9,12 +9,13 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from buddy.config.repository import ask_git
 
 # In a git folder, these hold commands or say where git finds them.
 CONTROLS = ("config", "config.worktree", "hooks", "commondir", "gitdir")
@@ -84,10 +85,10 @@ class GitFolders:
 
     def tracks(self, path: Path) -> bool:
         where = f"--git-dir={self.own}", f"--work-tree={self.tree}", "--literal-pathspecs"
-        return bool(_git(*where, "-c", "core.fsmonitor=", "ls-files", "--", path))
+        return bool(ask_git(*where, "ls-files", "--", path))
 
     def _config(self) -> Iterator[tuple[Path, str, str]]:
-        listed = _git(f"--git-dir={self.own}", "config", "--list", "--show-origin", "-z")
+        listed = ask_git(f"--git-dir={self.own}", "config", "--list", "--show-origin", "-z")
         fields = (listed or "").split("\0")
         for origin, entry in zip(fields[::2], fields[1::2], strict=False):
             key, _, value = entry.partition("\n")
@@ -141,14 +142,14 @@ class GitWrapper:
 def _change_config(config: Path, changes: dict[str, list[str]]) -> str:
     with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copy(config, folder)
-        entries = (_git("config", "--file", copy, "--list", "-z") or "").split("\0")
+        entries = (ask_git("config", "--file", copy, "--list", "-z") or "").split("\0")
         for key, values in changes.items():
             if not re.fullmatch(r"branch\..+\.[a-z-]+", key) or not all(
                 _is_harmless(key.rpartition(".")[2], value, entries) for value in values
             ):
                 return f"the sandbox may not change {key}"
-            _git("config", "--file", copy, "--unset-all", key)
-            if any(_git("config", "--file", copy, "--add", key, v) is None for v in values):
+            ask_git("config", "--file", copy, "--unset-all", key)
+            if any(ask_git("config", "--file", copy, "--add", key, v) is None for v in values):
                 return f"git does not take {key}"
         text = Path(copy).read_bytes()
     # In place, because a new file would take the sandbox's read-only mount away.
@@ -168,17 +169,6 @@ def _is_harmless(name: str, value: str, entries: list[str]) -> bool:
         return True
     is_moved = any(e.startswith("branch.") and e.endswith(f".{name}\n{value}") for e in entries)
     return is_moved or (name, value) == ("rebase", "true")
-
-
-def _git(*arguments: str | Path) -> str | None:
-    """Return what git prints, or None if it fails."""
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        command = ["git", *map(str, arguments)]
-        quiet = subprocess.DEVNULL
-        return os.fsdecode(
-            subprocess.check_output(command, cwd="/", stdin=quiet, stderr=quiet, timeout=10)
-        )
-    return None
 
 
 def nested_trees(folder: Path) -> list[Path]:

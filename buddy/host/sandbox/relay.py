@@ -66,6 +66,15 @@ def bind(listener: socket.socket, port: int) -> socket.socket:
     return listener
 
 
+def resolve(host: str | None) -> list[str]:
+    """Return no address for an unknown name, which an upstream proxy may yet know."""
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return []
+    return [*dict.fromkeys(str(address[0]) for *_, address in found)]
+
+
 async def host_socket(family: int) -> socket.socket:
     return socket.socket(family)
 

@@ -3,23 +3,19 @@
 The patterns here are for `Call.match`.
 """
 
-import os
 import re
 import shlex
-import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import dropwhile, takewhile
 from pathlib import Path
 
+from buddy.config.repository import ask_git
 from buddy.permissions.shell.find import filled
 from buddy.permissions.shell.programs import PROGRAMS
 from buddy.permissions.shell.steps import Call
 from buddy.permissions.shell.words import Word
 from buddy.permissions.shell.writers import CHANGES_SOMETHING, printed_paths
-
-GIT_SECONDS = 5
 
 _RUNS_ANOTHER = re.compile(
     r"""(sudo|doas|env|time|timeout|command|builtin|exec|nice|ionice|nohup|setsid|stdbuf|xargs
@@ -85,13 +81,8 @@ def _git_alias(call: Call) -> list[str]:
 
 
 def _git_aliases(cwd: Path | None) -> dict[str, str]:
-    """Reading git's settings runs nothing that they name."""
-    command = ["git", "-C", str(cwd or "/"), "config", "-z", "--get-regexp", r"^alias\."]
-    with suppress(OSError, subprocess.SubprocessError):
-        quiet = subprocess.DEVNULL
-        listed = subprocess.check_output(command, stdin=quiet, stderr=quiet, timeout=GIT_SECONDS)
-        return dict(re.findall(r"alias\.([^\n\0]+)\n([^\0]*)\0", os.fsdecode(listed)))
-    return {}
+    listed = ask_git("-C", cwd or "/", "config", "-z", "--get-regexp", r"^alias\.")
+    return dict(re.findall(r"alias\.([^\n\0]+)\n([^\0]*)\0", listed or ""))
 
 
 def inner_commands(call: Call) -> Iterator[Sequence[Word]]:
