@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from buddy.core.errors import ToolError
-from buddy.core.text import cut_end
+from buddy.core.text import one_line
 from buddy.host.output import OutputBuffer
 from buddy.host.process import Ends, Process
 from buddy.host.process_tree import Member, topmost
@@ -51,7 +51,7 @@ class Job:
 
     @property
     def title(self) -> str:
-        return f"Job {self.id} ({_one_line(self.command)})"
+        return f"Job {self.id} ({_short(self.command)})"
 
     @property
     def log(self) -> Path | None:
@@ -127,7 +127,7 @@ class Job:
     def name(self, members: Collection[Member]) -> str:
         """The pids and commands of some of its processes, leaving out their children."""
         commands = {p.pid: p.command.replace(self.launcher, self.command) for p in topmost(members)}
-        return ", ".join(f"pid {pid} ({_one_line(command)})" for pid, command in commands.items())
+        return ", ".join(f"pid {pid} ({_short(command)})" for pid, command in commands.items())
 
     async def _wait_for(self, is_enough: Callable[[str], bool], seconds: float) -> bool:
         """Wait for such output, or for a change of state. Return whether one came."""
@@ -170,7 +170,7 @@ class Jobs:
         for job in self:
             if job.id == id:
                 return job
-        running = "; ".join(f"{job.id} ({_one_line(job.command)})" for job in self.running)
+        running = "; ".join(f"{job.id} ({_short(job.command)})" for job in self.running)
         raise ToolError(f"There is no job {id}. Running jobs: {running or 'none'}.")
 
     def take_news(self, audience: Audience) -> list[str]:
@@ -227,7 +227,7 @@ class Jobs:
         return list(await asyncio.gather(*map(self._close, self.running)))
 
     async def _close(self, job: Job) -> str:
-        stopped = f"Stopped job {job.id}: {_one_line(job.command)}"
+        stopped = f"Stopped job {job.id}: {_short(job.command)}"
         if job.sandboxed:
             await self.stop(job)
             return f"{stopped}. Nothing outlives the sandbox."
@@ -278,5 +278,5 @@ def _attached(members: Collection[Member]) -> list[Member]:
     return [p for p in members if not p.is_detached and p.pid not in parents]
 
 
-def _one_line(command: str) -> str:
-    return cut_end(" ".join(command.split()), 80)
+def _short(command: str) -> str:
+    return one_line(command, 80)
