@@ -41,6 +41,7 @@ REWRITE_CONFIG = {
     "remote": ("rename", "remove", "rm"),
     "submodule": ("add", "init", "deinit", "update", "sync", "set-url", "absorbgitdirs"),
 }
+USE_THE_NETWORK = ("clone", "fetch", "lfs", "ls-remote", "pull", "push", "remote", "submodule")
 NAMES = ("--name-only", "-z", "--no-renames", "--no-relative")
 LEAVE = "Run it with outside_sandbox: true, which asks the user."
 
@@ -367,9 +368,19 @@ def run_with_care(git: Git, tree: Path, common: Path, protected: set[Path], url:
     return status
 
 
+def use_buddys_proxy(git: Git, url: str) -> None:
+    """Override each proxy in git's config. It outranks $HTTP_PROXY, and cannot be reached."""
+    pattern = r"^(http|remote)\.(.*\.)?proxy$"
+    for key in git.names("config", "-z", "--name-only", "--get-regexp", pattern):
+        git.prefix[1:1] = git.argv[1:1] = ["-c", f"{key}={url}"]
+
+
 def main(state_file: str, *arguments: str) -> None:
     state = json.loads(Path(state_file).read_bytes())
     git = Git(state["git"], [*arguments])
+    proxy = os.environ.get("BUDDY_PROXY")
+    if git.name in USE_THE_NETWORK and proxy and proxy == os.environ.get("HTTP_PROXY"):
+        use_buddys_proxy(git, proxy)
     if git.name in VALUE_LETTERS and not git.has("-h", "--help"):
         places = "--path-format=absolute", "--show-toplevel", "--git-common-dir"
         folders = [*map(Path, git.ask("rev-parse", *places).splitlines())]

@@ -84,10 +84,11 @@ async def _pass_on(client: Peer, request: h11.Request, refusal: Refusal) -> None
     addresses = await in_thread(resolve, host)
     if reason := await refusal(host, port, addresses):
         raise ProxyError(HTTPStatus.FORBIDDEN, reason)
-    to = authority(host, port)
+    to, scheme = authority(host, port), "https" if is_tunnel else "http"
+    is_git = dict(request.headers).get(b"user-agent", b"").startswith((b"git/", b"git-lfs/"))
     async with contextlib.AsyncExitStack() as stack:
         try:
-            upstream = await in_thread(find_upstream, host, port, addresses, is_tunnel)
+            upstream = await in_thread(find_upstream, scheme, host, port, addresses, is_git)
             if upstream:
                 connection = await stack.enter_async_context(connect_through(upstream, host, port))
             else:

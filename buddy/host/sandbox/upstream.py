@@ -6,24 +6,30 @@ import contextlib
 import fnmatch
 import ipaddress
 import socket
+import ssl
 import urllib.request
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
+from buddy.config.repository import ask_git
 from buddy.host.sandbox.approver import authority
-from buddy.host.sandbox.relay import CONNECT_SECONDS, connect, resolve
+from buddy.host.sandbox.relay import CHUNK, CONNECT_SECONDS, connect, resolve
 from buddy.host.threads import in_thread
 
-DEFAULT_PORTS = {"http": 80, "socks5": 1080, "socks5h": 1080, "socks": 1080}
+DEFAULT_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080, "socks": 1080}
 
 
 def find_upstream(
-    host: str, port: int, addresses: Sequence[str], is_tunnel: bool
+    scheme: str, host: str, port: int, addresses: Sequence[str], is_git: bool
 ) -> SplitResult | None:
     """Return the user's own proxy, if they have one for this host."""
     proxies = urllib.request.getproxies()
-    url = proxies.get("https" if is_tunnel else "http") or proxies.get("all")
+    url = proxies.get(scheme) or proxies.get("all")
+    if is_git:  # by the user's config only, since a command can write a new repository's
+        site = f"{scheme}://{authority(host, port)}"
+        configured = ask_git("config", "--get-urlmatch", "http.proxy", site)
+        url = url if configured is None else configured.strip()
     is_local = any(ipaddress.ip_address(address).is_loopback for address in addresses)
     if not url or is_local or urllib.request.proxy_bypass(authority(host, port)):
         return None
@@ -31,7 +37,9 @@ def find_upstream(
         return None
     upstream = urlsplit(url if "://" in url else f"http://{url}")
     if upstream.scheme not in DEFAULT_PORTS:
-        raise ValueError(f"the user's proxy is {upstream.scheme}://, not http:// or socks5://")
+        raise ValueError(
+            f"the user's proxy is {upstream.scheme}://, not http://, https:// or socks5://"
+        )
     return upstream
 
 
@@ -58,7 +66,11 @@ async def connect_through(
     with connection:
         if not speaks_http(upstream):
             await _open_socks_tunnel(connection, upstream, host, port)
-        yield connection
+        if upstream.scheme != "https":
+            yield connection
+            return
+        async with _over_tls(connection, upstream.hostname) as plain:
+            yield plain
 
 
 def speaks_http(upstream: SplitResult) -> bool:
@@ -74,6 +86,35 @@ def login_headers(upstream: SplitResult) -> list[tuple[bytes, bytes]]:
 
 def _login(upstream: SplitResult) -> tuple[bytes, bytes]:
     return unquote_to_bytes(upstream.username or ""), unquote_to_bytes(upstream.password or "")
+
+
+@contextlib.asynccontextmanager
+async def _over_tls(connection: socket.socket, name: str | None) -> AsyncIterator[socket.socket]:
+    """Yield a plain socket, whose bytes travel over `connection` encrypted."""
+    context = await in_thread(ssl.create_default_context)
+    try:
+        far = await asyncio.open_connection(sock=connection, ssl=context, server_hostname=name)
+    except OSError as error:
+        raise OSError(f"TLS with the user's own proxy failed. {error}") from None
+    plain, bridge = socket.socketpair()
+    plain.setblocking(False)
+    near = await asyncio.open_connection(sock=bridge)
+    copies = [asyncio.create_task(_copy(a[0], b[1])) for a, b in ((near, far), (far, near))]
+    try:
+        yield plain
+    finally:
+        plain.close()
+        for _, writer in (near, far):
+            writer.transport.abort()
+        await asyncio.wait(copies)
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with contextlib.suppress(OSError):
+        while data := await reader.read(CHUNK):
+            writer.write(data)
+            await writer.drain()
+    writer.close()
 
 
 async def _open_socks_tunnel(

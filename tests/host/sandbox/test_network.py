@@ -52,6 +52,19 @@ def server(tmp_path, lookups):
         yield server
 
 
+@pytest.fixture
+def tls():
+    """For a server at npm.test, whose certificate is the file `ca`."""
+    request = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout ../key"
+        " -out ca -subj /CN=npm.test -addext subjectAltName=DNS:npm.test"
+    )
+    subprocess.run(request.split(), check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("ca", "../key")
+    return tls
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
@@ -170,8 +183,6 @@ async def test_the_users_own_proxy_is_used(model, server, monkeypatch):
 
 
 async def test_the_users_socks_proxy_is_used(model, lookups, tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
     with serving(plant(tmp_path / "site/page", "served").parent, SocksHandler) as socks:
         monkeypatch.setenv("ALL_PROXY", f"socks5://me:p%40ss@127.0.0.1:{socks.port}")
         get, allow = "curl -s http://a.far.invalid:81/page", ["Network(*.far.invalid)"]
@@ -182,15 +193,33 @@ async def test_the_users_socks_proxy_is_used(model, lookups, tmp_path, monkeypat
 
 
 @needs("openssl")
+async def test_the_users_https_proxy_is_used_if_its_certificate_holds(
+    model, lookups, tls, project, tmp_path, monkeypatch
+):
+    page = plant(tmp_path / "site/page", "served" * 200_000)
+    with serving(page.parent, tls=tls) as proxy:
+        monkeypatch.setenv("ALL_PROXY", f"https://npm.test:{proxy.port}")
+        get, allow = "curl -s http://a.far.invalid/page", ["Network(*.far.invalid)"]
+        assert "certificate verify failed" in (await run(model, get, allow=allow))[0]
+        monkeypatch.setenv("SSL_CERT_FILE", str(project / "ca"))
+        assert await run(model, f"{get}; {get} -po got", allow=allow) == ["proxied"]
+    assert (project / "got").read_text() == page.read_text()
+
+
+async def test_the_proxy_in_gits_config_is_used_for_git_alone(model, server):
+    for key in ("http.proxy", "http.http://a.far.invalid.proxy"):
+        git("config", "--global", key, f"127.0.0.1:{server.port}")
+    url = "http://{}.far.invalid/".format
+    command = f"git ls-remote {url('a')}; git ls-remote {url('b')}; curl -s {url('a')}"
+    [result] = await run(model, command, allow=["Network(a.far.invalid)"])
+    assert "Network(b.far.invalid)" in result and "could not reach a.far.invalid" in result
+    assert server.requests[0][0].startswith(f"GET {url('a')}info/refs")
+    assert "b.far" not in str(server.requests)
+
+
+@needs("openssl")
 @needs("npm")
-async def test_npm_installs_over_tls_after_one_question(model, lookups, project, tmp_path):
-    request = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout ../key"
-        " -out ca -subj /CN=npm.test -addext subjectAltName=DNS:npm.test"
-    )
-    subprocess.run(request.split(), check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain("ca", "../key")
+async def test_npm_installs_over_tls_after_one_question(model, lookups, tls, project, tmp_path):
     site, package = tmp_path / "site", {"name": "tiny", "version": "1.0.0"}
     manifest = plant(site / "package.json", json.dumps(package))
     with tarfile.open(site / "tiny.tgz", "w:gz") as archive:
