@@ -1,15 +1,21 @@
-"""An ACP client that runs the installed `buddy acp`, and checks all it says against the schema."""
+"""An ACP client for `buddy acp`, which checks all that it says against the schema."""
 
+import asyncio
 import json
 import os
 import subprocess
 import tempfile
+import threading
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import jsonschema
 import pytest
 
+from buddy.ui.acp import server
+from buddy.ui.arguments import subcommand_parser
+from buddy.ui.flags import flags_from
 from support.running import BUDDY
 
 SCHEMA = "@agentclientprotocol/sdk/schema/v1/schema.json"
@@ -24,24 +30,54 @@ def definitions():
     pytest.skip("@agentclientprotocol/sdk is not installed")
 
 
-def validate(value, method, endings):
+@cache
+def validator(method, endings):
     named = (n for n, d in definitions().items() if d.get("x-method") == method)
     name = next(name for name in named if name.endswith(endings)) if method else "Error"
-    jsonschema.Draft202012Validator({"$defs": definitions(), "$ref": f"#/$defs/{name}"}).validate(
-        value
-    )
+    return jsonschema.Draft202012Validator({"$defs": definitions(), "$ref": f"#/$defs/{name}"})
+
+
+def validate(value, method, endings):
+    validator(method, endings).validate(value)
+
+
+class ServerThread(threading.Thread):
+    """`buddy acp` in this process, which spares a launch. It has the look of a `Popen`."""
+
+    def __init__(self, args):
+        super().__init__(daemon=True)
+        self._flags = flags_from(subcommand_parser("acp").parse_args(args), interactive=True)
+        (self._reads, stdin), (stdout, self._writes) = os.pipe(), os.pipe()
+        self.stdin, self.stdout = os.fdopen(stdin, "wb"), os.fdopen(stdout, "rb")
+        self.wait = self.kill = self.join
+        self.start()
+
+    def run(self):
+        with (
+            os.fdopen(self._reads, "rb") as stdin,
+            os.fdopen(self._writes, "w", encoding="utf-8") as stdout,
+            mock.patch.object(server, "on_stop_signal"),
+        ):
+            asyncio.run(server.serve(self._flags, stdin, stdout))
 
 
 class Editor:
-    """`answers` are the starts of the options to choose; `buffers` the text of open files."""
+    """`answers` are the starts of the options to choose, or raw replies.
 
-    def __init__(self, *args, buffers=None):
+    `buffers` are the texts of open files.
+    """
+
+    def __init__(self, *args, buffers=None, installed=False):
         definitions()
         self.answers, self.asked, self.updates, self.buffers = [], [], [], buffers
         self.replies, self._methods, self._known = {}, {}, set()
         self._stderr = tempfile.TemporaryFile("w+")  # noqa: SIM115
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._stderr}
-        self.process = subprocess.Popen([BUDDY, "acp", *map(str, args)], cwd="/", **pipes)
+        args = [*map(str, args)]
+        if installed:
+            self.process = subprocess.Popen([BUDDY, "acp", *args], cwd="/", **pipes)
+        else:
+            self.process = ServerThread(args)
         can = {"fs": {"readTextFile": buffers is not None}, "auth": {"terminal": True}}
         self.hello = self.call("initialize", protocolVersion=1, clientCapabilities=can)
 
@@ -55,6 +91,7 @@ class Editor:
                 pass
         finally:
             self.process.kill() if exception[0] else self.process.wait()
+            self.process.stdout.close()
             self._stderr.seek(0)
             self.stderr = self._stderr.read()
             print(self.stderr)
@@ -130,7 +167,10 @@ class Editor:
         elif method == "session/request_permission":
             self.asked.append(params)
             answer = self.answers.pop(0)
-            if answer := answer() if callable(answer) else answer:
+            answer = answer() if callable(answer) else answer
+            if isinstance(answer, dict):
+                self.write(id=number, **answer)
+            elif answer:
                 option = next(o for o in params["options"] if o["name"].startswith(answer))
                 outcome = {"outcome": "selected", "optionId": option["optionId"]}
                 self.write(id=number, result={"outcome": outcome})

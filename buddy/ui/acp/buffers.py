@@ -17,6 +17,10 @@ class Buffers:
         self._client, self._session_id = client, session_id
         self._saved: defaultdict[Path, set[int]] = defaultdict(set)  # hashes of what was on disk
 
+    def forget(self) -> None:
+        """Call between prompts: a buffer that is old by then is the user's own undo."""
+        self._saved.clear()
+
     async def unsaved(self, path: Path) -> str | None:
         """The editor's text of a file, if it holds typing that the disk lacks."""
         try:
@@ -41,4 +45,4 @@ def _read(path: Path) -> str:
 
 def _fingerprint(text: str) -> int:
     """Editors differ on the BOM, line ends and the final newline."""
-    return hash(text.removeprefix("\ufeff").replace("\r\n", "\n").rstrip("\n"))
+    return hash(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\n"))

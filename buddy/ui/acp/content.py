@@ -1,11 +1,11 @@
 """Buddy's data in the protocol's shapes, and back."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from acp import schema
@@ -35,6 +35,7 @@ KINDS: dict[str, Kind] = {
     **dict.fromkeys(("Agent", "TaskCreate", "TaskList", "TaskUpdate"), "think"),
     "WebFetch": "fetch",
 }
+_FILE_URL = re.compile(r"file:(?://[^/]*)?(/[^?#]*)[^#]*(?:#(.*))?", re.IGNORECASE)
 
 
 # From the client
@@ -51,10 +52,10 @@ def input_from(blocks: Sequence[Any]) -> Input:
                 words.append(block.text)
             case schema.ImageContentBlock():
                 attachments.append(ImageBlock(block.data, block.mime_type))
-            case schema.ResourceContentBlock() if (url := urlsplit(block.uri)).scheme == "file":
-                path = url2pathname(url.path)
+            case schema.ResourceContentBlock() if link := _FILE_URL.fullmatch(block.uri):
+                path = url2pathname(link[1])
                 words.append(path)
-                mentions.append(Mention(path, approved=True, lines=line_range(url.fragment)))
+                mentions.append(Mention(path, approved=True, lines=line_range(link[2] or "")))
             case schema.ResourceContentBlock():
                 words.append(block.uri)
             case schema.EmbeddedResourceContentBlock():
@@ -62,8 +63,13 @@ def input_from(blocks: Sequence[Any]) -> Input:
                 attachments.append(_embedded(block.resource))
             case _:
                 raise UsageError(f"Buddy takes no {block.type} in a prompt.")
-    joined = "".join(w if w[:1].isspace() else f" {w}" for w in words).strip()
-    return Input(sendable(joined), tuple(attachments), mentions=tuple(mentions), is_typed=False)
+    joined = ""
+    for word in words:
+        is_apart = joined[-1:].isspace() or word[:1].isspace()
+        joined += word if is_apart else f" {word}"
+    return Input(
+        sendable(joined.strip()), tuple(attachments), mentions=tuple(mentions), is_typed=False
+    )
 
 
 def _embedded(resource: schema.TextResourceContents | schema.BlobResourceContents) -> Block:
@@ -95,7 +101,8 @@ def call_start(call_id: str, event: ToolStarted, cwd: Path) -> schema.ToolCallSt
     locations = []
     if isinstance(path, str):
         line = line if event.call.name == "Read" and type(line) is int and line > 0 else None
-        locations.append(schema.ToolCallLocation(path=str(cwd / path), line=line))
+        absolute = cwd / os.path.expanduser(path)  # noqa: PTH111 (which raises for ~draft.txt)
+        locations.append(schema.ToolCallLocation(path=str(absolute), line=line))
     return schema.ToolCallStart(
         tool_call_id=call_id,
         title=one_line(f"{event.call.name} {event.subject}", LONGEST_TITLE),

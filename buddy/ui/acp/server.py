@@ -32,6 +32,7 @@ INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 AUTH_REQUIRED = -32000
 NOT_FOUND = -32002
+ID_TYPES = (int, str, type(None))
 LAST_ANSWERS = 10  # seconds for which requests may still be answered once stdin has closed
 SETUP = schema.TerminalAuthMethod(
     type="terminal",
@@ -45,11 +46,11 @@ SETUP = schema.TerminalAuthMethod(
 def run(flags: Flags) -> int:
     stdin = os.fdopen(os.dup(0), "rb")
     take_stdin(print, is_wanted=False)
-    status = asyncio.run(_serve(flags, stdin, take_stdout()))
+    status = asyncio.run(serve(flags, stdin, take_stdout()))
     os._exit(status)  # Python's own way out waits for every thread, such as a tool's that hangs
 
 
-async def _serve(flags: Flags, stdin: BinaryIO, stdout: TextIO) -> int:
+async def serve(flags: Flags, stdin: BinaryIO, stdout: TextIO) -> int:
     server, status = AcpServer(flags), exit_status.DONE
     stdio = Stdio(stdin, stdout, server)
 
@@ -112,9 +113,13 @@ class AcpServer:
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: list[Any] | None = None, **_: Any
     ) -> schema.LoadSessionResponse:
-        if session_id in self.sessions:
-            await self.close_session(session_id)
-        session = await self._open(cwd, mcp_servers, session_id)
+        session = self.sessions.get(session_id)
+        if session and not session.app.status.is_stored:  # so closing it would lose it
+            session.replay()
+        else:
+            if session:
+                await self.close_session(session_id)
+            session = await self._open(cwd, mcp_servers, session_id)
         session.begin()
         await session.flush()
         return schema.LoadSessionResponse(
@@ -137,7 +142,7 @@ class AcpServer:
 
     async def list_sessions(self, cwd: str | None = None, **_: Any) -> schema.ListSessionsResponse:
         with _as_protocol_errors():
-            stored = await in_thread(stored_conversations, _folder(cwd) if cwd else None)
+            stored = await in_thread(stored_conversations, Path(cwd) if cwd else None)
         return schema.ListSessionsResponse(
             sessions=[
                 schema.SessionInfo(
@@ -180,7 +185,7 @@ class AcpServer:
 
     def _session(self, session_id: str) -> EditorSession:
         if session_id not in self.sessions:
-            raise RequestError(NOT_FOUND, f"No session {session_id!r} is open. Load it first.")
+            raise _protocol_error(NOT_FOUND, f"No session {session_id!r} is open. Load it first.")
         return self.sessions[session_id]
 
 
@@ -199,9 +204,13 @@ def _as_protocol_errors() -> Iterator[None]:
         is_bad_key = isinstance(error, ModelError) and error.fault == "bad_key"
         if is_bad_key or isinstance(error, NoEndpointError):
             code = AUTH_REQUIRED
-        raise RequestError(code, str(error)) from error
+        raise _protocol_error(code, str(error)) from error
     except Exception as error:
-        raise RequestError(INTERNAL_ERROR, report_crash(error)) from error
+        raise _protocol_error(INTERNAL_ERROR, report_crash(error)) from error
+
+
+def _protocol_error(code: int, message: str) -> RequestError:
+    return RequestError(code, message, {"details": message})  # some clients show only these
 
 
 class Stdio:
@@ -226,12 +235,20 @@ class Stdio:
     async def receive(self) -> Json | None:
         while line := await self._lines.get():
             try:
-                message = _parse(line)
-            except RequestError as error:
-                self._write({"jsonrpc": "2.0", "id": None, "error": error.to_error_obj()})
+                message = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                self._refuse(None, RequestError.parse_error({"details": str(error)}))
                 continue
-            self._unanswered += "method" in message and "id" in message
-            return message
+            if not isinstance(message, dict) or type(message.get("id")) not in ID_TYPES:
+                self._refuse(None, RequestError.invalid_request())
+            elif isinstance(message.get("method"), str):
+                self._unanswered += "id" in message
+                return {"params": {}} | message
+            elif "method" in message or not message.keys() & {"result", "error"}:
+                self._refuse(message.get("id"), RequestError.invalid_request())
+            else:  # an answer; the SDK stops at an error that is no object
+                is_sound = isinstance(message.get("error", {}), dict)
+                return message if is_sound else message | {"error": {}}
         await self._wind_down()
         return None
 
@@ -250,6 +267,9 @@ class Stdio:
         if session := self._server.sessions.get((message.get("result") or {}).get("sessionId", "")):
             session.begin()
 
+    def _refuse(self, request_id: int | str | None, error: RequestError) -> None:
+        self._write({"jsonrpc": "2.0", "id": request_id, "error": error.to_error_obj()})
+
     def _write(self, message: Json) -> None:
         try:
             print(json_line(message, self._server.secrets), file=self._stdout, flush=True)
@@ -258,16 +278,3 @@ class Stdio:
 
     async def close(self) -> None:
         """The streams close with the process."""
-
-
-def _parse(line: bytes) -> Json:
-    try:
-        message = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        raise RequestError.parse_error({"details": str(error)}) from error
-    is_message = isinstance(message, dict) and (
-        isinstance(message.get("method"), str) or "result" in message or "error" in message
-    )
-    if not is_message:
-        raise RequestError.invalid_request()
-    return cast(Json, message)

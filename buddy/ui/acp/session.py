@@ -66,7 +66,8 @@ class EditorSession:
     ) -> None:
         self.id = flags.resume or str(uuid.uuid4())
         self.app = Controller(flags, cwd, self, COMMANDS)
-        self.app.unsaved = Buffers(client, self.id).unsaved if can_read_buffers else None
+        self._buffers = Buffers(client, self.id)
+        self.app.unsaved = self._buffers.unsaved if can_read_buffers else None
         self.app.servers = servers
         self._client = client
         self._updates: asyncio.Queue[Any] = asyncio.Queue()
@@ -105,16 +106,19 @@ class EditorSession:
         async with self._turn:
             if cancels != self._cancels:  # while it waited for the one before
                 return "cancelled"
+            self._buffers.forget()
+            reason: StopReason = "end_turn"
             try:
-                return "end_turn" if await self.app.run(self._handle(sent)) else "cancelled"
+                await self.app.run(self._handle(sent))
             except BuddyError as error:
-                reason = _stop_reason(error, sent)
+                if cancels == self._cancels:
+                    reason = _stop_reason(error, sent)
                 self.show(Failure(str(error)))
-                return reason
             finally:
                 self._end_text()
                 self._tell_choices()
                 await self.flush()
+            return reason if cancels == self._cancels else "cancelled"
 
     async def _handle(self, sent: Input) -> None:
         # Not sooner, since a client answers questions only about a session that it knows.
@@ -194,14 +198,18 @@ class EditorSession:
             case Nested(_, ToolStarted() | ToolProgress() | ToolFinished() | Notice() as inner):
                 self.show(inner)
             case Opened(is_reload):
-                for event in () if is_reload else self.app.history():
-                    self.show(event)
-                if tasks := self.app.status.tasks:
-                    self._update(content.plan(tasks))
+                if not is_reload:
+                    self.replay()
                 self._update(content.commands(self.app.commands.values()))
             case _:
                 if markdown := content.markdown(output):
                     self._say(f"\n\n{markdown}\n\n")
+
+    def replay(self) -> None:
+        for event in self.app.history():
+            self.show(event)
+        if tasks := self.app.status.tasks:
+            self._update(content.plan(tasks))
 
     def _show_call(self, event: ToolStarted | ToolProgress | ToolFinished) -> None:
         if isinstance(event, ToolStarted):
@@ -233,7 +241,8 @@ class EditorSession:
         await self.flush()
         options, answer = content.permission_options(dialog, SKIP), SKIP
         try:
-            with suppress(RequestError, ConnectionError):  # with no answer, nothing is allowed
+            # With no answer, or one that makes no sense, nothing is allowed.
+            with suppress(RequestError, ConnectionError, ValueError):
                 reply = await self._client.request_permission(
                     session_id=self.id, tool_call=call, options=options
                 )

@@ -85,7 +85,7 @@ def test_an_edit_is_approved_refused_undone_and_replayed(model, project):
 @pytest.mark.parametrize("ending_signal", [None, signal.SIGTERM])
 def test_a_cancel_kills_the_command_and_so_does_the_end(model, project, ending_signal):
     model.script(call("Bash", command="touch no"), call("Bash", command=SLEEPER), "Went on.")
-    with Editor() as editor:
+    with Editor(installed=bool(ending_signal)) as editor:
         session = editor.new(project)
         editor.answers = [None, "Yes", "Yes"]
         for has_begun in (lambda: editor.asked, lambda: "sleep2ing" in str(editor.updates)):
@@ -104,11 +104,11 @@ def test_a_cancel_kills_the_command_and_so_does_the_end(model, project, ending_s
         if ending_signal:
             editor.process.send_signal(ending_signal)
             editor.process.wait()
-    assert editor.process.returncode == (128 + ending_signal if ending_signal else 0)
+            assert editor.process.returncode == 128 + ending_signal
     assert not is_running(int((project / "pid").read_text()))
 
 
-def test_two_sessions_share_no_rule_job_or_read(model, project, tmp_path):
+def test_two_sessions_share_no_rule_job_or_read(model, project, tmp_path, capsys):
     other = write(tmp_path.resolve() / "other" / "AGENTS.md", "Speak of quinces.").parent
     shared = write(tmp_path.resolve() / "shared" / "f.txt", "old\n")
     wait = "until [ -e ../other/go ]; do sleep 0.05; done; pwd"
@@ -136,7 +136,7 @@ def test_two_sessions_share_no_rule_job_or_read(model, project, tmp_path):
         write(other / "go", "")
         assert editor.reply_to(first) == {"stopReason": "end_turn"}
         assert str(project) in model.results[-1]
-    assert "sleep 600" in editor.stderr, "the job that ended with the session is named"
+    assert "sleep 600" in capsys.readouterr().err, "the job that ended with the session is named"
 
 
 def test_trust_attachments_and_what_is_printed(model, project, monkeypatch):
@@ -149,7 +149,7 @@ def test_trust_attachments_and_what_is_printed(model, project, monkeypatch):
     leak = Response([delta(content=f"It is {KEY[:9]}"), delta(content=KEY[9:]), ending()])
     model.script(call("shout"), call("Bash", command=r"printf '\377'"), leak, "Waved.", "Heard.")
     server = {"name": "mine", "command": mcp_server.COMMAND[0], "args": [], "env": []}
-    with Editor("--permission-mode", "bypass") as editor:
+    with Editor("--permission-mode", "bypass", installed=True) as editor:
         session = editor.new(project, [server])
         editor.answers = ["Yes"]
         stop = editor.prompt(
@@ -170,6 +170,10 @@ def test_trust_attachments_and_what_is_printed(model, project, monkeypatch):
         editor.prompt(session, "!touch made")
         assert not (project / "made").exists()
         assert editor.call("session/list")["sessions"][0]["sessionId"] == session
+        model.script(call("Bash", command=SLEEPER))
+        editor.start_prompt(session, "run it")
+        editor.wait_until(lambda: "sleep2ing" in str(editor.updates))
+    assert editor.process.returncode == 0
     assert "printed" in editor.stderr and "from a child" in editor.stderr
 
 
@@ -183,13 +187,19 @@ def test_options_limits_and_errors(model, project, home):
         for line, code in ((b"{oops", -32700), (b"\xff", -32700), (b"[1]", -32600)):
             editor.write_line(line)
             assert editor.reply_to(None)["code"] == code
+        editor.write_line(b'{"id": NaN, "method": "session/list"}')
+        assert editor.reply_to(None)["code"] == -32600
+        editor.write(id="no method")
+        assert editor.reply_to("no method")["code"] == -32600
+        assert editor.call("session/list", cwd=str(project / "gone")) == {"sessions": []}
         assert editor.call("session/dance")["code"] == -32601
         assert editor.prompt("nobody", "hi")["code"] == -32002
         assert editor.call("session/new", cwd="here", mcpServers=[])["code"] == -32602
         missing = editor.call("session/load", sessionId="../x", cwd=str(project), mcpServers=[])
-        assert "no conversation" in missing["message"]
+        assert "no conversation" in missing["message"] == missing["data"]["details"]
 
         session = editor.new(project)
+        editor.call("session/load", sessionId=session, cwd=str(project), mcpServers=[])
         editor.wait_until(lambda: "other-one" in str(editor.of_kind("config_option_update")))
         editor.call("session/set_mode", sessionId=session, modeId="bypass")
         for name, value in (("model", "other-one"), ("effort", "low")):
@@ -224,9 +234,31 @@ def test_unsaved_typing_is_read_and_never_overwritten(model, project):
         assert file.read_bytes() == b"x = 3\r\n", "an editor that is slow to reload is no obstacle"
         editor.buffers[str(file)] = "x = 3  # typed\n"
         editor.prompt(session, "go")
-    assert "# typed" in model.results[-2]
-    assert "unsaved" in model.results[-1]
+        assert "# typed" in model.results[-2]
+        assert "unsaved" in model.results[-1]
+        editor.buffers[str(file)] = "x = 1\n"
+        model.script(edit("3", "4"), "Could not.")
+        editor.prompt(session, "go")
+        assert "unsaved" in model.results[-1], "the user has undone the edits in the editor"
     assert file.read_bytes() == b"x = 3\r\n"
+
+
+@pytest.mark.parametrize("answer", [{"error": "no"}, {"result": None}, {"result": {"outcome": 1}}])
+def test_an_answer_that_makes_no_sense_refuses(model, project, answer):
+    model.script(call("Write", file_path="a.txt", content=""), "Left it.")
+    with Editor() as editor:
+        editor.answers = [answer]
+        assert editor.prompt(editor.new(project), "write it") == "end_turn"
+    assert "refused" in model.results[0]
+
+
+def test_a_trusted_tool_file_that_is_broken_leaves_the_session_usable(model, project):
+    write(".buddy/tools/t.py", "not python (")
+    model.script("Heard.")
+    with Editor() as editor:
+        session, editor.answers = editor.new(project), ["Yes"]
+        assert "t.py" in editor.prompt(session, "hello")["message"]
+        assert editor.prompt(session, "hello") == "end_turn"
 
 
 def test_with_no_provider_the_client_is_sent_to_setup(project):
@@ -246,10 +278,12 @@ def test_what_came_before_the_end_of_input_is_answered(model, project):
 
 
 @needs("acpx")
-@pytest.mark.parametrize(("flag", "is_made"), [("--approve-all", True), ("--deny-all", False)])
-def test_a_real_client_approves_and_refuses(model, project, flag, is_made):
-    model.script(call("Write", file_path="a.txt", content="hi\n"), "Over.")
-    command = ["acpx", "--agent", f"{BUDDY} acp", flag, "exec", "write it"]
+def test_a_real_client_approves_and_refuses(model, project):
+    model.script(
+        call("Write", file_path="a.txt", content=""), call("Bash", command="mkdir b"), "Over."
+    )
+    policy = json.dumps({"autoApprove": ["edit"], "defaultAction": "deny"})
+    command = ["acpx", "--agent", f"{BUDDY} acp", "--policy", policy, "exec", "make them"]
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert "Over." in done.stdout, done.stderr
-    assert (project / "a.txt").exists() == is_made
+    assert [path.name for path in project.iterdir()] == ["a.txt"]
