@@ -62,6 +62,15 @@ class Line:
     is_match: bool
 
 
+@dataclass(frozen=True)
+class Survey:
+    """What explains a search's result, from a look at the folder's shallowest entries."""
+
+    skipped: dict[str, Reason]  # what was passed over and could have counted
+    has_files: bool  # whether any file was covered
+    is_complete: bool
+
+
 class _BadPatternError(ToolError):
     """The program would not take the pattern."""
 
@@ -113,17 +122,21 @@ class Search:
             listing = stream.read()
         return self._only(os.fsdecode(listing).split("\0")[:-1])
 
-    def skipped(self) -> tuple[dict[str, Reason], bool]:
-        """What was passed over and could have counted, and whether that list is complete."""
-        entries = list(islice(self._walk.entries(), _MAX_ENTRIES_SURVEYED))
-        reasons = {name: reason for name, reason in entries if reason}
-        files = self._only(name for name in reasons if not name.endswith("/"))
-        folders = [
-            name for name in reasons if name.endswith("/") and self._only.may_pass_below(name)
-        ]
-        return {name: reasons[name] for name in folders + files}, len(
-            entries
-        ) < _MAX_ENTRIES_SURVEYED
+    def survey(self) -> Survey:
+        entries = dict(islice(self._walk.entries(), _MAX_ENTRIES_SURVEYED))
+        folders = [name for name in entries if name.endswith("/")]
+        files = self._only(entries.keys() - folders, ignore_case=True)
+        exact = set(self._only(files))
+        skipped: dict[str, Reason] = {}
+        for name in [*filter(self._only.may_pass_below, folders), *files]:
+            if reason := entries[name]:
+                skipped[name] = reason
+            elif name not in exact:
+                skipped[name] = "case"
+            elif not os.access(self.folder / name, os.R_OK):
+                skipped[name] = "unreadable"
+        has_files = any(entries[name] is None for name in exact)
+        return Survey(skipped, has_files, len(entries) < _MAX_ENTRIES_SURVEYED)
 
     def matching(self, query: Query, files: Sequence[str] = ()) -> list[str]:
         listing = b"".join(self._grep(query, "files", files, _read_all))

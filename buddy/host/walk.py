@@ -14,7 +14,7 @@ from typing import Literal
 
 from buddy.core.errors import ToolError
 
-Reason = Literal["ignored", "link"]
+Reason = Literal["ignored", "link", "unreadable", "case"]  # why a search passed something over
 
 MAX_ALTERNATIVES = 200
 PLAIN_NAME = re.compile(r"\.?\w[\w.-]*", re.ASCII)  # means the same in every dialect of glob
@@ -57,9 +57,10 @@ class NameFilter:
             shared = posixpath.commonpath([posixpath.dirname(glob.lstrip("/")) for glob in wanted])
             self.folders = list(takewhile(PLAIN_NAME.fullmatch, shared.split("/")))
 
-    def __call__(self, names: Iterable[str]) -> list[str]:
+    def __call__(self, names: Iterable[str], *, ignore_case: bool = False) -> list[str]:
         kept = list(names)
-        for wanted in self._wanted:
+        for exact in self._wanted:
+            wanted = re.compile(exact.pattern, re.IGNORECASE) if ignore_case else exact
             kept = [name for name in kept if wanted.match(fold_name(name))]
         return [name for name in kept if not self._excludes(name)] if self._unwanted else kept
 
@@ -90,6 +91,7 @@ def _expand(globs: list[str], at_any_depth: bool) -> list[str]:
         ]
     except bracex.ExpansionLimitException:
         raise ToolError(f"The glob has over {MAX_ALTERNATIVES} alternatives. Use *.") from None
+    plain = [re.sub(r"(?<![^/])\*\*(?=[^/*])", "**/*", g) for g in plain]  # as in `**.js`
     plain = [f"**/{g}" if at_any_depth and "/" not in g.rstrip("/") else g for g in plain]
     return [g.removeprefix("./") + ("**" if g.endswith("/") else "") for g in plain]
 
@@ -146,8 +148,8 @@ class Walk:
     def _hides(self, folder: Path) -> bool:
         if _is_ignored(_with_slash(folder.parent), f"{folder.name}/", self.inherited):
             return True
-        # A home that is a repository of dotfiles may let folders in, and ignore any file.
-        is_in_home = folder.parent == self.repository == Path.home().resolve()
+        # The rules for a home's dotfiles may let folders in, and ignore any file.
+        is_in_home = folder.parent == Path.home().resolve()
         return is_in_home and _is_ignored(_with_slash(folder), "any name", self.inherited)
 
     def entries(self) -> Iterator[tuple[str, Reason | None]]:
@@ -162,12 +164,12 @@ class Walk:
                 rules = []  # a nested repository has only its own
             rules = _rules_in(current) + rules
             base = _with_slash(current)
-            with contextlib.suppress(OSError), os.scandir(current) as entries:
+            try:
+                with os.scandir(current) as listing:
+                    entries = [entry for entry in listing if entry.name != ".git"]
                 for entry in entries:
                     is_folder = entry.is_dir(follow_symlinks=False)
                     name = f"{entry.name}/" if is_folder else entry.name
-                    if entry.name == ".git":
-                        continue
                     if entry.is_symlink():
                         yield prefix + name + "/" * os.path.isdir(entry), "link"  # noqa: PTH112
                     elif _is_ignored(base, name, rules):
@@ -176,6 +178,8 @@ class Walk:
                         pending.append((Path(entry), prefix + name, rules))
                     elif entry.is_file():
                         yield prefix + name, None
+            except OSError:
+                yield prefix, "unreadable"
 
 
 def _with_slash(folder: Path) -> str:

@@ -88,4 +88,8 @@ def _near_name(ctx: ToolContext, path: Path) -> str:
             found /= part
     except OSError:
         return ""
-    return f" Did you mean {ctx.short(found)}?"
+    name = ctx.short(found)
+    unfamiliar = set(name) - set(str(path))
+    is_easy_to_misread = name != name.strip() or not all(char.isascii() for char in unfamiliar)
+    exactly = f" Its exact name is {name!a}." if is_easy_to_misread else ""
+    return f" Did you mean {name}?{exactly}"

@@ -31,7 +31,13 @@ MAX_CONTEXT = 1_000
 MAX_COUNTED = 200  # protected files must not count, and asking about each file takes time
 _MAX_NAMED = 5  # of the files that a search left out
 _FILES_PER_COMMAND = 128
-_SKIPPED = {"ignored": "hidden by ignore rules", "link": "links"}
+_SKIPPED = {
+    "case": "letter case differs",
+    "ignored": "hidden by ignore rules",
+    "link": "links",
+    "unreadable": "not readable",
+}
+_BETWEEN_GLOBS = re.compile(r"(?:,\s*|\s+(?=[*!]))(?![^{]*\})")
 # Grep's types. A row is the names of one type, then its files. Any other name is an extension.
 _FILE_TYPES = {
     "c": "*.c *.h",
@@ -200,7 +206,7 @@ class Grep(ToolBase):
                 listing.fill(Row(listing.label(name)) for name in allowed(names))
             if only:
                 listing.withhold_as_before(only)
-                listing.note_skipped(search)
+                listing.note_skipped(search, is_filtered=bool(globs))
             return len(list(islice(allowed(names), MAX_COUNTED + 1))) if listing.rows else 0
 
         matched = await search.run(find)
@@ -228,7 +234,7 @@ def _grep_scope(ctx: ToolContext, path: str, glob: str) -> tuple[Path, list[str]
     Models also write several globs, as in "*.js,*.ts", and repeat the folder in front of one.
     """
     target = locate(ctx, path)
-    globs = [one for one in re.split(r"[,\s]+(?=[*!])(?![^{]*\})", glob.strip()) if one]
+    globs = [one for one in _BETWEEN_GLOBS.split(glob.strip()) if one]
     in_front = re.compile(f"^(!?)(?:{re.escape(str(target))}|{re.escape(ctx.short(target))})/")
     globs += [in_front.sub(r"\1./", one) for one in globs if in_front.match(one)]
     if len(globs) == 1 and os.path.isdir(target):  # noqa: PTH112
@@ -245,10 +251,15 @@ def _globs_of_type(name: str) -> list[str]:
 
 
 def _no_matches(query: Query, kinds: Sequence[str]) -> str:
-    among = f" in {', '.join(kinds)}" if kinds else ""
-    needs_multiline = not query.multiline and ("\n" in query.pattern or r"\n" in query.pattern)
-    hint = " A match spans lines only with multiline: true." if needs_multiline else ""
-    return f"No matches{among}.{hint}"
+    """Say so, with each reason why the pattern may have missed what was meant."""
+    sentences = [f"No matches in {', '.join(kinds)}." if kinds else "No matches."]
+    if not query.multiline and ("\n" in query.pattern or r"\n" in query.pattern):
+        sentences.append("A match spans lines only with multiline: true.")
+    if r"\|" in query.pattern:
+        sentences.append(r"\| is the bar itself; alternatives are written a|b.")
+    if not query.pattern.isascii():
+        sentences.append("In a file saved as GBK, Latin-1 or the like, only ASCII can match.")
+    return " ".join(sentences)
 
 
 def _content_rows(
@@ -324,21 +335,23 @@ class ResultPage:
                 return
             self.rows.append(row)
 
-    def note_skipped(self, search: Search) -> None:
+    def note_skipped(self, search: Search, *, is_filtered: bool = False) -> None:
         """Name where an empty search did not look, and for any search the ignored repositories."""
         repositories = {f"{git.parent.name}/" for git in self._folder.glob("*/.git")}
         if self._found and not repositories:
             return
-        skipped, is_complete = search.skipped()
-        names = [name for name in skipped if name in repositories or not self._found]
+        survey = search.survey()
+        if is_filtered and survey.is_complete and not survey.has_files:
+            self._notes.append("No file matches the glob, so none was searched.")
+        names = [name for name in survey.skipped if name in repositories or not self._found]
         # Dot folders and caches come last: they are seldom what was meant.
         names.sort(key=lambda name: (bool(re.search(r"(^|/)(\.|__)", name)), name.count("/"), name))
         groups = [
             f"{self._some(alike)} ({why})"
             for reason, why in _SKIPPED.items()
-            if (alike := [name for name in names if skipped[name] == reason])
+            if (alike := [name for name in names if survey.skipped[name] == reason])
         ]
-        if not (groups or is_complete or self._found):
+        if not (groups or survey.is_complete or self._found):
             groups = ["links, and what ignore rules hide"]
         if groups:
             self._notes.append(

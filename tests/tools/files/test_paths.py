@@ -59,6 +59,12 @@ async def test_an_exact_name_wins_and_a_choice_is_not_guessed(ctx):
     assert r"'a\xa0b', 'a\u202fb'" in await refusal(read(ctx, "a b"))
 
 
+@pytest.mark.parametrize("real", ["a-\u200bb.txt", "a\u2013b.txt", "a-b.txt "])
+async def test_a_suggestion_that_is_easy_to_misread_is_spelled_out(ctx, real):
+    put(real)
+    assert f"Its exact name is {real!a}." in await refusal(read(ctx, "a-b.txt"))
+
+
 @needs("localedef")
 def test_chinese_names_work_under_a_locale_that_has_no_chinese(model, tmp_path, monkeypatch):
     name = "en_US.ISO-8859-1"

@@ -19,6 +19,8 @@ from buddy.tools.files.search import MAX_FILES, Glob, Grep
 from support.file_tools import edit, put, refusal
 from support.running import git, is_running, needs
 
+NO_FILE = ["No matches.", "[No file matches the glob, so none was searched.]"]
+
 
 @pytest.fixture(autouse=True, params=[pytest.param("rg", marks=needs("rg")), "python"])
 def engine(request, monkeypatch):
@@ -210,11 +212,12 @@ async def test_results_are_capped_and_say_so(ctx):
         ("*.md, *.py", ["a.py", "src/b.py", "src/c.md"]),
         ("src/*.py", ["src/b.py"]),
         ("{lib/x,src/b}.py", ["src/b.py"]),
-        ("nowhere/deep/*", ["No matches."]),
+        ("a.py,src/*.md", ["a.py", "src/c.md"]),
+        ("nowhere/deep/*", NO_FILE),
         ("src/", ["src/b.py", "src/c.md"]),
         ("!src", ["a.py"]),
         ("*.py !a*", ["src/b.py"]),
-        ("*.rs", ["No matches."]),
+        ("*.rs", NO_FILE),
     ],
 )
 async def test_a_glob_narrows_grep(ctx, pattern, expected):
@@ -237,6 +240,9 @@ async def test_a_search_that_cannot_work_says_why(ctx):
     assert "Not a directory" in await refusal(glob(ctx, "*", path="src/a"))
     assert "alternatives" in await refusal(glob(ctx, "{1..999999999}"))
     assert "only with multiline: true" in (await grep(ctx, r"needle\nmore"))[0]
+    assert "written a|b" in (await grep(ctx, r"needle\|pin"))[0]
+    assert "only ASCII can match" in (await grep(ctx, "测试"))[0]
+    assert "src/a (letter case differs)" in (await glob(ctx, "**/A"))[1]
     assert await glob(ctx, "a*") == ["No files match. **/a* would look in subfolders too."]
     assert "Folders are not listed" in (await glob(ctx, "**/src"))[0]
 
@@ -300,6 +306,7 @@ async def test_a_search_has_a_time_limit(ctx, monkeypatch):
     [
         ("*.py", [".dot.py", "a.py"]),
         ("**/*.py", ["src/deep/c.py", ".dot.py", "a.py"]),
+        ("**.py", ["src/deep/c.py", ".dot.py", "a.py"]),
         ("./src/**/*.{py,ts}", ["src/deep/c.py", "src/b.ts"]),
         ("src/?.[st]s", ["src/b.ts"]),
         ("{a.py,src/deep/*}", ["src/deep/c.py", "a.py"]),
@@ -403,6 +410,14 @@ async def test_an_empty_result_names_what_was_not_searched(ctx):
     assert await grep(ctx, "vendor") == [".gitignore"]
 
 
+async def test_what_cannot_be_read_is_named(ctx, monkeypatch):
+    plant("closed/a", "b")
+    scandir = os.scandir  # no mode would stop root
+    monkeypatch.setattr(os, "scandir", lambda path: scandir(str(path).replace("/closed", "/no")))
+    monkeypatch.setattr(os, "access", lambda path, mode: Path(path).name != "b")
+    assert "b, closed/ (not readable)" in (await grep(ctx, "pin"))[1]
+
+
 @needs("git")
 async def test_repositories_that_an_outer_one_ignores_are_named(ctx):
     put(".gitignore", "/*/\n")
@@ -429,6 +444,12 @@ async def test_a_repository_of_dotfiles_hides_no_project_below_it(file, rules):
     ctx = ToolContext.at(folder)
     assert await grep(ctx) == await grep(ctx, path="src") == ["src/a.py"]
     assert await glob(ctx, "**/*.py") == await glob(ctx, "src/*") == ["src/a.py"]
+
+
+async def test_nor_does_one_that_is_kept_elsewhere():
+    put(Path.home() / ".gitignore", "*\n!*/\n")
+    plant(Path.home() / "app/a.py")
+    assert await grep(ToolContext.at(Path.home() / "app")) == ["a.py"]
 
 
 async def test_a_rename_across_files_needs_no_read(ctx):
