@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import difflib
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from buddy.config.settings import LanguageServer
@@ -15,10 +17,12 @@ from buddy.core.text import counted, cut_end
 from buddy.host.lsp import Diagnostic, LspClient, ServerError
 from buddy.host.shell import Shell
 from buddy.host.threads import in_thread
+from buddy.host.walk import Walk
 
 WAIT_SECONDS = 4.0  # that an edit waits
 ABANDON_SECONDS = 60  # after which a question that went unanswered is forgotten
 MAX_LISTED = 10
+MAX_WATCHED = 10_000  # of the project's files, the shallowest first
 _LINE_NUMBER = re.compile(r"(?<=line )\d+|(?<=:)\d+")  # in a message; it shifts with a change
 
 
@@ -43,8 +47,8 @@ class LanguageServers:
         known_files: Iterable[str],
         warn: Callable[[str], None],
     ) -> list[str]:
-        """What to tell the model. Servers also hear which of `known_files` have changed on disk."""
-        name, files = change.path.name.lower(), [*known_files]
+        """What to tell the model. `known_files` are watched however large the project is."""
+        name, files = change.path.name.lower(), [*known_files, str(change.path)]
         checks = [
             server.check(change, sandboxed, files, warn)
             for server in self._servers
@@ -62,29 +66,29 @@ class _Server:
         self._root, self._shell = root, shell
         self._client = LspClient()
         self._is_sandboxed = False
-        self._modified: dict[str, int | None] = {}  # as the server last heard
+        self._on_disk: dict[str, int] = {}  # as the server last heard
         self._question: asyncio.Task[list[Diagnostic]] | None = None
         self._failure = ""  # why it is not asked again
-        self._said: set[str] = set()  # the failure, and "" for being slow
+        self._last_named: str | None = None  # the failure, or "" for being slow
 
     async def check(
         self, change: SavedChange, sandboxed: bool, files: list[str], warn: Callable[[str], None]
     ) -> str:
         """The new errors, or once each that it is slow or has failed, or else ""."""
-        # One that is still busy with an earlier change is not waited for again.
-        if not self._failure and (not self._question or self._question.done()):
+        is_busy = self._question and not self._question.done()  # with an earlier change
+        if not (self._failure or is_busy):
             self._question = asyncio.create_task(self._ask(change, sandboxed, files))
             await asyncio.wait([self._question], timeout=WAIT_SECONDS)
             if self._question.done() and not self._failure:
                 return self._list(self._question.result())
+        if self._last_named == self._failure:
+            return ""
+        self._last_named = self._failure
         problem = (
             f"{self._failure}, so changes go unchecked by it."
             if self._failure
             else f"did not answer in {WAIT_SECONDS:g} seconds. It checks no change while slow."
         )
-        if self._failure in self._said:
-            return ""
-        self._said.add(self._failure)
         notice = f"The language server {self.settings.name} {problem}"
         warn(notice)
         return f"[{notice}]"
@@ -98,12 +102,17 @@ class _Server:
         self, change: SavedChange, sandboxed: bool, files: list[str]
     ) -> list[Diagnostic]:
         try:
+            on_disk = await in_thread(_modification_times, self._root, files)
             # It ends when the sandbox restarts, and a change of mode moves it in or out.
-            if not self._client.is_running or sandboxed != self._is_sandboxed:
+            if self._client.is_running and sandboxed == self._is_sandboxed:
+                changed = {file for file, _ in on_disk.items() ^ self._on_disk.items()}
+                self._client.files_changed(map(Path, sorted(changed)))
+            else:
                 await self._start(sandboxed)
+            self._on_disk = on_disk
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(ABANDON_SECONDS):
-                    return await self._new_errors(change, files)
+                    return await self._new_errors(change)
             return []
         except (OSError, ToolError) as error:
             self._failure = f"could not be started ({error})"
@@ -122,12 +131,7 @@ class _Server:
             partial(self._shell.start_server, argv, self._root, sandboxed), self._root
         )
 
-    async def _new_errors(self, change: SavedChange, files: list[str]) -> list[Diagnostic]:
-        modified = await in_thread(lambda: {file: _modified_at(file) for file in files})
-        self._client.files_changed(
-            Path(file) for file, _ in modified.items() - self._modified.items()
-        )
-        self._modified |= modified
+    async def _new_errors(self, change: SavedChange) -> list[Diagnostic]:
         errors = await self._client.errors_in(change.path, change.after)
         if not errors or change.before is None:
             return errors
@@ -141,17 +145,27 @@ class _Server:
         rows = [
             f"line {error.line}: {cut_end(error.message, 300)}" for error in errors[:MAX_LISTED]
         ]
-        found = counted(len(errors), "new error") + (
-            ", of which the first" if errors[MAX_LISTED:] else ""
-        )
+        found = counted(len(errors), "new error")
+        if len(errors) > MAX_LISTED:
+            found += ", of which the first"
         return "\n".join([f"The language server {self.settings.name} reports {found}:", *rows])
 
 
-def _modified_at(file: str) -> int | None:
-    try:
-        return Path(file).stat().st_mtime_ns
-    except OSError:
-        return None
+def _modification_times(root: Path, known_files: Iterable[str]) -> dict[str, int]:
+    """When each file and folder that a server may have cached was last changed.
+
+    Servers leave the watching to their client, and would call a new module missing.
+    """
+    entries = islice(Walk(root).entries(), MAX_WATCHED)
+    paths = {*known_files, *(f"{root}{os.sep}{name}".rstrip("/") for name, _ in entries)}
+    folders = set(map(os.path.dirname, paths)) - {str(root)}
+    # Ignored folders are not entered, and installing a package changes only this one.
+    paths.update(map(str, root.glob("*/lib/*/site-packages")))
+    times = dict.fromkeys(folders, 0)  # only whether they exist, or each edit would change one
+    for path in paths:
+        with contextlib.suppress(OSError):
+            times[path] = os.lstat(path).st_mtime_ns
+    return times
 
 
 def _introduced(

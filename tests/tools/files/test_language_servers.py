@@ -1,6 +1,7 @@
 """An edit lists the errors that it introduced, by real language servers and a scripted one."""
 
 import sys
+import venv
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,6 @@ from ty import find_ty_bin
 from buddy.config.load import load_settings
 from buddy.config.settings import Flags, LanguageServer
 from buddy.config.trust import pending_trust
-from buddy.core.conversation import FilesChanged
 from buddy.host import language_servers
 from buddy.host.language_servers import LanguageServers
 from support import __file__ as support_init
@@ -70,14 +70,22 @@ async def test_a_real_server_reports_a_new_error_and_not_an_old_one(served, name
     assert await below_the_report(edit(ctx, path, "old_name", "x, old_name")) == []
 
 
-async def test_a_server_hears_of_files_that_changed_since_it_started(served, project):
+async def test_a_server_hears_of_files_that_changed_since_it_started(served, monkeypatch):
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    venv.create(".venv", symlinks=True)
+    put(".gitignore", ".venv\n")
     ctx = served(real("ty"))
-    assert "made" in (await below_the_report(write(ctx, "a.py", "import made\n")))[1]
-    ctx.conversation.add(FilesChanged((str(project / put("made.py", "x = 1\n")),)))
-    assert await below_the_report(write(ctx, "b.py", "from made import x\n")) == []
+    imports = "import installed, deep.new.module\nfrom made import x\n"
+    assert "3 new errors" in (await below_the_report(write(ctx, "a.py", imports)))[0]
+    put("made.py", "x = 1\n")
+    put("deep/new/module.py")
+    put(next(Path().glob(".venv/lib/*/site-packages")) / "installed/__init__.py")
+    assert await below_the_report(write(ctx, "b.py", imports)) == []
     await read(ctx, "made.py")
     await edit(ctx, "made.py", "x", "y")
     assert await below_the_report(write(ctx, "c.py", "from made import y\n")) == []
+    Path("made.py").unlink()
+    assert "made" in (await below_the_report(write(ctx, "d.py", "import made\n")))[1]
 
 
 async def test_an_old_error_stays_old_wherever_it_goes(served):
