@@ -3,7 +3,6 @@
 A line counts only if the output held it whole, and the file has that very text at that place.
 """
 
-import contextlib
 import os
 import re
 import shlex
@@ -17,7 +16,7 @@ from buddy.core.text import cut_middle, sendable
 from buddy.host.search import Line
 from buddy.host.threads import in_thread
 from buddy.tools.context import ToolContext
-from buddy.tools.files.read_record import END, digest_of, merge_ranges, record_read
+from buddy.tools.files.read_record import END, WHOLE, digest_of, merge_ranges, record_read
 from buddy.tools.files.text import BOM
 
 # Given a file's lines: the numbers of those that were shown. Only LF ends a line here, as for sed.
@@ -28,7 +27,7 @@ MAX_GLIMPSED_BYTES = 2_000_000  # a larger file is not read again just in case i
 _NUMBERED_RANGE = r"(\d{1,9}|\$)(?:, ?(\+?\d{1,9}|\$))? ?p"
 _REGEX = r"/(?:[^/\\]|\\.)+/"
 _FOUND_RANGE = re.compile(rf"{_REGEX}(?:, ?(?:{_REGEX}|\+?\d+|\$))? ?p;?")
-_COUNT = r"-[nc]|(-[nc]?|--(lines|bytes)=)?[+-]?\d+"
+_COUNT = r"-[nc]|--lines|--bytes|(-[nc]?|--(lines|bytes)=)?[+-]?\d+"
 # The words, besides one file, with which each program prints lines of it as they are.
 _PLAIN_WORDS = {
     "cat": re.compile(r"-n|--number"),
@@ -126,10 +125,12 @@ async def _record(ctx: ToolContext, shown_by_file: Mapping[Path, Shown]) -> None
 
 
 def _glimpse(path: Path, shown: Shown) -> FileRead | None:
-    data = b""
-    with contextlib.suppress(OSError, ValueError):
-        if path.is_file() and path.stat().st_size <= MAX_GLIMPSED_BYTES:
-            data = path.read_bytes()
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_GLIMPSED_BYTES:
+            return None
+        data = path.read_bytes()
+    except (OSError, ValueError):
+        return None
     if b"\0" in data:
         return None
     lines = _split(sendable(data.decode("utf-8", "surrogateescape")))
@@ -138,6 +139,6 @@ def _glimpse(path: Path, shown: Shown) -> FileRead | None:
     firsts = accumulate(heights, initial=1) if b"\r" in data else range(1, len(lines) + 1)
     starts = [*firsts, END + 1]
     seen = merge_ranges((starts[number - 1], starts[number] - 1) for number in shown(lines))
-    return (
-        FileRead(os.path.realpath(path), digest_of(data), seen, is_glimpse=True) if seen else None
-    )
+    if lines and not seen:
+        return None
+    return FileRead(os.path.realpath(path), digest_of(data), seen or WHOLE, is_glimpse=True)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 MAX_IMAGE_BYTES = 3_750_000  # 5 MB once in base64, the lowest limit among providers
 MAX_IMAGE_SIDE = 2_000  # pixels; Claude's limit in a conversation with many images
 MAX_DECODED_BYTES = 50_000_000
-MAX_DECODED_PIXELS = 70_000_000  # a few kilobytes can claim billions
+MAX_DECODED_PIXELS = 110_000_000  # a phone's largest photos fit; a few kilobytes can claim billions
 MAX_PDF_PAGES = 20
 
 # By content, because providers refuse an image whose stated type is wrong.

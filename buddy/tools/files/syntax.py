@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 import tomllib
 import warnings
 from collections.abc import Callable
@@ -23,6 +24,11 @@ _WHOLE_FILE = 0
 _BASH_SECONDS = 3
 _SOURCE_NAME = "<edited>"
 _SHEBANG = re.compile(r"#!\s*\S*/(?:env\s+(?:-\S+\s+)*)?([a-z]+)")
+# IPython's own lines, which are no Python: %time, !ls, x = !ls, ?len and len?
+_IPYTHON_LINE = re.compile(
+    r"(?m)^([ \t]*)(?:(?:\w[\w, ]*= *)?(?:%+[A-Za-z]|!(?!=))(?:.*\\\n)*.*|\?.*|[\w.]+\?+$)"
+)
+_PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"  # the project's may be newer
 
 
 def new_syntax_error(path: Path, before: str | None, after: str) -> str:
@@ -124,12 +130,7 @@ def _notebook(text: str) -> dict[int, str]:
     errors = {}
     for cell in cells:
         if cell.kind == "code" and not cell.source.lstrip().startswith("%%"):
-            # IPython's own lines are no Python: %time, !ls, x = !ls, len?
-            code = re.sub(
-                r"(?m)^([ \t]*)(?:(?:\w+ *= *)?[%!]{1,2}[A-Za-z./].*|[\w.]+\?+$)",
-                r"\1pass",
-                cell.source,
-            )
+            code = _IPYTHON_LINE.sub(lambda m: f"{m[1]}pass" + "\n" * m[0].count("\n"), cell.source)
             for message in _python(code).values():
                 errors[cell.number] = f"cell {cell.number}, {message}"
     return errors
@@ -137,7 +138,7 @@ def _notebook(text: str) -> dict[int, str]:
 
 # By a file's suffix, or by the program in its first line.
 _PARSERS: dict[str, tuple[str, Parser]] = {
-    **dict.fromkeys((".py", ".pyi", "python"), ("Python", _python)),
+    **dict.fromkeys((".py", ".pyi", "python"), (_PYTHON, _python)),
     **dict.fromkeys((".sh", ".bash", "sh", "bash"), ("shell", _shell)),
     **dict.fromkeys((".yaml", ".yml"), ("YAML", _yaml)),
     ".json": ("JSON", _json),

@@ -39,6 +39,7 @@ def seen(ctx, total):
         ("head -n 2 f", [1, 2]),
         ("head -c 16 f", [1, 2]),
         ("tail -3 f", [8, 9, 10]),
+        ("tail --lines 2 f", [9, 10]),
         ("tail --lines=+10 -- f", [10]),
         ("sed -n '2,3p;9,$p' f", [2, 3, 9, 10]),
         ("sed -n -e 5,+1p -e 1p f", [1, 5, 6]),
@@ -66,6 +67,8 @@ async def test_write_needs_every_line(ctx):
     await run(ctx, "tail -5 f")
     await write(ctx, "f", "new")
     assert Path("f").read_text() == "new"
+    await run(ctx, f"cat {put('empty')}")
+    await write(ctx, "empty", "new")
 
 
 async def test_a_glimpse_takes_nothing_from_a_read_and_ends_with_a_change(ctx):

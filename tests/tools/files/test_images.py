@@ -56,12 +56,12 @@ async def test_a_photo_stays_upright(ctx):
     assert image.size == (50, 2_000)
 
 
-@pytest.mark.parametrize("side", [10_000, 100_000])
+@pytest.mark.parametrize("side", [11_000, 100_000])
 async def test_a_decompression_bomb_is_refused_by_its_header(ctx, side):
     small = saved(Image.new("1", (1, 1)), "png")
     header = b"IHDR" + struct.pack(">II", side, side) + small[24:29]
     bomb = small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
-    assert "over 70,000,000 pixels" in await refusal(read(ctx, put("bomb.png", bomb)))
+    assert "over 110,000,000 pixels" in await refusal(read(ctx, put("bomb.png", bomb)))
 
 
 async def test_a_damaged_image_never_reaches_the_provider(ctx):

@@ -93,8 +93,9 @@ async def test_a_broken_cell_is_reported_though_another_was_broken_before(ctx):
     path = put("n.ipynb", notebook("x = ("))
     await read(ctx, path)
     assert "parses" not in (await edit(ctx, path, "x =", "y =")).text
-    assert "parses" not in (await edit(ctx, path, "%time", "!ls\nlen?\n%time")).text
-    assert "cell 3, line 3: " in (await edit(ctx, path, "%time", "if")).text
+    magics = "! pip install \\\n  a b\nlen?\n??len\na, b = !ls\n%time"
+    assert "parses" not in (await edit(ctx, path, "%time", magics)).text
+    assert "cell 3, line 6: " in (await edit(ctx, path, "%time", "if")).text
 
 
 async def test_a_damaged_notebook_is_plain_text(ctx):

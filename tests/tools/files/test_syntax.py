@@ -1,19 +1,23 @@
 """A change that breaks a file's syntax is saved, and the result says what it broke."""
 
+import sys
+
 import pytest
 
 from support.file_tools import edit, put, read, write
 
 pytestmark = pytest.mark.usefixtures("no_waiting_for_the_disk")
 
+PYTHON = f"Python 3.{sys.version_info.minor}"
+
 
 @pytest.mark.parametrize("saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
 @pytest.mark.parametrize(
     ("name", "text", "old", "new", "message"),
     [
-        ("a.py", "x = 1\nf(x)\n", "(x)", "(x", "Python: line 2: '(' was never closed"),
+        ("a.py", "x = 1\nf(x)\n", "(x)", "(x", f"{PYTHON}: line 2: '(' was never closed"),
         ("A.PY", "def f():\n    x\n    return\n", "    return", "return", "line 3: 'return'"),
-        ("tool", "#!/usr/bin/env python3\nx = 1\n", "1", "", "Python: line 2"),
+        ("tool", "#!/usr/bin/env python3\nx = 1\n", "1", "", f"{PYTHON}: line 2"),
         ("a.json", '{\n"a": 1\n}\n', "1", "1 2", "JSON: line 2, column 8: Expecting ','"),
         ("a.toml", "a = 1\nb = 2\n", "2", "two", "TOML: Invalid value (at line 2"),
         ("a.toml", "a = 1\nb = [2]", "]", "", "line 2"),
