@@ -72,9 +72,9 @@ class Baseline:
         return any(parent_of(path) in each.listings for each in self.snapshots.values())
 
     def is_dispensable(self, path: str) -> bool:
-        """Whether it is inside something rebuildable, or a .git, whose state has its own record."""
+        """Whether a folder is part of a cache, or of a .git, whose state has its own record."""
         for snapshot in self.snapshots.values():
-            for folder in map(str, Path(path).parents):
+            for folder in (path, *map(str, Path(path).parents)):
                 if parent_of(folder) in snapshot.listings:
                     return snapshot.state_of(folder).kind in ("cache", "repository")
         return False
@@ -375,14 +375,23 @@ class Recorder:
         request.created.update(path for path, before, _ in changes if before == ABSENT)
         arrived = arrivals(changes, request.started_ns, may_move=may_move(baseline.commands))
         recorded = request.written | {change.path for change in changes}
+        # What an unsaved folder holds is moved back with it, or lost with it.
+        gone = tuple(
+            path + os.sep
+            for path, before, after in changes
+            if before.is_unsaved_folder and before.identity != after.identity
+        )
         named = {
             path: status
             for path, status in baseline.named.items()
-            if path not in recorded and status.st_ctime_ns < request.started_ns + CLOCK_LAG_NS
+            if path not in recorded
+            and not path.startswith(gone)
+            and status.st_ctime_ns < request.started_ns + CLOCK_LAG_NS
         }
         lost = losses(named, request.created, self._holds)
+        dispensable = set(filter(baseline.is_dispensable, set(map(parent_of, lost))))
         return dict.fromkeys(arrived, "arrived") | {
-            path: why for path, why in lost.items() if not baseline.is_dispensable(path)
+            path: why for path, why in lost.items() if parent_of(path) not in dispensable
         }
 
     def _capture(self, paths: list[str], notes: list[str]) -> dict[str, PathState]:

@@ -59,6 +59,10 @@ WHOLE = {
     "unpacked": ("echo 1 >a; tar cf a.tar a; rm a", "tar xf a.tar"),
     "unpacked and renamed": ("echo 1 >a; tar cf a.tar a; rm a", "tar xf a.tar; mv a b"),
     "large, into build output": (f"mkdir build; {BIG}a", "mv a build"),
+    "moved, with a copy": (
+        "mkdir s; echo 1 | tee s/a b",
+        f"{sys.executable} -Sc \"from shutil import *; copytree('s', 't'); move('b', 'c')\"",
+    ),
     "copied in with its times": ("echo 1 >../a", "cp -p ../a ."),
     "through a scratch file": ("echo 1 >a", ["echo 2 >../draft", "mv ../draft a"]),
 }
@@ -99,6 +103,17 @@ PARTIAL = {
         "tar cf d.tar ../d; rm -r ../d",
         "d.tar",
     ),
+    "archived by a script": (
+        "echo 1 >../a; echo 'tar cf a.tar -C .. a; rm ../a' >s",
+        "sh s",
+        "a.tar",
+    ),
+    "archived from deep in a folder outside": (
+        "mkdir -p ../d/e; echo 1 >../d/e/a",
+        "tar cf d.tar ../d; find ../d -type f -delete",
+        "d.tar",
+    ),
+    "empty file moved in": ("touch ../a", "cd ..; mv $(ls | head -1) project", "a"),
     "backed up from outside": ("echo 1 >../rc", "cp ../rc rc.bak; echo changed >../rc", "rc.bak"),
 }
 
@@ -174,7 +189,12 @@ async def test_the_smallest_ignored_files_are_saved_first(work, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "command", ["tar cf a.tar out; rm -r out", "gzip <out/d/1 >a.tar; rm out/d/1"]
+    "command",
+    [
+        "tar cf a.tar out; rm -r out",
+        "gzip <out/d/1 >a.tar; rm out/d/1",
+        "tar cf a.tar out; find out -name 1 -delete",
+    ],
 )
 async def test_an_ignored_folder_of_too_many_files_is_still_watched(work, monkeypatch, command):
     monkeypatch.setattr(scan, "MOST_PATHS_IN_IGNORED_FOLDER", 3)
@@ -182,6 +202,19 @@ async def test_an_ignored_folder_of_too_many_files_is_still_watched(work, monkey
     await work.bash(command)
     with pytest.raises(PartlyUndoneError, match=r"kept +a\.tar"):
         work.undo()
+
+
+@pytest.mark.parametrize(
+    "commands", [["mv d build"], ["mv d/big ../away", "mv ../away back"], ["mv out o; rm -f x"]]
+)
+async def test_what_was_not_saved_is_found_wherever_it_was_moved(work, monkeypatch, commands):
+    monkeypatch.setattr(scan, "MOST_PATHS_IN_IGNORED_FOLDER", 1)
+    prepare(f"mkdir -p build d out/e; {BIG}d/big; echo 1 >out/e/a")
+    before = tree(".", skip={"build"})
+    for command in commands:
+        await work.bash(command)
+    work.undo()
+    assert tree(".", skip={"build"}) == before
 
 
 async def test_caches_go_unmentioned_and_ignored_files_unlisted(work, home, project):
