@@ -183,19 +183,20 @@ class Request:
             await run.pay_late_costs()
 
     async def _keep_patch(self, checkpoints: Checkpoints) -> None:
-        def write() -> str | None:
-            if not (patch := checkpoints.exact_patch(self._number)):
-                return None
-            path = self.runtime.kept.new_path(f"request-{self._number}.patch")
-            path.write_bytes(patch)
-            return str(path)
-
+        run = self.run
         try:
-            if path := await in_thread(write):
-                self.run.patch = path
-                self.run.warn(f"The work is kept as a patch for `git apply`: {path}")
+            patch = await in_thread(checkpoints.exact_patch, self._number)
+            if patch.data:
+                path = await in_thread(self.runtime.kept.new_path, f"request-{self._number}.patch")
+                await in_thread(path.write_bytes, patch.data)
+                run.patch = str(path)
+                run.warn(f"The work is kept as a patch for `git apply`: {path}")
         except (OSError, BuddyError) as error:
-            self.run.warn(f"No patch was written, but `buddy redo` brings the work back. {error}")
+            run.warn(f"No patch was written, but `buddy redo` brings the work back. {error}")
+            return
+        if patch.left_out:
+            names = cut_end(", ".join(patch.left_out), 300)
+            run.warn(f"`buddy redo` brings back what no patch can hold: {names}.")
 
 
 def _is_worth_a_retry(error: BuddyError) -> bool:

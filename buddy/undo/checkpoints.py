@@ -6,7 +6,7 @@ The parts behind this are imported on first use, for many runs never change a fi
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ from buddy.host.threads import in_thread, uninterrupted
 from buddy.undo.log import Options, Restored, UndoFolder, UndoState
 
 if TYPE_CHECKING:
+    from buddy.undo.diff import ExactPatch
     from buddy.undo.recorder import Recorder
     from buddy.undo.restore import Restorer
 
@@ -89,22 +90,15 @@ class Checkpoints:
 
     def diffs(self, request: int | None = None) -> list[Diff]:
         """Return what that request changed; by default, the one that undo would take back."""
-        from buddy.undo.diff import as_diffs
-
-        return self._restorer().show(request, as_diffs)
+        return self._restorer().diffs(request)
 
     def patch(self, request: int | None = None) -> str:
         """Return the same as `diffs`, in the format of `git diff`."""
-        from buddy.undo.diff import as_patch
+        return self._restorer().patch(request)
 
-        return "".join(self._restorer().show(request, as_patch))
-
-    def exact_patch(self, request: int) -> bytes:
-        """Return the work of that request and all later ones, binary files too, for `git apply`."""
-        from buddy.undo.diff import as_patch
-
-        lines = self._restorer().show(request, partial(as_patch, is_exact=True), and_later=True)
-        return "".join(lines).encode("utf-8", "surrogateescape")
+    def exact_patch(self, request: int) -> "ExactPatch":
+        """Return that request's work, binary files too, for `git apply`."""
+        return self._restorer().exact_patch(request)
 
     def changed_paths(self, request: int) -> list[str]:
         """Return all that the request has changed so far, ignored and large files too."""

@@ -6,29 +6,30 @@ import io
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from buddy.config.storage import project_root
 from buddy.core.events import Diff
 from buddy.core.text import counted, sendable
-from buddy.undo.paths import ABSENT, MB, PathChange, PathState
+from buddy.undo.git import Repository
+from buddy.undo.paths import ABSENT, MB, PathChange, PathState, is_inside
 from buddy.undo.report import display_path
-from buddy.undo.store import Store
+from buddy.undo.store import Store, blob_id
 
 LARGEST_COMPARED = MB  # in an exact patch a larger text is given whole, for comparing is slow
 _BINARY_LINE_BYTES = 52
-_NO_BLOB = "0" * 40
 
 
 def as_diffs(changes: Iterable[PathChange], store: Store, cwd: Path) -> Iterator[Diff]:
     """Yield a diff for each file. What is no change to text is put into words."""
-    for path, before, after in changes:
+    for path, before, after in filter(_is_shown, changes):
         old, new = _in_words(before, store), _in_words(after, store)
         if before.kind == after.kind and before.mode != after.mode:
             old, new = f"(mode {before.mode:o})\n{old}", f"(mode {after.mode:o})\n{new}"
         if before != after and (before.has_blob or after.has_blob or (old and new)):
-            name = display_path(path, cwd) + " (deleted)" * (after == ABSENT)
+            name = display_path(path, cwd) + (" (deleted)" if after == ABSENT else "")
             yield Diff(name, None if before == ABSENT else old, new)
 
 
@@ -42,30 +43,55 @@ def _in_words(state: PathState, store: Store) -> str:
     return f"(link to {text})\n" if state.kind == "link" else text
 
 
+class ExactPatch(NamedTuple):
+    data: bytes
+    left_out: list[str]  # the changed files that it does not hold
+
+
+def _is_shown(change: PathChange) -> bool:
+    return change.is_saved and not change.is_ignored
+
+
+def as_exact_patch(changes: Sequence[PathChange], store: Store, cwd: Path) -> ExactPatch:
+    """Return a patch with the contents of binary files too, and no path that git would refuse."""
+    top = project_root(cwd)
+    files = [
+        change
+        for change in changes
+        if any(state.fingerprint for state in change.states)
+        and ".git" not in Path(change.path).parts
+    ]
+    held = {each for each in files if _is_shown(each) and is_inside(each.path, str(top))}
+    repository = Repository.at(str(top))
+    object_format = repository.object_format() if repository else "sha1"
+    text = "".join(as_patch([each for each in files if each in held], store, cwd, object_format))
+    return ExactPatch(
+        text.encode("utf-8", "surrogateescape"),
+        [display_path(each.path, cwd) for each in files if each not in held],
+    )
+
+
 def as_patch(
-    changes: Iterable[PathChange], store: Store, cwd: Path, *, is_exact: bool = False
+    changes: Iterable[PathChange], store: Store, cwd: Path, object_format: str | None = None
 ) -> Iterator[str]:
     """Yield the lines of a patch, with paths from the repository's top, as git expects.
 
-    One that `is_exact` has the contents of binary files, and no path that git would refuse.
+    Binary files are only named, unless the repository's `object_format` is given.
     """
     top = project_root(cwd)
-    for path, before, after in changes:
-        is_in_project = Path(path).is_relative_to(top)
-        name = Path(path).relative_to(top).as_posix() if is_in_project else path
-        if is_exact and (not is_in_project or ".git" in name.split("/")):
-            continue
+    for path, before, after in filter(_is_shown, changes):
+        name = Path(path).relative_to(top).as_posix() if is_inside(path, str(top)) else path
         steps = [(before, after)]
         if before.kind != after.kind:  # git knows no folders and no change of kind
             steps = [(before, ABSENT), (ABSENT, after)]
         for old, new in steps:
             is_same = (old.content, _git_mode(old)) == (new.content, _git_mode(new))
             if (old.has_blob or new.has_blob) and not is_same:
-                yield from _file_patch(name, old, new, store, is_exact)
+                yield from _file_patch(name, old, new, store, object_format)
 
 
 def _file_patch(
-    name: str, before: PathState, after: PathState, store: Store, is_exact: bool
+    name: str, before: PathState, after: PathState, store: Store, object_format: str | None
 ) -> Iterator[str]:
     old_name, new_name = _quoted(f"a/{name}"), _quoted(f"b/{name}")
     yield f"diff --git {old_name} {new_name}\n"
@@ -81,8 +107,11 @@ def _file_patch(
     if old == new:
         return
     is_binary = b"\0" in old or b"\0" in new
-    if is_exact and (is_binary or min(len(old), len(new)) > LARGEST_COMPARED):
-        yield f"index {before.content or _NO_BLOB}..{after.content or _NO_BLOB}\nGIT binary patch\n"
+    if object_format and (is_binary or min(len(old), len(new)) > LARGEST_COMPARED):
+        ids = [blob_id(data, object_format) for data in (old, new)]
+        old_id = "0" * len(ids[0]) if before == ABSENT else ids[0]
+        new_id = "0" * len(ids[1]) if after == ABSENT else ids[1]
+        yield f"index {old_id}..{new_id}\nGIT binary patch\n"
         yield from _binary_hunk(new)
         yield from _binary_hunk(old)  # for `git apply --reverse`
     elif is_binary:

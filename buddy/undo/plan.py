@@ -82,7 +82,8 @@ class Plan(Verdicts):
         self._begun = {each.path: each.before for each in half_done if self._is_midway(each)}
         self._find_conflicts()
         self._find_unsaved()
-        self._leave_caches()
+        if not self._options.never_refuses:  # a rollback leaves nothing behind
+            self._leave_caches()
         self._leave_first_commits()
         self._keep_possible_copies()
         for path in sorted(self._wanted):
@@ -288,7 +289,7 @@ class Plan(Verdicts):
 
     def _leave_caches(self) -> None:
         """A new cache stays, unless the folder that holds it goes."""
-        moving = set(self._sources.values())
+        moving = {*self._sources.values(), *self._begun}
         for path, wanted in list(self._wanted.items()):
             if self._expected[path].kind == "cache" and wanted == ABSENT:
                 parent = self._wanted.get(parent_of(path))

@@ -2,19 +2,20 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from time import time_ns
-from typing import TypeVar
 
 from buddy.config.storage import make_private_folder
 from buddy.core.errors import BuddyError, UsageError
+from buddy.core.events import Diff
 from buddy.core.text import counted
 from buddy.host.files import remove_drafts, write_whole
 from buddy.undo import report
 from buddy.undo.apply import apply_changes
+from buddy.undo.diff import ExactPatch, as_diffs, as_exact_patch, as_patch
 from buddy.undo.git import Repository
 from buddy.undo.git_plan import GitPlan, plan_git
 from buddy.undo.git_write import refresh_index, write_items
@@ -38,9 +39,6 @@ from buddy.undo.recorder import Recorder
 from buddy.undo.store import Store
 from buddy.undo.trash import Trash
 
-T = TypeVar("T")
-View = Callable[[Iterable[PathChange], Store, Path], Iterator[T]]
-
 
 class Restorer:
     """Undo, redo, rewind and rollback. Each returns a report to show."""
@@ -55,10 +53,14 @@ class Restorer:
             requests, cut_short = state.undoable[-1:], state.unfinished
             if state.partial and _goes_on(state, options):
                 return self._finish(state.partial, state, options)
+            if (
+                cut_short
+                and cut_short.action == "undo"
+                and max(requests, default=0) <= max(cut_short.requests)
+            ):
+                requests = cut_short.requests  # those of a rewind or a rollback
             if not requests:
                 raise NothingToUndoError(f"There is nothing to undo.{_pruning_note(state)}")
-            if cut_short and cut_short.action == "undo" and requests[0] in cut_short.requests:
-                requests = cut_short.requests  # those of a rewind or a rollback
             if state.partial:  # so that a --force which this undo asks for is not taken for that
                 self._log.append({"type": "passed"})
             return self._take_back(requests, state, options)
@@ -81,7 +83,11 @@ class Restorer:
         options = Options(commits=True, never_refuses=True)
         try:
             with self._locked_state() as state:
-                requests = state.since(request)
+                requests = [
+                    number
+                    for number, step in state.done.items()
+                    if number >= request and (step.changes or step.has_effect)  # caches count
+                ]
                 return self._take_back(requests, state, options) if requests else Restored([])
         except BuddyError as error:
             return Restored(str(error).split("\n"), [str(error)])
@@ -96,21 +102,17 @@ class Restorer:
             step = replace(undo.made, roots=combined(undo.steps.values()).roots)
             return self._restore("redo", undo.requests, step, state, Options(force, commits=True))
 
-    def show(self, request: int | None, view: View[T], *, and_later: bool = False) -> list[T]:
-        with suppress(BusyError), self._locked_state():
-            pass  # that records a call which was killed; one that still runs shows when it ends
-        state = UndoState.read(self._log)
-        if request is None:
-            request = state.undoable[-1] if state.undoable else 0
-        requests = state.since(request) if and_later else [request]
-        step = combined(state.done.get(number, Step()) for number in requests)
-        changes = [
-            change for change in step.net_changes if change.is_saved and not change.is_ignored
-        ]
-        if not changes:
-            return []
-        with _explained("Cannot show the changes"), self._store:
-            return list(view(changes, self._store, self._cwd))
+    def diffs(self, request: int | None) -> list[Diff]:
+        with self._changes_of(request) as changes:
+            return list(as_diffs(changes, self._store, self._cwd))
+
+    def patch(self, request: int | None) -> str:
+        with self._changes_of(request) as changes:
+            return "".join(as_patch(changes, self._store, self._cwd))
+
+    def exact_patch(self, request: int) -> ExactPatch:
+        with self._changes_of(request) as changes:
+            return as_exact_patch(changes, self._store, self._cwd)
 
     def news(self) -> str:
         try:
@@ -132,6 +134,18 @@ class Restorer:
                 self._log.append()  # whatever a full disk held back
                 self._recorder.recover()
                 yield UndoState.read(self._log)
+
+    @contextmanager
+    def _changes_of(self, request: int | None) -> Iterator[list[PathChange]]:
+        """Yield what a request changed; by default, the one that undo would take back."""
+        with suppress(BusyError), self._locked_state():
+            pass  # that records a call which was killed; one that still runs shows when it ends
+        state = UndoState.read(self._log)
+        if request is None:
+            request = state.undoable[-1] if state.undoable else 0
+        changes = state.done.get(request, Step()).net_changes
+        with _explained("Cannot show the changes"), self._store if changes else nullcontext():
+            yield changes
 
     def _take_back(self, requests: list[int], state: UndoState, options: Options) -> Restored:
         step = combined(state.done[request] for request in requests)

@@ -62,8 +62,8 @@ def finish_git(git: Git, stdin: bytes = b"", good: tuple[int, ...] = (0,)) -> by
     return output
 
 
-def blob_id(data: bytes) -> str:
-    digest = hashlib.sha1(b"blob %d\0" % len(data))
+def blob_id(data: bytes, object_format: str = "sha1") -> str:
+    digest = hashlib.new(object_format, b"blob %d\0" % len(data))
     digest.update(data)
     return digest.hexdigest()
 

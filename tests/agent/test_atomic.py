@@ -58,6 +58,16 @@ def test_a_run_that_fails_leaves_nothing_but_a_patch(model, before, flags, endin
     assert [Path(name).read_bytes() for name in ("a", "bin", "b")] == [b"new\n", b"\0\1", b"more\n"]
 
 
+def test_new_caches_go_too_and_what_the_patch_lacks_is_named(model, before):
+    sh("printf 'build\\n.env\\n' >.git/info/exclude")
+    model.script(call("Bash", command="mkdir build; echo 1 | tee build/a .env a"), fail(400))
+    _, result, stderr = job("--atomic")
+    assert (result["rolled_back"], state()) == (True, before) and not Path("build").exists()
+    assert "`buddy redo` brings back what no patch can hold: .env." in stderr
+    run_subcommand("redo")
+    assert Path(".env").exists() and Path("build/a").exists()
+
+
 def test_deleting_a_conversation_deletes_its_patch(model, before):
     model.script(call("Bash", command=WORK), fail(400))
     _, result, _ = job("--atomic")

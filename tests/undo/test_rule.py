@@ -330,14 +330,15 @@ async def test_a_renamed_project_is_not_made_again(work, project, by_the_request
     assert not project.exists()
 
 
-async def test_an_exact_patch_gives_the_work_back_after_a_rollback(home, project):
-    sh(r"git init -q; mkdir s; cd s; printf '\0a' >bin; printf 'a\r\n\xff' >'t w'; echo 1 >gone")
+@pytest.mark.parametrize("object_format", ["sha1", "sha256"])
+async def test_an_exact_patch_gives_the_work_back_after_a_rollback(home, project, object_format):
+    sh(f"git init -q --object-format={object_format}")
+    sh(r"mkdir s; cd s; printf '\0a' >bin; printf 'a\r\n\xff' >'t w'; echo 1 >gone")
     work = Work(home, project / "s")
     await work.bash(r"head -c 999 /dev/urandom >bin; printf '\xfe\e' >>'t w'; rm gone; touch empty")
-    work.request = 2
     await work.bash(r"""printf '\0' >$'"new\n\xe9'; chmod +x bin; ln -s bin link""")
     after = tree(work.cwd)
-    (project.parent / "patch").write_bytes(work.checkpoints.exact_patch(1))
+    (project.parent / "patch").write_bytes(work.checkpoints.exact_patch(1).data)
     assert not work.checkpoints.rollback(1).left
     sh("git apply ../../patch", work.cwd)
     assert tree(work.cwd) == after
