@@ -63,12 +63,12 @@ class _Area:
         self._top = full_path("/".join([*fixed, "."]), cwd)
         pattern = "/".join(parts[len(fixed) :] if len(parts) > 1 else ["**", *parts])
         self._matches = NameFilter(pattern, f"{pattern}/**")
-        self._skipped: set[str] = set()
+        self._searched: set[str] = set()  # the folders that have been looked into
 
-    def paths(self, *, is_first: bool) -> Iterator[Path]:
-        """Yield what matches, following no link.
+    def paths(self) -> Iterator[Path]:
+        """Yield what matches, following no link and skipping folders of dependencies.
 
-        Only the first walk may skip a folder of dependencies, so that none can be made to hide in.
+        A folder that was searched once is searched always, so that it cannot be made to hide in.
         """
         pending = [""] if os.path.realpath(self._top) == str(self._top) else []
         while pending:
@@ -78,11 +78,13 @@ class _Area:
                 matching = set(self._matches(entries))
                 yield from (self._top / name for name in matching)
                 for name, entry in entries.items():
-                    if entry.is_dir(follow_symlinks=False):
-                        if is_first and name not in matching and _holds_dependencies(Path(entry)):
-                            self._skipped.add(name)
-                        if name not in self._skipped:
-                            pending.append(f"{name}/")
+                    if entry.is_dir(follow_symlinks=False) and (
+                        name in matching
+                        or name in self._searched
+                        or not _holds_dependencies(Path(entry))
+                    ):
+                        self._searched.add(name)
+                        pending.append(f"{name}/")
 
 
 class ProtectedFiles:
@@ -96,7 +98,7 @@ class ProtectedFiles:
 
     def save(self) -> list[str]:
         """Copy the files as they are now. Return the globs that match nothing."""
-        found = {area.glob: list(area.paths(is_first=True)) for area in self._areas}
+        found = {area.glob: list(area.paths()) for area in self._areas}
         try:
             saved = {path: _state_of(path) for paths in found.values() for path in paths}
             for path, state in saved.items():
@@ -113,7 +115,7 @@ class ProtectedFiles:
         """What was changed, added or removed since `save`; a folder comes before its contents."""
         if self._saved is None:
             return []
-        now = {path: _state_of(path) for a in self._areas for path in a.paths(is_first=False)}
+        now = {path: _state_of(path) for area in self._areas for path in area.paths()}
         return sorted(p for p in {*now, *self._saved} if now.get(p) != self._saved.get(p))
 
     def are_intact(self) -> bool:

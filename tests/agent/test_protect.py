@@ -67,11 +67,14 @@ async def test_a_check_does_not_count_if_a_job_edits_the_tests_meanwhile(model, 
 
 
 async def test_a_bare_name_matches_at_any_depth_but_not_among_dependencies(model, project):
-    sh("mkdir -p src node_modules/x; touch src/conftest.py")
-    command = "touch conftest.py src/other.py node_modules/x/conftest.py; rm src/conftest.py"
+    sh("mkdir src lib; touch src/conftest.py")
+    command = "mkdir -p node_modules/x; touch {.,lib,node_modules/x}/conftest.py src/other.py;"
+    command += "touch lib/pyvenv.cfg; rm src/conftest.py"
     model.script(call("Bash", command=command), "done")
     reply = await ask(permission_mode="bypass", protect=["conftest.py"])
-    assert reply.protected_restored == (f"{project}/conftest.py", f"{project}/src/conftest.py")
+    assert reply.protected_restored == tuple(
+        f"{project}/{folder}conftest.py" for folder in ("", "lib/", "src/")
+    )
     assert Path("src/other.py").exists() and Path("node_modules/x/conftest.py").exists()
 
 
