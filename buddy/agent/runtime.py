@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -118,7 +118,7 @@ class Run:
     verified: bool | None = None
     check_failure: str = ""
     has_changed: bool = False  # whether anything that may change files has run
-    has_started_jobs: bool = False
+    jobs: set[Job] = field(default_factory=set)  # its own, that ran on after the last snapshot
     rolled_back: bool = False
     patch: str | None = None
     protected: ProtectedFiles | None = None
@@ -152,7 +152,7 @@ class Run:
         self.attempts += 1
         self.earlier_turns, self.turns = self.earlier_turns + self.turns, 0
         self.text, self.structured_output, self.verified = "", None, None
-        self.rolled_back = self.has_started_jobs = False
+        self.rolled_back, self.jobs = False, set()
         self.denials, self.changed_files, self.objections = [], {}, Counter()
         self.repetition = RepetitionWatch()
 
@@ -252,9 +252,9 @@ class Run:
             if new := tuple(path for path in changed if path not in conversation.changed_files):
                 conversation.add(FilesChanged(new))
 
-    def _note_jobs(self, started: Iterable[Job]) -> None:
+    def _note_jobs(self, started: set[Job]) -> None:
+        self.jobs = {job for job in (*self.jobs, *started) if job.is_running}
         for job in started:
-            self.has_started_jobs = True
             if not self.runtime.settings.may_roll_back:
                 self.changed_files_complete = False
                 if not job.screen:  # which changes things when it is typed into
@@ -263,7 +263,7 @@ class Run:
     async def catch_up_with_jobs(self) -> None:
         """In a run that may be rolled back, count as its own what jobs changed between calls."""
         runtime = self.runtime
-        if runtime.checkpoints and self.has_started_jobs and runtime.settings.may_roll_back:
+        if runtime.checkpoints and self.jobs and runtime.settings.may_roll_back:
             catching_up = in_thread(runtime.checkpoints.catch_up, runtime.conversation.last_request)
             self.changed_files |= dict.fromkeys(await uninterrupted(catching_up))
 

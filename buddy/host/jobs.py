@@ -240,6 +240,7 @@ class Jobs:
             outlives = bool(survivors)
             job.keeps_log = outlives and (self._keep or job.process.is_writing)
         finally:
+            job.is_running = outlives  # a late rollback can still stop it
             if outlives:
                 job.process.hand_over()  # if this was cut short, the keeper finishes it
             else:

@@ -104,11 +104,13 @@ def test_a_signal_rolls_back_and_ends_what_was_detached(model, before, project):
 
 
 def test_an_answer_that_cannot_be_written_rolls_back_too(model, before):
-    model.script(call("Bash", command=WORK), "done")
+    detached = "setsid nohup sleep 99 >/dev/null 2>&1 & echo $! >../pid"
+    model.script(call("Bash", command=f"{WORK}; {detached}"), "done")
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
     with subprocess.Popen([BUDDY, *BYPASS, "--atomic"], **streams) as buddy:
         buddy.stdout.close()
     assert (buddy.returncode, state()) == (141, before)
+    assert not is_running(int(Path("../pid").read_text()))
 
 
 def test_what_a_job_writes_between_calls_belongs_to_the_run(model, before, project):
@@ -117,10 +119,12 @@ def test_what_a_job_writes_between_calls_belongs_to_the_run(model, before, proje
     def let_it_write(request):
         (project.parent / "go").touch()
         wait_for((project.parent / "written").exists)
-        return call("Bash", command="touch b")
+        return call("BashOutput", job_id=1, timeout=60_000)
 
-    model.script(call("Bash", command=late, run_in_background=True), let_it_write, fail(400))
+    model.script(call("Bash", command=late, run_in_background=True), let_it_write)
+    model.script(lambda _: sh("touch notes") or fail(400))
     _, result, _ = job("--atomic")
+    Path("notes").unlink()  # it was made after the job had ended, and so is not the run's
     assert (result["rolled_back"], state()) == (True, before)
 
 
