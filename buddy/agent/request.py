@@ -69,6 +69,7 @@ class Request:
         if self._is_rolled_back or not checkpoints:
             return
         self._is_rolled_back = True
+        run.show_notices()
         for job in await self.runtime.shell.jobs.stop_since(self._began):
             run.warn(f"{job.title} was stopped.")
         await run.catch_up_with_jobs()

@@ -237,7 +237,9 @@ class Run:
             if checkpoints:
                 await self.catch_up_with_jobs()
                 request, jobs = conversation.last_request, set(self.runtime.shell.jobs.running)
-                async with checkpoints.around(request, accesses, self.warn, self.inform) as changed:
+                later = self.runtime.notices.append  # so that it follows the call's result
+                recording = checkpoints.around(request, accesses, self.warn, self.inform, later)
+                async with recording as changed:
                     try:
                         yield changed
                     finally:
@@ -258,7 +260,9 @@ class Run:
             if not self.runtime.settings.may_roll_back:
                 self.changed_files_complete = False
                 if not job.screen:  # which changes things when it is typed into
-                    self.warn(f"Undo covers job {job.id} only while Buddy waits for it.")
+                    self.runtime.notices.append(
+                        f"Undo covers job {job.id} only while Buddy waits for it."
+                    )
 
     async def catch_up_with_jobs(self) -> None:
         """In a run that may be rolled back, count as its own what jobs changed between calls."""

@@ -47,6 +47,7 @@ class Checkpoints:
         accesses: Sequence[Access],
         warn: Callable[[str], None],
         progress: Callable[[str], None] | None = None,
+        warn_afterwards: Callable[[str], None] | None = None,
     ) -> AsyncIterator[list[str]]:
         """Record what a call changes. After the block, the list holds the files that did."""
         from buddy.undo.recorder import RecordedCall
@@ -66,7 +67,7 @@ class Checkpoints:
             yield call.changed
         finally:
             await uninterrupted(in_thread(recorder.end, call))  # a rollback may follow at once
-            self._warn_once(call.warnings, warn)
+            self._warn_once(call.warnings, warn_afterwards or warn)
 
     def catch_up(self, request: int) -> list[str]:
         """Record as the request's whatever changed since the last snapshot; return the files."""
@@ -147,8 +148,8 @@ class Checkpoints:
                 progress(text)
             await asyncio.sleep(NEXT_PROGRESS_SECONDS)
 
-    def _warn_once(self, by_topic: dict[str, str], warn: Callable[[str], None]) -> None:
-        for topic, warning in by_topic.items():
-            if topic not in self._warned:
-                self._warned.add(topic)
+    def _warn_once(self, warnings: list[str], warn: Callable[[str], None]) -> None:
+        for warning in warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
                 warn(warning)

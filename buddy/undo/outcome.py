@@ -84,7 +84,7 @@ class UndoOutcome:
 
     def _losses(self) -> list[str]:
         kinds = {path: state.kind for path, state in self.files.lost.items()}
-        return list(report.unsaved_by_kind(kinds, self.cwd).values())
+        return report.unsaved_by_kind(kinds, self.cwd)
 
     def _named(self, verdicts_of: Callable[[Verdicts], Mapping[str, str]]) -> dict[str, str]:
         named = {

@@ -45,7 +45,7 @@ class RecordedCall:
     request: int
     accesses: Sequence[Access]
     changed: list[str] = field(default_factory=list)
-    warnings: dict[str, str] = field(default_factory=dict)  # by topic; each topic is raised once
+    warnings: list[str] = field(default_factory=list)
     is_over: bool = False
 
     @property
@@ -140,7 +140,7 @@ class Recorder:
             with suppress(OSError, BuddyError):  # it is tried again after the next call
                 for log, request in prune_if_due(self._folder, self._store):
                     if log == self._log.path:
-                        call.warnings[f"pruned {request}"] = report.pruned(request)
+                        call.warnings.append(report.pruned(request))
 
     def why_commands_are_uncovered(self) -> str | None:
         try:
@@ -185,7 +185,7 @@ class Recorder:
         except (OSError, ValueError, BuddyError) as error:
             logger.debug("A call was not recorded", exc_info=True)
             reason = report.reason_of(error)
-            cause.warnings["log"] = f"Undo may miss what this call changes: {reason}"
+            cause.warnings.append(f"Undo may miss what this call changes: {reason}")
             self.requests[cause.request].is_complete = False
         finally:
             self._running = running
@@ -230,7 +230,7 @@ class Recorder:
         for command in baseline.commands if baseline.snapshots else ():
             baseline.named |= named_paths(command, baseline.is_seen)
         request.started_ns = request.started_ns or time_ns() - CLOCK_LAG_NS
-        cause.warnings |= {note: note for note in baseline.notes}
+        cause.warnings += baseline.notes
         self._log.append(
             {
                 "type": "watch",
@@ -262,8 +262,8 @@ class Recorder:
             for state in change.states
         )
         request.is_complete &= not (baseline.notes or step.missed or hides_files)
-        cause.warnings |= report.warnings(step, self._cwd) | {n: n for n in baseline.notes}
-        cause.warnings |= report.deleted_ignored(changes, request.created, self._cwd)
+        cause.warnings += report.warnings(step, self._cwd) + baseline.notes
+        cause.warnings += report.deleted_ignored(changes, request.created, self._cwd)
         self._log.append(
             {
                 "type": "step",

@@ -66,7 +66,7 @@ def progress(files_read: int, paths_seen: int) -> str:
     return f"Taking a snapshot for undo: {counted(paths_seen, 'path')} seen, {files_read:,} saved"
 
 
-def warnings(step: Step, cwd: Path) -> dict[str, str]:
+def warnings(step: Step, cwd: Path) -> list[str]:
     """Return a sentence for each kind of unsaved thing that a call destroyed or moved in."""
     places = {after.identity: path for path, _, after in step.changes if after.identity}
     destroyed = {
@@ -80,7 +80,7 @@ def warnings(step: Step, cwd: Path) -> dict[str, str]:
 
 def deleted_ignored(
     changes: Sequence[PathChange], created: Collection[str], cwd: Path
-) -> dict[str, str]:
+) -> list[str]:
     """Name the saved ignored files that a call deleted, since no list of changes shows them."""
     elsewhere = {after.content for _, _, after in changes}
     names = [
@@ -90,17 +90,17 @@ def deleted_ignored(
         if before.content not in elsewhere and path not in created
     ]
     text = f"A command deleted ignored files, which undo can bring back: {join_first(names, 10)}."
-    return {text: text} if names else {}
+    return [text] if names else []
 
 
-def unsaved_by_kind(kinds: Mapping[str, str], cwd: Path) -> dict[str, str]:
+def unsaved_by_kind(kinds: Mapping[str, str], cwd: Path) -> list[str]:
     by_kind = defaultdict(list)
     for path, kind in kinds.items():
         by_kind[kind].append(display_path(path, cwd))
-    return {
-        kind: f"Undo does not cover {_UNSAVED.get(kind, kind)}: {join_first(paths, 10)}."
+    return [
+        f"Undo does not cover {_UNSAVED.get(kind, kind)}: {join_first(paths, 10)}."
         for kind, paths in by_kind.items()
-    }
+    ]
 
 
 def change_lines(changes: Sequence[PathChange], cwd: Path) -> Iterator[str]:

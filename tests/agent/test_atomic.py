@@ -75,6 +75,12 @@ def test_deleting_a_conversation_deletes_its_patch(model, before):
     assert not Path(result["patch"]).exists()
 
 
+def test_a_warning_about_what_a_call_did_follows_its_result(model, before):
+    sh("echo .env >.git/info/exclude; echo key >.env")
+    model.script(call("Bash", command="rm .env"), "done")
+    assert "exit status 0\nbuddy: A command deleted ignored files" in job()[2]
+
+
 def test_a_run_that_passes_stays(model, before):
     model.script(call("Bash", command=WORK), "done")
     code, result, _ = job("--atomic", "--verify", "test -e b")

@@ -44,6 +44,13 @@ async def test_a_limit_is_named_once_when_it_is_met_and_again_by_undo(work, star
         work.undo()
 
 
+async def test_each_further_loss_is_named_too(work):
+    sh("truncate -s 11M a b")
+    await work.bash("rm a")
+    await work.bash("rm b")
+    assert [warning[-4:] for warning in work.warnings] == [": a.", ": b."]
+
+
 async def test_a_command_outside_the_workspace_is_warned_of(work, project):
     async with work.around(RunCommand("make", project.parent)):
         assert "outside the workspace" in work.warnings[0]
