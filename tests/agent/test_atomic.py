@@ -128,7 +128,7 @@ def test_what_a_job_writes_between_calls_belongs_to_the_run(model, before, proje
         return call("BashOutput", job_id=1, timeout=60_000)
 
     model.script(call("Bash", command=late, run_in_background=True), let_it_write)
-    model.script(lambda _: sh("touch notes") or fail(400))
+    model.script(call("Bash", command="touch b"), lambda _: sh("touch notes") or fail(400))
     _, result, _ = job("--atomic")
     Path("notes").unlink()  # it was made after the job had ended, and so is not the run's
     assert (result["rolled_back"], state()) == (True, before)

@@ -1,6 +1,7 @@
 """`buddy undo`, `buddy redo` and `buddy diff`. They need no model and no key."""
 
 import argparse
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    home, cwd = buddy_home(), Path.cwd()
+    home, cwd = buddy_home(), _working_folder()
     sessions = _nearest_sessions(home, cwd)
     if args.session is not None:
         session = describe(find_journal(home, cwd, args.session))
@@ -55,6 +56,14 @@ def run(args: argparse.Namespace) -> int:
     where = [] if folder == cwd else [f"The paths are in {folder}."]
     print(printable("\n".join([*restored.lines, *where])))
     return 0
+
+
+def _working_folder() -> Path:
+    """Return the shell's folder, also if it is gone, as it is after an undo that removed it."""
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        return Path(os.environ.get("PWD", os.sep))
 
 
 def _nearest_sessions(home: Path, cwd: Path) -> list[SessionInfo]:
