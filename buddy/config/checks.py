@@ -16,6 +16,10 @@ Check = Callable[[Any, str], Any]
 Warn = Callable[[str], None]
 
 
+def silent(notice: str) -> None:
+    """A `Warn` for a file that is read twice, or whose faults do not matter."""
+
+
 def _expect(wanted: str, accepts: Callable[[Any], object]) -> Check:
     def check(value: Any, name: str) -> Any:
         if not accepts(value):

@@ -6,7 +6,7 @@ translation is listed, to be named to the user.
 
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,21 +15,14 @@ from typing import Any, get_args
 from buddy.config import checks
 from buddy.config.checks import Warn
 from buddy.config.config_file import MCP_SERVER, OAUTH, ConfigFile, mcp_server
-from buddy.config.documents import DocumentDir, document_dirs
 from buddy.config.settings import HookEvent
 from buddy.config.storage import (
-    folders_down_to,
-    is_file,
-    parse_json,
     parse_jsonc,
-    parse_toml,
-    read_text,
 )
 from buddy.core.errors import UsageError
 from buddy.core.permission import PermissionBehavior
 
 HOOK_SECONDS = 600  # Claude Code's default
-MAX_STATE_BYTES = 50_000_000  # ~/.claude.json holds history too
 SERVER_TABLES = ("mcpServers", "servers", "mcp_servers")
 # Keys that change nothing here, so that there is nothing to say about them.
 HARMLESS = (
@@ -41,7 +34,6 @@ HARMLESS = (
     "enableAllProjectMcpServers",
     "enabledMcpjsonServers",
 )
-OWNERS = {".claude": "claude", ".agents": "codex"}  # of the skills and commands in the user's home
 # Other agents' tools, for which a hook would wait in vain.
 LACKING_TOOLS = re.compile(
     r"apply_patch|update_plan|MultiEdit|Notebook\w+|Todo\w+|WebSearch|\w+PlanMode|SlashCommand|LS"
@@ -250,49 +242,6 @@ def _as_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, int | float) else value
 
 
-Reader = Callable[[Translation, Path], None]
-
-
-def _json_table(path: Path) -> Any:
-    return checks.any_table(parse_jsonc(read_text(path), path), str(path))
-
-
-def _read_settings(into: Translation, path: Path) -> None:
-    into.settings(_json_table(path))
-
-
-def _read_mcp_json(into: Translation, path: Path) -> None:
-    into.mcp_json(_json_table(path))
-
-
-def _read_codex_config(into: Translation, path: Path) -> None:
-    into.codex_config(parse_toml(read_text(path), path))
-
-
-def _read_codex_rules(into: Translation, path: Path) -> None:
-    into.codex_rules(read_text(path))
-
-
-def _codex_files(folder: Path) -> dict[Path, Reader]:
-    return {
-        folder / ".codex/config.toml": _read_codex_config,
-        folder / ".codex/hooks.json": _read_settings,
-        **dict.fromkeys(sorted(folder.glob(".codex/rules/*.rules")), _read_codex_rules),
-    }
-
-
-def _translate(path: Path, read: Reader, warn: Warn, folder: Path | None = None) -> ForeignFile:
-    def skip(problem: str) -> None:
-        warn(f"{problem} It is skipped.")
-
-    translation = Translation(str(path), skip)
-    try:
-        read(translation, path)
-    except UsageError as error:
-        skip(str(error))
-    return ForeignFile(path, translation.values, folder, tuple(dict.fromkeys(translation.ignored)))
-
-
 def mcp_config(text: str, source: Path) -> ForeignFile:
     """The servers that `--mcp-config` gives. They were asked for, so a broken one raises."""
     problems: list[str] = []
@@ -301,68 +250,3 @@ def mcp_config(text: str, source: Path) -> ForeignFile:
     if problems:
         raise UsageError(problems[0])
     return ForeignFile(source, translation.values, ignored=tuple(translation.ignored))
-
-
-def project_files(cwd: Path, root: Path, home: Path, warn: Warn) -> Iterator[ForeignFile]:
-    """The project's settings for other agents, weakest first."""
-    users_home = Path.home().resolve()
-    at_root = {
-        **_codex_files(root),
-        **{root / name: _read_mcp_json for name in (".cursor/mcp.json", ".vscode/mcp.json")},
-    }
-    # In the home folder, those are the user's own files and no project's.
-    files = [] if root == users_home else [(*file, root) for file in at_root.items()]
-    files.append((root / ".mcp.json", _read_mcp_json, root))
-    for folder in folders_down_to(cwd, root):
-        if folder != users_home:
-            files.append((folder / ".claude/settings.json", _read_settings, folder))
-        files.append((folder / ".claude/settings.local.json", _read_settings, folder))
-    yield from (_translate(path, read, warn, at) for path, read, at in files if is_file(path))
-    yield from _allowed_tools(cwd, root, home, lambda found: found.project)
-
-
-def user_files(
-    agent: str, cwd: Path, root: Path, home: Path, warn: Warn, is_imported: bool = False
-) -> Iterator[ForeignFile]:
-    """The user's own settings for `agent`. Their `env` is left out: it often holds a login."""
-
-    def read_claude_state(into: Translation, path: Path) -> None:
-        text = read_text(path, limit=MAX_STATE_BYTES)
-        if re.search(r'"mcpServers":\s*\{\s*"', text):  # most have none, and parsing is slow
-            state = checks.any_table(parse_json(text, path), str(path))
-            projects = checks.any_table(state.get("projects", {}), f"{path}: projects")
-            for scope in (state, checks.any_table(projects.get(str(root), {}), str(path))):
-                into.servers(scope.get("mcpServers", {}))
-
-    def read_claude_settings(into: Translation, path: Path) -> None:
-        document = _json_table(path)
-        into.ignored += ["env"] if document.pop("env", None) else []
-        into.settings(document)
-
-    files: dict[Path, Reader] = {}
-    if agent == "claude":
-        files[Path.home() / ".claude/settings.json"] = read_claude_settings
-        files[Path.home() / ".claude.json"] = read_claude_state
-    elif agent == "codex":
-        files = _codex_files(Path.home())
-    for path, read in files.items():
-        if is_file(path):
-            matters = is_imported or read is read_claude_settings  # whose deny rules always apply
-            yield _translate(path, read, warn if matters else lambda notice: None)
-    yield from _allowed_tools(
-        cwd,
-        root,
-        home,
-        lambda found: not found.project and OWNERS.get(found.folder.parent.name, "buddy") == agent,
-    )
-
-
-def _allowed_tools(
-    cwd: Path, root: Path, home: Path, is_wanted: Callable[[DocumentDir], object]
-) -> Iterator[ForeignFile]:
-    """The commands and skills that have `allowed-tools`. Broken ones are named when they load."""
-    for kind in ("commands", "skills"):
-        for directory in filter(is_wanted, document_dirs(kind, cwd, root, home)):
-            for path, document in directory.documents(warn=lambda notice: None):
-                if rules := document.items("allowed-tools"):
-                    yield ForeignFile(path, {"allowed_tools": rules}, directory.project)

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
-from buddy.config.checks import Warn
+from buddy.config.checks import Warn, silent
 from buddy.config.config_file import OTHER_AGENTS, ConfigFile, read_config
 from buddy.config.findings import ignoring, some_of, summarize, unread_files
-from buddy.config.foreign import ForeignFile, mcp_config, user_files
+from buddy.config.foreign import ForeignFile, mcp_config
+from buddy.config.foreign_files import user_files
 from buddy.config.presets import known_providers
 from buddy.config.project import Project, read_project, tool_files_in
 from buddy.config.resolve import Endpoints, key_variables, resolve_endpoint
@@ -20,6 +21,7 @@ from buddy.config.settings import (
     Hook,
     LanguageServer,
     McpServer,
+    RunOptions,
     SandboxSettings,
     Settings,
 )
@@ -48,7 +50,7 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
     values = {**user.values, **project.config.values}
     try:
         endpoint = resolve_endpoint(
-            flags, configs, project.env_file, warn if needs_model else lambda notice: None
+            flags, configs, project.env_file, warn if needs_model else silent
         )
     except UsageError as error:
         if needs_model:
@@ -57,7 +59,13 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
         endpoint = Endpoint("", "")
     if flags.permission_mode is not None:
         values["permission_mode"] = parse_mode(flags.permission_mode)
+    options = {field.name: getattr(flags, field.name) for field in fields(RunOptions)}
+    if flags.interactive and not flags.verify:
+        options["verify"] = values.get("verify")
+    if flags.trust:
+        options["accepted"] = digests_of(found)
     return Settings(
+        **options,
         cwd=cwd,
         root=root,
         endpoint=endpoint,
@@ -75,25 +83,11 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
         },
         tool_files=_tool_files(flags, cwd, home, project),
         builtin_tools=flags.tools,
-        system_prompt=flags.system_prompt,
-        append_system_prompt=flags.append_system_prompt or "",
-        keep_jobs=flags.keep_jobs,
         max_turns=flags.max_turns or values.get("max_turns", DEFAULT_MAX_TURNS),
-        max_budget_usd=flags.max_budget_usd,
-        verify=flags.verify or (values.get("verify") if flags.interactive else None),
-        atomic=flags.atomic,
-        attempts=flags.attempts,
-        protect=flags.protect,
-        max_seconds=flags.max_seconds,
-        json_schema=flags.json_schema,
-        persist=flags.persist,
-        resume=flags.resume,
-        shows_cost=flags.shows_cost,
         hidden_env=tuple(name for name in key_variables(endpoint) if name not in flags.pass_env),
         secrets=_secrets(endpoint, configs, env),
         notices=tuple(notices),
         findings=(*findings, *_project_findings(found, project)),
-        accepted=digests_of(found) if flags.trust else flags.accepted,
         sources=_sources(flags, configs),
     )
 
@@ -101,10 +95,10 @@ def load_settings(flags: Flags, cwd: Path, *, needs_model: bool = True) -> Setti
 def load_endpoints(flags: Flags, cwd: Path) -> Endpoints:
     """The endpoints that a conversation in `cwd` can switch to, as the settings are now."""
     user = read_config(buddy_home() / CONFIG_NAME)
-    found = read_project(cwd.resolve(), project_root(cwd.resolve()), user, lambda notice: None)
-    project = _project_in_effect(found, user.path.parent, flags, lambda notice: None)
+    found = read_project(cwd.resolve(), project_root(cwd.resolve()), user, silent)
+    project = _project_in_effect(found, user.path.parent, flags, silent)
     configs = (user, project.config)
-    first = resolve_endpoint(flags, configs, project.env_file, warn=lambda notice: None)
+    first = resolve_endpoint(flags, configs, project.env_file, warn=silent)
     return Endpoints(first, configs, project.env_file)
 
 
@@ -114,7 +108,7 @@ def importable_agents(cwd: Path) -> list[str]:
     return [
         agent
         for agent in OTHER_AGENTS
-        if any(file.needs_consent for file in user_files(agent, *places, lambda notice: None))
+        if any(file.needs_consent for file in user_files(agent, *places, silent))
     ]
 
 

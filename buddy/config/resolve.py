@@ -1,44 +1,26 @@
-"""Resolving the endpoint from flags, variables, config files and `.env`.
-
-The first layer that names an endpoint wins. The model, the key and the rest then come from the
-first layer that has one and was meant for that endpoint, so that no key reaches another provider.
-"""
+"""Building an `Endpoint` from the layers: the first, its fallback, or one to switch to."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import PurePath
-from typing import Any, Literal, get_args
+from typing import Any
 
-from buddy.config.checks import Warn, one_of
-from buddy.config.config_file import FORMAT, ConfigFile
+from buddy.config.checks import Warn, one_of, silent
+from buddy.config.config_file import ConfigFile
 from buddy.config.env_file import EnvFile
+from buddy.config.layers import TUNING_KEYS, Destination, Layers, Setting, flag_layer, layer_of
 from buddy.config.presets import (
     DEFAULT_LOCAL_MODEL,
     DEFAULT_LOCAL_WINDOW,
     EMBEDDED,
-    Provider,
-    address,
     host_of,
     known_providers,
-    provider_at,
 )
 from buddy.config.settings import Endpoint, Flags, Price
 from buddy.core.errors import UsageError
-from buddy.core.text import SHORTEST_MASKED_KEY, printable
-
-Origin = Literal["flags", "environment", "config", ".env"]  # strongest first
-
-TUNING_KEYS = ("api", "effort", "stream", "timeout", "context_window", "max_output_tokens")
-KEYS = ("provider", "base_url", "model", "api_key", "local_model", *TUNING_KEYS)
-# Each family of variables is a layer of its own, as its key belongs to its URL.
-VARIABLE_FAMILIES = {
-    "BUDDY": ("provider", "base_url", "model", "api_key"),
-    "OPENAI": ("base_url", "model", "api_key"),
-}
-
-NO_PROVIDER = Provider("")
+from buddy.core.text import SHORTEST_MASKED_KEY
 
 NO_MODEL_HELP = """No model is set. Do one of these:
   buddy setup                    pick a provider, and save the choice
@@ -53,217 +35,12 @@ class NoEndpointError(UsageError):
     """Nothing says which model to use."""
 
 
-@dataclass(frozen=True)
-class Setting:
-    """One value, and where it came from."""
-
-    key: str
-    raw: Any = field(repr=False)
-    source: str
-    origin: Origin
-
-    @property
-    def rank(self) -> int:
-        return get_args(Origin).index(self.origin)
-
-    @property
-    def value(self) -> Any:
-        """The value, checked only now: a variable that is passed over may be another program's."""
-        return FORMAT[self.key](self.raw, self.source) if self.key in FORMAT else self.raw
-
-
-@dataclass(frozen=True)
-class Layer:
-    """Settings that belong together: the flags, one file, or one family of variables."""
-
-    origin: Origin
-    settings: Mapping[str, Setting]
-    family: str = ""
-
-    @property
-    def choice(self) -> Setting | None:
-        """The setting with which this layer names an endpoint, if it does."""
-        return self.settings.get("base_url") or self.settings.get("provider")
-
-
-@dataclass(frozen=True)
-class Variables:
-    """The exported variables, or those of a `.env` file."""
-
-    origin: Origin
-    values: Mapping[str, str] = field(repr=False)
-    suffix: str = ""  # follows a variable's name wherever its source is shown
-
-    def get(self, key: str, name: str) -> Setting | None:
-        value = self.values.get(name, "").strip()
-        return Setting(key, value, name + self.suffix, self.origin) if value else None
-
-    def layers(self) -> list[Layer]:
-        layers = []
-        for family, keys in VARIABLE_FAMILIES.items():
-            found = filter(None, (self.get(key, f"{family}_{key.upper()}") for key in keys))
-            layers.append(Layer(self.origin, {setting.key: setting for setting in found}, family))
-        return layers
-
-
-@dataclass(frozen=True)
-class Destination:
-    """Where a layer points."""
-
-    layer: Layer
-    provider: Provider
-    url: str
-    source: str
-
-    @property
-    def is_providers_own(self) -> bool:
-        return address(self.url) == address(self.provider.base_url)
-
-
-class Sources:
-    """Every layer, the strongest first. A later file of `configs` outranks an earlier one."""
-
-    def __init__(
-        self,
-        first: Layer,
-        configs: Sequence[ConfigFile],
-        env_file: EnvFile | None,
-        *,
-        is_second: bool = False,
-    ):
-        """With `is_second`, a key or model that names no provider is taken to be another's."""
-        self.configs = configs
-        self._is_second = is_second
-        self.providers = known_providers(configs)
-        for config in configs:  # unlike a variable, this cannot be meant for another program
-            if name := config.values.get("provider"):
-                one_of(self.providers)(name, f"provider in {config.path}")
-        self.exported = Variables("environment", os.environ)
-        self.dotenv = Variables(".env", {})
-        if env_file:
-            self.dotenv = Variables(".env", env_file.values, f" in {env_file.path}")
-        self._user_layers = [first, *self.exported.layers(), *map(_config_layer, reversed(configs))]
-        self.layers = [*self._user_layers, *self.dotenv.layers()]
-
-    def choose(self) -> Destination | None:
-        """The first layer that names an endpoint, else the first key that implies one."""
-        for layer in self.layers:
-            if layer.choice:
-                return self._with_url(self._target(layer, layer.choice))
-        implied = (
-            *self._implied_by_keys(self._user_layers, self.exported),
-            *self._implied_by_keys(self.dotenv.layers(), self.dotenv),
-        )
-        return implied[0] if implied else None
-
-    def settings_for(self, target: Destination) -> dict[str, Setting]:
-        found: dict[str, Setting] = {}
-        for layer in reversed(self.layers):
-            if self._applies_to(layer, target) or self._carries_over(layer, target):
-                found |= layer.settings
-        return found
-
-    def keys_for(self, target: Destination) -> list[Setting]:
-        """The keys that were meant for the target, best first."""
-        provider = target.provider
-        # OPENAI_API_KEY is left to its layer, which knows if OPENAI_BASE_URL has claimed it.
-        names = [
-            name
-            for name in provider.key_variables
-            if (provider.name, name) != ("openai", "OPENAI_API_KEY")
-        ]
-        meant = [
-            *(
-                each.settings.get("api_key")
-                for each in self.layers
-                if self._applies_to(each, target)
-            ),
-            *(each.get("api_key", name) for each in (self.exported, self.dotenv) for name in names),
-        ]
-        if provider.api_key:
-            meant.append(
-                Setting("api_key", provider.api_key, provider.source_of("api_key"), "config")
-            )
-        if command := provider.key_command:
-            meant.append(Setting("key_command", command, command.source, "config"))
-        carried = (
-            each.settings.get("api_key") for each in self.layers if self._carries_over(each, target)
-        )
-        return [*sorted(filter(None, meant), key=lambda key: key.rank), *filter(None, carried)]
-
-    def _applies_to(self, layer: Layer, target: Destination) -> bool:
-        """Whether a layer names this endpoint, or names none and so goes with any."""
-        if not layer.choice:
-            if layer.family == "OPENAI":
-                return target.provider.name == "openai"
-            return not self._is_second
-        own = self._target_if_valid(layer)
-        return own is not None and (
-            address(own.url) == address(target.url)
-            or ("*" in own.url and own.provider is target.provider)
-        )
-
-    def _carries_over(self, layer: Layer, target: Destination) -> bool:
-        """Whether variables still hold when a flag or another variable gave only a URL.
-
-        They never pass from one hosted provider to anyone else, nor to a hosted provider.
-        """
-        chooser = target.layer
-        if not layer.family or chooser.origin == "config" or "base_url" not in chooser.settings:
-            return False
-        if not layer.choice:
-            return chooser.family == layer.family or not target.provider.is_hosted
-        own = self._target_if_valid(layer)
-        is_hosted = target.provider.is_hosted or (own is not None and own.provider.is_hosted)
-        return chooser.origin in ("flags", layer.origin) and not is_hosted
-
-    def _target(self, layer: Layer, choice: Setting) -> Destination:
-        url = choice.value if choice.key == "base_url" else ""
-        named = layer.settings.get("provider")
-        # A `.env` cannot lend a provider's name, and with it the key, to a URL of its own.
-        if named and not (url and layer.origin == ".env"):
-            provider = self.providers[one_of(self.providers)(named.value, named.source)]
-        else:
-            provider = provider_at(url, self.providers.values()) or NO_PROVIDER
-        return Destination(layer, provider, url or provider.base_url, choice.source)
-
-    def _target_if_valid(self, layer: Layer) -> Destination | None:
-        """Where a layer points, or None: one that was passed over may be another program's."""
-        try:
-            return self._target(layer, layer.choice) if layer.choice else None
-        except UsageError:
-            return None
-
-    def _with_url(self, target: Destination) -> Destination:
-        """Fill in a URL that is the customer's own, like Azure's, from a lower layer."""
-        provider = target.provider
-        if provider.has_url or provider.name == EMBEDDED:
-            return target
-        for other in filter(None, map(self._target_if_valid, self.layers)):
-            if other.provider is provider and "base_url" in other.layer.settings:
-                return other
-        example = provider.base_url.replace("*", "RESOURCE") or "URL"
-        raise UsageError(
-            f"{provider.name} needs a URL. Give --base-url {example}, or set base_url under"
-            f" [providers.{provider.name}] in config.toml."
-        )
-
-    def _implied_by_keys(self, layers: list[Layer], variables: Variables) -> Iterator[Destination]:
-        """The providers that have a key here. A general key with no URL is OpenAI's."""
-        owners = [(self.providers["openai"], layer.settings.get("api_key")) for layer in layers]
-        for provider in self.providers.values():
-            owners += [(provider, variables.get("api_key", n)) for n in provider.key_variables]
-        for provider, key in owners:
-            if key and provider.has_url:
-                yield Destination(Layer(key.origin, {}), provider, provider.base_url, key.source)
-
-
 def resolve_endpoint(
     flags: Flags, configs: Sequence[ConfigFile], env_file: EnvFile | None, warn: Warn
 ) -> Endpoint:
     """The command line's endpoint. A later file of `configs` outranks an earlier one."""
-    endpoint = _resolve(Sources(_flag_layer(flags), configs, env_file), warn)
-    return _with_fallback(endpoint, flags, configs, env_file, warn)
+    first = _resolve(Layers(flag_layer(flags), configs, env_file), warn)
+    return _with_fallback(Endpoints(first, configs, env_file), flags, warn)
 
 
 @dataclass(frozen=True)
@@ -287,9 +64,9 @@ class Endpoints:
             if name != EMBEDDED:
                 return first.with_model(model or "")
         given = {"provider": name, "local_model" if name == EMBEDDED else "model": model}
-        layer = _layer("flags", {k: v for k, v in given.items() if v}, lambda key: "its name")
-        sources = Sources(layer, self.configs, self.env_file, is_second=True)
-        endpoint = _resolve(sources, warn=lambda notice: None)
+        layer = layer_of("flags", {k: v for k, v in given.items() if v}, lambda key: "its name")
+        layers = Layers(layer, self.configs, self.env_file, is_second=True)
+        endpoint = _resolve(layers, warn=silent)
         return replace(
             endpoint,
             effort=first.effort,
@@ -321,15 +98,7 @@ def library_endpoint(
     """The library's endpoint: the arguments, then the environment. No file is read."""
     arguments = {"model": model, "base_url": base_url, "api_key": api_key, "provider": provider}
     given = {key: value for key, value in arguments.items() if value}
-    return _resolve(Sources(_layer("flags", given, str), (), None), warn=lambda notice: None)
-
-
-def variable_names(providers: Iterable[Provider]) -> set[str]:
-    """Every variable that has a say in the endpoint."""
-    general = {
-        f"{family}_{key.upper()}" for family, keys in VARIABLE_FAMILIES.items() for key in keys
-    }
-    return general.union(*(provider.key_variables for provider in providers))
+    return _resolve(Layers(layer_of("flags", given, str), (), None), warn=silent)
 
 
 def key_variables(endpoint: Endpoint) -> tuple[str, ...]:
@@ -344,43 +113,14 @@ def key_variables(endpoint: Endpoint) -> tuple[str, ...]:
     )
 
 
-def _flag_layer(flags: Flags) -> Layer:
-    given = {key: value for key in KEYS if (value := getattr(flags, key, None)) is not None}
-    named = {key: "--" + key.replace("_", "-") for key in given}
-    if flags.no_stream:
-        given["stream"], named["stream"] = False, "--no-stream"
-    if flags.local or flags.local_model:
-        if flags.base_url or flags.provider not in (None, EMBEDDED):
-            raise UsageError("--local runs its own model, so it takes no --base-url or --provider.")
-        given["provider"], named["provider"] = EMBEDDED, "--local"
-    return _layer("flags", given, named.__getitem__)
-
-
-def _config_layer(config: ConfigFile) -> Layer:
-    given = {key: config.values[key] for key in KEYS if key in config.values}
-    if "local_model" in given and "base_url" not in given:
-        given.setdefault("provider", EMBEDDED)
-    return _layer("config", given, lambda key: f"{key} in {config.path}")
-
-
-def _layer(origin: Origin, given: Mapping[str, Any], source_of: Callable[[str], str]) -> Layer:
-    return Layer(origin, {key: Setting(key, given[key], source_of(key), origin) for key in given})
-
-
-def _with_fallback(
-    first: Endpoint,
-    flags: Flags,
-    configs: Sequence[ConfigFile],
-    env_file: EnvFile | None,
-    warn: Warn,
-) -> Endpoint:
+def _with_fallback(endpoints: Endpoints, flags: Flags, warn: Warn) -> Endpoint:
     """Add the fallback that the flags name, else the strongest file. Only the flags' must work."""
+    first, configs = endpoints.first, endpoints.configs
     named = {"the flags": vars(flags)} | {str(each.path): each.values for each in reversed(configs)}
     for source, values in named.items():
         provider, model = values.get("fallback_provider"), values.get("fallback_model")
         if provider or model:
             try:
-                endpoints = Endpoints(first, configs, env_file)
                 fallback = endpoints.get(provider or provider_name(first), model)
             except UsageError as error:
                 problem = f"The fallback model in {source} cannot be used. {error}"
@@ -392,18 +132,18 @@ def _with_fallback(
     return first
 
 
-def _resolve(sources: Sources, warn: Warn) -> Endpoint:
-    target = sources.choose()
+def _resolve(layers: Layers, warn: Warn) -> Endpoint:
+    target = layers.choose()
     if not target:
         raise NoEndpointError(NO_MODEL_HELP)
-    _report_env_file(sources, target, warn)
-    found = sources.settings_for(target)
+    layers.report_env_file(target, warn)
+    found = layers.settings_for(target)
     chosen = [found[key] for key in TUNING_KEYS if key in found]
     if target.provider.name == EMBEDDED:
-        endpoint = _embedded_endpoint(sources)
+        endpoint = _embedded_endpoint(layers)
     else:
-        endpoint = _remote_endpoint(target, found.get("model"), sources.configs)
-        chosen += filter(None, [_choose_key(sources, target, warn)])
+        endpoint = _remote_endpoint(target, found.get("model"), layers.configs)
+        chosen += filter(None, [layers.key_for(target, warn)])
     origins = {"base_url": target.source, **endpoint.sources, **{s.key: s.source for s in chosen}}
     return replace(endpoint, **{setting.key: setting.value for setting in chosen}, sources=origins)
 
@@ -436,10 +176,9 @@ def _remote_endpoint(
     return endpoint.with_model(name)
 
 
-def _embedded_endpoint(sources: Sources) -> Endpoint:
-    named = (layer.settings.get("local_model") for layer in sources.layers)
+def _embedded_endpoint(layers: Layers) -> Endpoint:
     default = Setting("local_model", DEFAULT_LOCAL_MODEL, "the default", "config")
-    weights = next(filter(None, named), default)
+    weights = layers.first("local_model") or default
     return Endpoint(
         "",
         PurePath(weights.value).stem,
@@ -449,47 +188,6 @@ def _embedded_endpoint(sources: Sources) -> Endpoint:
         local_model=weights.value,
         sources={"model": weights.source},
     )
-
-
-def _choose_key(sources: Sources, target: Destination, warn: Warn) -> Setting | None:
-    provider, keys = target.provider, sources.keys_for(target)
-    for key in keys:
-        if _may_send(key, target):
-            return key
-    if keys:
-        warn(
-            f"{keys[0].source} is not sent to {target.url}, which only .env names."
-            " Put the key in .env too, or name the URL with --base-url."
-        )
-    elif provider.key_variables and target.is_providers_own:
-        raise UsageError(
-            f"{provider.name} (chosen by {target.source}) needs a key."
-            f" Export {provider.key_variables[0]}, or run `buddy setup`."
-        )
-    return None
-
-
-def _may_send(key: Setting, target: Destination) -> bool:
-    """Whether a key may go there. It follows a `.env` only to its own provider."""
-    if target.layer.origin != ".env" or key.origin == ".env":
-        return True
-    provider = target.provider
-    is_its_key = key.source in provider.key_variables or key.raw in (
-        provider.api_key,
-        provider.key_command,
-    )
-    return is_its_key and target.is_providers_own
-
-
-def _report_env_file(sources: Sources, target: Destination, warn: Warn) -> None:
-    choice = next(filter(None, (layer.choice for layer in sources.dotenv.layers())), None)
-    if choice and target.layer.origin == ".env":
-        warn(f"Using {target.url or target.provider.name}, from {target.source}.")
-    elif choice and address(choice.raw) not in (address(target.url), target.provider.name):
-        warn(
-            f"{choice.source} is passed over, as {target.source} outranks it."
-            f" To use it, add --{choice.key.replace('_', '-')} {printable(choice.raw)}"
-        )
 
 
 def _stated_models(configs: Sequence[ConfigFile]) -> Mapping[str, Mapping[str, Any]]:

@@ -104,8 +104,28 @@ class Endpoint:
         return replace(self, model=name, **facts)
 
 
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """What `Flags` hands on to `Settings`."""
+
+    system_prompt: str | None = None
+    append_system_prompt: str = ""
+    keep_jobs: bool = False
+    max_budget_usd: float | None = None
+    max_seconds: float | None = None
+    verify: str | None = None
+    atomic: bool = False
+    attempts: int = 1
+    protect: tuple[str, ...] = ()  # globs
+    json_schema: Mapping[str, Any] | None = None
+    persist: bool = True
+    resume: str | None = None  # a conversation's id
+    shows_cost: bool = True  # so a request ends only once its price has been looked up
+    accepted: frozenset[tuple[str, str]] = frozenset()  # each file and digest that --trust covered
+
+
 @dataclass(frozen=True)
-class Flags:
+class Flags(RunOptions):
     """What the command line chose. A field at its default leaves it to variables and files."""
 
     model: str | None = None
@@ -127,26 +147,12 @@ class Flags:
     tools: tuple[str, ...] | None = None
     tool_files: tuple[str, ...] = ()
     mcp_configs: tuple[str, ...] = ()
-    system_prompt: str | None = None
-    append_system_prompt: str | None = None
     max_turns: int | None = None
-    keep_jobs: bool = False
-    max_budget_usd: float | None = None
-    verify: str | None = None
-    atomic: bool = False
-    attempts: int = 1
-    protect: tuple[str, ...] = ()  # globs
-    max_seconds: float | None = None
-    json_schema: Mapping[str, Any] | None = None
-    persist: bool = True
-    resume: str | None = None
     fork_session: bool = False
     worktree: str | None = None
     pass_env: tuple[str, ...] = ()
     trust: bool = False
-    accepted: frozenset[tuple[str, str]] = frozenset()  # of an earlier load: `Settings.accepted`
     interactive: bool = False
-    shows_cost: bool = True
 
 
 @dataclass(frozen=True)
@@ -209,7 +215,7 @@ class SandboxSettings:
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(RunOptions):
     cwd: Path
     root: Path  # the repository's root, else `cwd`
     endpoint: Endpoint
@@ -227,28 +233,14 @@ class Settings:
     allowed_tools: Mapping[Path, tuple[str, ...]] = field(default_factory=dict)
     tool_files: tuple[Path, ...] = ()
     builtin_tools: tuple[str, ...] | None = None  # None for all of them
-    system_prompt: str | None = None
-    append_system_prompt: str = ""
     max_turns: int = DEFAULT_MAX_TURNS
-    keep_jobs: bool = False
-    max_budget_usd: float | None = None
-    verify: str | None = None
-    atomic: bool = False
-    attempts: int = 1
-    protect: tuple[str, ...] = ()  # globs
-    max_seconds: float | None = None
-    json_schema: Mapping[str, Any] | None = None
     output_type: "type[BaseModel] | None" = None  # the class that `json_schema` describes
-    persist: bool = False
-    resume: str | None = None  # a conversation's id
-    shows_cost: bool = True  # so a request ends only once its price has been looked up
     start_source: Literal["startup", "clear"] = "startup"  # as SessionStart hooks hear it
     new_id: str | None = None  # for the conversation, if it is a new one
     hidden_env: tuple[str, ...] = ()  # variables kept from child processes
     secrets: tuple[str, ...] = field(default=(), repr=False)  # masked in all output
     notices: tuple[str, ...] = ()  # what loading found that the user should hear
     findings: tuple[Finding, ...] = ()
-    accepted: frozenset[tuple[str, str]] = frozenset()  # each file and digest that --trust covered
     sources: Mapping[str, str] = field(default_factory=dict)  # by key of config.toml
 
     @property

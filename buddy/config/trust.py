@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from buddy.config import checks
+from buddy.config.checks import silent
 from buddy.config.config_file import editing_user_config, read_config
 from buddy.config.foreign import ForeignFile
 from buddy.config.project import Project, read_project
@@ -104,7 +105,7 @@ def pending_trust(cwd: Path, accepted: Collection[tuple[str, str]] = ()) -> Offe
     """What to ask the user before loading the settings for `cwd`, if anything."""
     home, cwd = buddy_home(), cwd.resolve()
     user = read_config(home / CONFIG_NAME)
-    project = read_project(cwd, project_root(cwd), user, warn=lambda notice: None)
+    project = read_project(cwd, project_root(cwd), user, warn=silent)
     return split_by_trust(project, home, accepted)[1]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from buddy.config.checks import Warn
+from buddy.config.checks import Warn, silent
 from buddy.config.settings import Finding, Settings
 from buddy.prompts.agents import AgentType, agent_files
 from buddy.prompts.commands import Command, command_files
@@ -29,7 +29,7 @@ def load_catalog(settings: Settings, can_read: Callable[[Path], bool], warn: War
     instructions = Instructions(*places, can_read)
     opening = instructions.at_start(warn)
     skills, agents = skill_files(*places, warn), agent_files(*places, warn)
-    commands = command_files(*places, warn=lambda notice: None)  # front ends name the broken ones
+    commands = command_files(*places, warn=silent)  # front ends name the broken ones
     findings = [*instructions.findings, *_findings(skills), *_findings(commands)]
     findings += [*_findings(agents), *settings.findings]
     return Catalog(instructions, opening, first_by_name(skills), first_by_name(agents), findings)

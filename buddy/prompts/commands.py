@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from buddy.config.checks import Warn
+from buddy.config.checks import Warn, silent
 from buddy.config.documents import Document, document_dirs, truncate
 from buddy.config.findings import ignoring
 from buddy.config.settings import Finding
@@ -61,7 +61,7 @@ def find_commands(cwd: Path, root: Path, home: Path | None, warn: Warn) -> dict[
     """Every command by name. In a clash the nearer file wins, then a skill, then a built-in."""
     commands = command_files(cwd, root, home, warn)
     # Broken skills are named when the agent loads them.
-    for skill in find_skills(cwd, root, home, warn=lambda message: None):
+    for skill in find_skills(cwd, root, home, warn=silent):
         if skill.for_user:
             commands.append(
                 Command(skill.name, skill.description, skill.expand, skill.argument_hint)
