@@ -111,9 +111,9 @@ class EditorSession:
             try:
                 await self.app.run(self._handle(sent))
             except BuddyError as error:
+                self.show(Failure(str(error)))  # even if it is raised, which some clients hide
                 if cancels == self._cancels:
                     reason = _stop_reason(error, sent)
-                self.show(Failure(str(error)))
             finally:
                 self._end_text()
                 self._tell_choices()
@@ -236,8 +236,9 @@ class EditorSession:
         """Every question is a request for permission, which all clients can show."""
         running = self._subject_of(dialog)
         call = content.question(running.id if running else uuid.uuid4().hex, dialog, self.app.cwd)
-        if not running:
-            self._update(schema.ToolCallStart(**call.model_dump(exclude_none=True)))
+        # Some clients show the call as they know it, and not as the request describes it.
+        update = schema.ToolCallProgress if running else schema.ToolCallStart
+        self._update(update(**call.model_dump(exclude_none=True)))
         await self.flush()
         options, answer = content.permission_options(dialog, SKIP), SKIP
         try:

@@ -47,6 +47,7 @@ def test_an_edit_is_approved_refused_undone_and_replayed(model, project):
         asked = editor.asked[0]
         diff = {"type": "diff", "path": str(file), "oldText": "x = 1\n", "newText": "x = 2\n"}
         assert asked["toolCall"]["content"][0] == diff
+        assert any(asked["toolCall"].items() <= update.items() for update in editor.updates)
         kinds = ["allow_once", "allow_always", "reject_once", "allow_always"]
         assert [option["kind"] for option in asked["options"]] == kinds
         started = editor.of_kind("tool_call")
@@ -217,6 +218,7 @@ def test_options_limits_and_errors(model, project, home):
         model.script(Response([delta(content="Half"), ending("length")]), fail(400, "no luck"))
         assert editor.prompt(session, "go") == "max_tokens"
         assert "no luck" in editor.prompt(session, "go")["message"]
+        assert "no luck" in editor.said()
         assert editor.prompt(session, "be rude") == "refusal"
         model.script(Response([ending("content_filter")]))
         assert editor.prompt(session, "go") == "refusal"
