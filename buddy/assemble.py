@@ -6,10 +6,10 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from buddy.agent.agent import Agent
-from buddy.agent.approval import restore_conversation_rules
 from buddy.agent.hooks import Hooks
 from buddy.agent.limits import Budget
 from buddy.agent.prompt import system_prompt
+from buddy.agent.remembered import restore_conversation_rules
 from buddy.agent.request import check_options
 from buddy.agent.runtime import Runtime
 from buddy.config.findings import unsaid_notices

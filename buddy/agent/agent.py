@@ -7,18 +7,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from buddy.agent.approval import store_conversation_rules
 from buddy.agent.commands import run_check, run_user_command
 from buddy.agent.compaction import compact_on_request
 from buddy.agent.hosts import HostApprovals
 from buddy.agent.limits import Budget
+from buddy.agent.remembered import store_conversation_rules
 from buddy.agent.request import Request
 from buddy.agent.runtime import Run, Runtime
 from buddy.agent.startup import require_price
 from buddy.agent.subagent import run_subagent
 from buddy.agent.user_input import Image, load_image
+from buddy.config.record import remove_rule
 from buddy.config.settings import Endpoint
-from buddy.config.trust import remove_rule
 from buddy.core.conversation import Rewound, StateSet
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.events import Diff, Emit, Event, Finished, Notice, Reply, ignore

@@ -1,30 +1,26 @@
 """What stands between a model's call and its running: validation, hooks, rules and the user."""
 
 import asyncio
-import json
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
-from buddy.agent.hooks import HookOutcome
+from buddy.agent.hook_answers import HookOutcome
+from buddy.agent.remembered import remember
 from buddy.agent.runtime import Run, Runtime
 from buddy.config.settings import Hook, HookEvent
-from buddy.config.trust import save_rule
 from buddy.core.access import Access, ReadPath, RunCommand, WritePath
-from buddy.core.conversation import StateSet
-from buddy.core.errors import BuddyError, ToolError, UsageError
+from buddy.core.errors import ToolError, UsageError
 from buddy.core.events import Denial
 from buddy.core.messages import ToolCall
 from buddy.core.permission import (
     ALLOW,
     ASK,
     DENY,
-    THIS_CONVERSATION,
     Mode,
-    Origin,
     PermissionBehavior,
     PermissionDecision,
     Rule,
@@ -38,8 +34,8 @@ from buddy.tools.schema import parse_arguments
 
 log = logging.getLogger(__name__)
 
+NO_WORKAROUND = "Do not work around this."
 NOBODY_TO_ASK = "It needs an approval that nobody can give. Go on without it, and say so."
-RULES_KEY = "allow_rules"  # in the conversation's state
 
 
 class RefusedError(Exception):
@@ -151,7 +147,7 @@ async def authorize(proposal: Proposal, run: Run, approved: bool | None) -> tupl
         f" [{verdict.rule.text} from {verdict.rule.source}]" if verdict.rule else "",
     )
     if verdict.behavior is DENY:
-        raise proposal.refused(verdict.reason, "Do not work around this.")
+        raise proposal.refused(verdict.reason, NO_WORKAROUND)
     if verdict.behavior is ASK and approved is None:
         proposal, verdict = await _ask_permission_hooks(proposal, verdict, run)
     if verdict.behavior is ASK and approved is None:
@@ -197,7 +193,7 @@ async def _ask_permission_hooks(
         return proposal, verdict
     verdict = await updated.verdict(run.runtime, answer)
     if verdict.behavior is DENY:
-        raise updated.refused(verdict.reason, "Do not work around this.")
+        raise updated.refused(verdict.reason, NO_WORKAROUND)
     return updated, verdict
 
 
@@ -255,7 +251,7 @@ async def _ask_user(proposal: Proposal, verdict: Verdict, run: Run) -> None:
     await run.prepare_sandbox()
     now = await proposal.verdict(run.runtime)
     if now.behavior is DENY:
-        raise proposal.refused(now.reason, "Do not work around this.")
+        raise proposal.refused(now.reason, NO_WORKAROUND)
     if approval.remember:
         remember(request.allow_rules, approval.remember, run)
 
@@ -263,38 +259,3 @@ async def _ask_user(proposal: Proposal, verdict: Verdict, run: Run) -> None:
 async def _has_sandbox(runtime: Runtime) -> bool:
     sandbox = runtime.shell.sandbox
     return sandbox is not None and await sandbox.problem() is None
-
-
-def remember(texts: Sequence[str], scope: Literal["conversation", "project"], run: Run) -> None:
-    """Add allow rules, and store them with the conversation or the project."""
-    runtime = (run.parent or run).runtime
-    home, root = runtime.settings.home, runtime.settings.root
-    rules = [_conversation_rule(text) for text in texts]
-    if scope == "project" and home:
-        try:
-            rules = [save_rule(home, root, text) for text in texts]
-        except (BuddyError, OSError) as error:
-            run.warn(f"{texts[0]} holds for this conversation only, as it was not saved: {error}")
-    for rule in rules:
-        runtime.policy.add(rule)
-    store_conversation_rules(runtime)
-
-
-def store_conversation_rules(runtime: Runtime) -> None:
-    """Record the rules that were given in this conversation, if they have changed."""
-    texts = [rule.text for rule in runtime.policy.rules if rule.origin is Origin.CONVERSATION]
-    if json.dumps(texts) != runtime.conversation.state.get(RULES_KEY, "[]"):
-        runtime.conversation.add(StateSet(RULES_KEY, json.dumps(texts)))
-
-
-def restore_conversation_rules(runtime: Runtime) -> None:
-    """Put a resumed conversation's rules back in force."""
-    try:
-        for text in json.loads(runtime.conversation.state.get(RULES_KEY, "[]")):
-            runtime.policy.add(_conversation_rule(text))
-    except (ValueError, TypeError, UsageError) as error:
-        runtime.notices.append(f"Not all of this conversation's rules could be read: {error}")
-
-
-def _conversation_rule(text: str) -> Rule:
-    return Rule(ALLOW, text, THIS_CONVERSATION, Origin.CONVERSATION)

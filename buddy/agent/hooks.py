@@ -7,24 +7,21 @@ import re
 import shlex
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from buddy.agent.tool_response import text_of_response
+from buddy.agent.hook_answers import HookFailure, HookOutcome, as_text, read_answer
 from buddy.config.settings import Hook, HookEvent
 from buddy.config.storage import project_root
 from buddy.core.events import Emit, Event, Notice
-from buddy.core.permission import Mode, PermissionBehavior, PermissionDecision
-from buddy.core.text import cut_end, cut_middle, sendable
+from buddy.core.permission import Mode
+from buddy.core.text import cut_end
 from buddy.host.process import Process, Program, child_environment
 
 log = logging.getLogger(__name__)
 
-BLOCKING_STATUS = 2
 MAX_OUTPUT_BYTES = 5_000_000  # `updatedInput` may hold a whole file
-MAX_TEXT_CHARS = 10_000
 MAX_NOTICE_CHARS = 500
 GRACE_SECONDS = 10  # for background hooks, when the conversation ends
 
@@ -48,41 +45,8 @@ ALIASES = {
     "KillShell": "TaskStop",
     "clear": "startup",
 }
-STDOUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
 CANNOT_BLOCK = ("SessionStart", "SessionEnd", "Notification", "PreCompact")
-DECIDES_A_CALL = ("PreToolUse", "PermissionRequest")
-# JSON with none of these is plain output, not an answer.
-ANSWER_KEYS = {"continue", "decision", "hookSpecificOutput", "suppressOutput", "systemMessage"}
-IGNORED_ANSWERS = ("initialUserMessage", "sessionTitle", "updatedPermissions")
-NO_REASON = "A hook blocked this, and gave no reason."
 SHELLS_OWN = ("_", "SHLVL", "PWD", "OLDPWD", "CLAUDE_PROJECT_DIR", "BUDDY_PROJECT_DIR")
-
-
-@dataclass(frozen=True)
-class HookOutcome:
-    """What the hooks of one event answered."""
-
-    blocked: str | None = None  # the reason; a `permissionDecision` of "deny" lands here too
-    context: str = ""  # for the model
-    decision: PermissionDecision | None = None  # allow or ask
-    updated_input: dict[str, Any] | None = None
-    stop: str | None = None  # the reason to end the whole request
-    output: str | None = None  # what the model gets in place of the tool's result
-
-    def merge(self, later: "HookOutcome") -> "HookOutcome":
-        asks = self.decision and self.decision.behavior is PermissionBehavior.ASK
-        return HookOutcome(
-            "\n".join(filter(None, (self.blocked, later.blocked))) or None,
-            "\n".join(filter(None, (self.context, later.context))),
-            self.decision if asks else later.decision or self.decision,
-            self.updated_input if later.updated_input is None else later.updated_input,
-            self.stop or later.stop,
-            later.output or self.output,
-        )
-
-
-class _HookFailure(Exception):
-    """A hook that broke. The user is told, and the work goes on as if it were not there."""
 
 
 class Hooks:
@@ -159,11 +123,11 @@ class Hooks:
 
     async def _outcome_of(self, hook: Hook, payload: Mapping[str, Any], emit: Emit) -> HookOutcome:
         try:
-            return _interpret(hook.event, *await self._answer(hook, payload), emit)
-        except _HookFailure as failure:
+            return read_answer(hook.event, *await self._answer(hook, payload), emit)
+        except HookFailure as failure:
             text = f"{_name(hook)} {failure}"
             emit(Notice(cut_end(text, MAX_NOTICE_CHARS), "warning"))
-            return HookOutcome(blocked=_text(text) if hook.blocks_on_failure else None)
+            return HookOutcome(blocked=as_text(text) if hook.blocks_on_failure else None)
 
     async def _run_in_background(self, hook: Hook, payload: Mapping[str, Any]) -> None:
         """Its answer comes too late to decide anything, so only the user hears it."""
@@ -222,7 +186,7 @@ class Hooks:
             program = Program(("bash", "-c", script), cwd, env | {"PWD": str(cwd)})
             process = await Process.start(program, stdin, stdout.add, stderr.add)
         except (OSError, ValueError) as error:
-            raise _HookFailure(f"could not be started: {error}.") from error
+            raise HookFailure(f"could not be started: {error}.") from error
         status = None
         try:
             status = await process.wait(hook.timeout)
@@ -236,9 +200,7 @@ class Hooks:
                 *(hook.event, hook.command, status, stdout.text, stderr.text),
             )
         if status is None:
-            raise _HookFailure(
-                f"was killed after {hook.timeout:g} s. Its `timeout` sets the limit."
-            )
+            raise HookFailure(f"was killed after {hook.timeout:g} s. Its `timeout` sets the limit.")
         return status, stdout.text, stderr.text
 
 
@@ -271,80 +233,3 @@ def _matches(matcher: str, subject: str) -> bool:
         return re.search(matcher, subject) is not None
     except re.error:
         return True  # a guard with a slip in its matcher must not fall silent
-
-
-def _interpret(event: HookEvent, status: int, stdout: str, stderr: str, emit: Emit) -> HookOutcome:
-    if status == BLOCKING_STATUS:
-        return HookOutcome(blocked=_text(_blocking_reason(stdout, stderr)) or NO_REASON)
-    if status:
-        raise _HookFailure(f"failed with exit status {status}. {stderr or stdout}".strip())
-    try:
-        answer = _parse(stdout)
-    except (ValueError, RecursionError) as error:
-        if stdout.startswith("{") and event not in STDOUT_IS_CONTEXT:
-            raise _HookFailure(f"printed JSON that is not valid: {error}.") from error
-        answer = None
-    if not isinstance(answer, dict) or not answer.keys() & ANSWER_KEYS:
-        is_context = event in STDOUT_IS_CONTEXT and answer != {}
-        return HookOutcome(context=_text(stdout) if is_context else "")
-    if message := _text(answer.get("systemMessage")):
-        emit(Notice(message))
-    fields = _flatten(answer)
-    for key in filter(fields.get, IGNORED_ANSWERS):
-        emit(Notice(f"A {event} hook gave `{key}`, which Buddy ignores.", "warning"))
-    return _from_answer(event, fields)
-
-
-def _parse(stdout: str) -> Any:
-    """Scripts build their JSON with printf, and leave the colour codes of a failed check in it."""
-    return json.loads(stdout, strict=False)
-
-
-def _flatten(answer: dict[str, Any]) -> dict[str, Any]:
-    """An answer's fields on one level, with `decision` and `reason` under those two names."""
-    specific = answer.get("hookSpecificOutput") or {}
-    if not isinstance(specific, dict):
-        raise _HookFailure("must give `hookSpecificOutput` and `updatedInput` as objects.")
-    fields = answer | specific
-    if isinstance(fields.get("decision"), dict):  # as PermissionRequest answers
-        fields |= fields["decision"] | {"decision": fields["decision"].get("behavior")}
-    reason = fields.get("permissionDecisionReason") or fields.get("reason") or fields.get("message")
-    decision = fields.get("permissionDecision") or fields.get("decision")
-    return fields | {"decision": decision, "reason": reason}
-
-
-def _blocking_reason(stdout: str, stderr: str) -> str:
-    """A reason given as JSON on stdout, and what was said on stderr. Else stdout as it is."""
-    stated = None if stderr else stdout
-    with suppress(ValueError, RecursionError, _HookFailure):
-        answer = _parse(stdout)
-        fields = _flatten(answer) if isinstance(answer, dict) else {}
-        stated = fields.get("reason") or fields.get("stopReason") or fields.get("systemMessage")
-    return "\n".join(dict.fromkeys(filter(None, (_text(stated), stderr))))
-
-
-def _from_answer(event: HookEvent, fields: dict[str, Any]) -> HookOutcome:
-    if not isinstance(fields.get("updatedInput") or {}, dict):
-        raise _HookFailure("must give `hookSpecificOutput` and `updatedInput` as objects.")
-    verdict, reason = _text(fields["decision"]).lower(), _text(fields["reason"])
-    outcome = HookOutcome(context=_text(fields.get("additionalContext")))
-    output = fields.get("updatedToolOutput", fields.get("updatedMCPToolOutput"))
-    if output is not None:
-        outcome = replace(outcome, output=sendable(cut_middle(text_of_response(output))))
-    if fields.get("continue") is False or fields.get("interrupt") is True:
-        outcome = replace(outcome, stop=_text(fields.get("stopReason")) or "A hook asked to stop.")
-    if verdict in ("block", "deny"):
-        return replace(outcome, blocked=reason or NO_REASON)
-    if verdict not in ("", "allow", "approve", "ask"):
-        raise _HookFailure(
-            f"gave the decision {verdict!r}, which is not allow, ask, deny or block."
-        )
-    if event not in DECIDES_A_CALL:
-        return outcome
-    behavior = PermissionBehavior.ASK if verdict == "ask" else PermissionBehavior.ALLOW
-    decision = PermissionDecision(behavior, reason) if verdict else None
-    return replace(outcome, decision=decision, updated_input=fields.get("updatedInput") or None)
-
-
-def _text(value: object) -> str:
-    return sendable(cut_middle(str(value or ""), MAX_TEXT_CHARS))

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from buddy.agent.approval import remember
+from buddy.agent.remembered import remember
 from buddy.agent.runtime import Run, Runtime
 from buddy.core.permission import ALLOW, DENY, Mode
 from buddy.core.user import Approval, ApprovalRequest

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from buddy.agent.hooks import HookOutcome, Hooks
+from buddy.agent.hook_answers import HookOutcome
+from buddy.agent.hooks import Hooks
 from buddy.agent.limits import Budget, RepetitionWatch
 from buddy.agent.tokens import TokenCounter
 from buddy.config.settings import HookEvent, Settings

@@ -32,6 +32,7 @@ AGENT_FOLDERS = {
 # These define nothing, unless they have front matter: `/readme` is a common command.
 ABOUT_THE_FOLDER = ("README", "Readme", "readme", "AGENTS", "CLAUDE")
 
+_NAME = re.compile(r"\w[\w.:-]{0,63}")
 _OPENING = re.compile(r"---+[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.MULTILINE)
 _KEY = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:""", re.MULTILINE)
@@ -167,6 +168,11 @@ class Document:
 
     def keys_among(self, keys: Collection[str]) -> tuple[str, ...]:
         return tuple(key for key in self.fields if key in keys)
+
+    def name(self, fallback: str) -> str:
+        """The `name` of a skill or subagent, as one word."""
+        name = self.text("name")
+        return name if _NAME.fullmatch(name) else "-".join(sendable(fallback).split())
 
     @property
     def description(self) -> str:

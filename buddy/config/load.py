@@ -12,6 +12,7 @@ from buddy.config.foreign import ForeignFile, mcp_config
 from buddy.config.foreign_files import user_files
 from buddy.config.presets import known_providers
 from buddy.config.project import Project, read_project, tool_files_in
+from buddy.config.record import saved_rules
 from buddy.config.resolve import Endpoints, key_variables, resolve_endpoint
 from buddy.config.settings import (
     DEFAULT_MAX_TURNS,
@@ -26,7 +27,7 @@ from buddy.config.settings import (
     Settings,
 )
 from buddy.config.storage import CONFIG_NAME, buddy_home, full_path, project_root, read_text
-from buddy.config.trust import digests_of, saved_rules, split_by_trust
+from buddy.config.trust import digests_of, split_by_trust
 from buddy.core.errors import UsageError
 from buddy.core.permission import Mode, Origin, PermissionBehavior, Rule, parse_mode
 from buddy.core.sensitive import is_secret_variable

@@ -1,86 +1,30 @@
-"""What the user has approved for a project: its own settings, and rules saved as "always".
-
-A fresh clone runs nothing: what a project would run or loosen waits for the user's trust.
-A repository's worktrees share their records.
-"""
+"""A fresh clone runs nothing: what a project would run or loosen waits for the user's trust."""
 
 import hashlib
 import json
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from buddy.config import checks
 from buddy.config.checks import silent
-from buddy.config.config_file import editing_user_config, read_config
+from buddy.config.config_file import read_config
 from buddy.config.foreign import ForeignFile
 from buddy.config.project import Project, read_project
+from buddy.config.record import editing_record, read_record
 from buddy.config.storage import (
     CONFIG_NAME,
     buddy_home,
     is_file,
-    locked,
-    parse_json,
     project_root,
-    read_text,
-    refuse_newer,
     sha256_of,
-    stored_name,
     worktrees,
-    write_private,
 )
-from buddy.core.errors import UsageError
-from buddy.core.permission import Origin, PermissionBehavior, Rule
 from buddy.core.text import printable
 
-VERSION = 2
+# The keys of a server that the first release read.
 FIRST_SERVER_KEYS = ("command", "args", "env", "url", "headers", "description", "open")
-_FORMAT = checks.table(
-    {
-        "version": checks.count,
-        "root": checks.string,
-        "trusted": checks.table_of(checks.string),
-        "allow": checks.list_of(checks.text),
-    }
-)
-
-
-@dataclass
-class ProjectRecord:
-    trusted: dict[str, str] = field(default_factory=dict)  # a digest by file, as it was approved
-    allow: list[str] = field(default_factory=list)
-
-
-def record_path(home: Path, root: Path) -> Path:
-    return home / "projects" / f"{stored_name(root)}.json"
-
-
-def read_record(home: Path, root: Path) -> ProjectRecord:
-    path = record_path(home, root)
-    if not is_file(path):
-        return ProjectRecord()
-    data = checks.any_table(parse_json(read_text(path), path), str(path))
-    refuse_newer(data, VERSION, path)
-    try:
-        data = _FORMAT(data, "")
-    except UsageError as error:
-        raise UsageError(f"{path}: {error} Mend the file or delete it.") from None
-    return ProjectRecord(data.get("trusted", {}), list(data.get("allow", ())))
-
-
-@contextmanager
-def editing_record(home: Path, root: Path) -> Iterator[ProjectRecord]:
-    path = record_path(home, root)
-    with locked(path, home):
-        record = read_record(home, root)
-        yield record
-        # Version 2 added only this kind of rule, so the first release can read any other record.
-        version = VERSION if any(text.startswith("Network(") for text in record.allow) else 1
-        data = {"version": version, "root": str(root), **vars(record)}
-        write_private(path, json.dumps(data, indent=2) + "\n")
 
 
 @dataclass(frozen=True)
@@ -120,7 +64,7 @@ def grant_trust(offer: Offer) -> None:
 
 def digests_of(project: Project) -> frozenset[tuple[str, str]]:
     """Each file that needs trust, with its digest."""
-    return frozenset((request.name, request.digest) for request in _requests(project))
+    return frozenset((file.name, file.digest) for file in _files_to_trust(project))
 
 
 def split_by_trust(
@@ -131,10 +75,10 @@ def split_by_trust(
     Buddy's own files and `.mcp.json` are trusted as a whole: when one changes, everything waits.
     Any other agent's file waits alone, and so does what an earlier release did not read.
     """
-    requests = [request for request in _requests(project) if request.lines]
-    records = [read_record(home, tree) for tree in worktrees(project.root)] if requests else []
+    files = [file for file in _files_to_trust(project) if file.lines]
+    records = [read_record(home, tree) for tree in worktrees(project.root)] if files else []
     trusted = {item for record in records for item in record.trusted.items()}.union(accepted)
-    waiting = {r.name: r for r in requests if (r.name, r.digest) not in trusted}
+    waiting = {file.name: file for file in files if (file.name, file.digest) not in trusted}
     if not waiting:
         return project, None
     foreign, alone = [], set()
@@ -149,7 +93,7 @@ def split_by_trust(
         alone.add(name)
     if waiting.keys() <= alone:
         return replace(project, foreign=tuple(foreign)), _offer(project.root, [*waiting.values()])
-    return project.untrusted(), _offer(project.root, requests)
+    return project.untrusted(), _offer(project.root, files)
 
 
 def _as_first_read(file: ForeignFile) -> ForeignFile:
@@ -162,32 +106,32 @@ def _as_first_read(file: ForeignFile) -> ForeignFile:
     return replace(file, values={"mcp_servers": servers}, folder=None)
 
 
-def _offer(root: Path, requests: Sequence[_FileToTrust]) -> Offer:
-    lines = (f"{request.name}: {line}" for request in requests for line in request.lines)
+def _offer(root: Path, files: Sequence[_FileToTrust]) -> Offer:
+    lines = (f"{file.name}: {line}" for file in files for line in file.lines)
     items = tuple(printable(line).replace("\n", r"\n") for line in lines)
-    return Offer(root, items, {request.name: request.digest for request in requests})
+    return Offer(root, items, {file.name: file.digest for file in files})
 
 
-def _requests(project: Project) -> Iterator[_FileToTrust]:
-    def request(path: Path, content: Any, lines: Iterable[str]) -> _FileToTrust:
+def _files_to_trust(project: Project) -> Iterator[_FileToTrust]:
+    def to_trust(path: Path, content: Any, lines: Iterable[str]) -> _FileToTrust:
         return _FileToTrust(_name(path, project.root), _digest(content), tuple(lines))
 
     for file in (project.config, *project.foreign):
         values = {key: value for key, value in file.values.items() if key != "version"}
         values["allow"] = values.pop("permissions", {}).get("allow", ())
         is_mcp_json = file.path == project.root / ".mcp.json"
-        yield request(
+        yield to_trust(
             file.path, values.get("mcp_servers") if is_mcp_json else values, _describe(values)
         )
 
     if project.tool_files:
         # The helpers beside a tool file count too, as it may import them.
         for path in sorted(filter(is_file, project.tool_files[0].parent.rglob("*.py"))):
-            yield request(path, sha256_of(path), ["Python code, which runs when Buddy starts"])
+            yield to_trust(path, sha256_of(path), ["Python code, which runs when Buddy starts"])
 
     env_file = project.env_file
     if env_file and project.env_file_is_tracked:
-        yield request(env_file.path, env_file.values, _describe(env_file.values))
+        yield to_trust(env_file.path, env_file.values, _describe(env_file.values))
 
 
 def _name(path: Path, root: Path) -> str:
@@ -223,43 +167,3 @@ def _describe_server(name: str, server: Mapping[str, Any]) -> str:
     extras = [f"{k}={v}" for part in parts for k, v in server.get(part, {}).items()]
     start += f" in {server['cwd']}" if "cwd" in server else ""
     return f"MCP server {name}: {start}" + (f" with {', '.join(extras)}" if extras else "")
-
-
-def saved_rules(home: Path, root: Path) -> list[Rule]:
-    texts = (text for tree in worktrees(root) for text in read_record(home, tree).allow)
-    return [_rule(home, root, text) for text in dict.fromkeys(texts)]
-
-
-def save_rule(home: Path, root: Path, text: str) -> Rule:
-    with editing_record(home, worktrees(root)[0]) as record:
-        if text not in record.allow:
-            record.allow.append(text)
-    return _rule(home, root, text)
-
-
-def remove_rule(home: Path, root: Path, rule: Rule) -> None:
-    """Remove a rule from the file of Buddy's that holds it. A project's file is never edited."""
-    if rule.origin is Origin.SAVED:
-        trees = [tree for tree in worktrees(root) if rule.text in read_record(home, tree).allow]
-        for tree in trees or [root]:
-            with editing_record(home, tree) as record:
-                _remove(rule, record.allow)
-    elif rule.source == str(home / CONFIG_NAME):
-        with editing_user_config(home) as document:
-            _remove(rule, document.get("permissions", {}).get(rule.behavior, []))
-    else:
-        raise UsageError(f"{rule.text} comes from {rule.source}. Remove it there.")
-
-
-def _remove(rule: Rule, texts: list[str]) -> None:
-    matching = [text for text in texts if text.strip() == rule.text]
-    if not matching:
-        raise UsageError(f"{rule.text} is no entry of its own in {rule.source}. Edit that file.")
-    for text in matching:
-        texts.remove(text)
-
-
-def _rule(home: Path, root: Path, text: str) -> Rule:
-    return Rule(
-        PermissionBehavior.ALLOW, text, str(record_path(home, worktrees(root)[0])), Origin.SAVED
-    )

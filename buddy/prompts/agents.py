@@ -10,7 +10,6 @@ from buddy.config.checks import Warn
 from buddy.config.documents import Document, document_dirs, truncate
 from buddy.config.findings import ignoring
 from buddy.config.settings import Finding
-from buddy.prompts.skills import name_of
 
 KNOWN_KEYS = ("name", "description", "tools", "disallowedtools", "model", "color")
 # Claude Code's words for a class of model. They name none at an endpoint.
@@ -87,7 +86,7 @@ def _tool_names(document: Document, key: str) -> tuple[str, ...]:
 
 
 def _load(path: Path, document: Document) -> AgentType:
-    name = name_of(document, path.stem)
+    name = document.name(path.stem)
     ignored = [key for key in document.fields if key not in KNOWN_KEYS]
     model = document.text("model")
     if model.lower() in MODEL_ALIASES:

@@ -1,6 +1,5 @@
 """Skills: folders with a SKILL.md, whose text reaches the model only when it is used."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +15,6 @@ from buddy.prompts.templates import expand
 
 # Keys of a skill or command that do something in another agent, and nothing here.
 IGNORED_KEYS = ("model", "effort", "context", "agent", "hooks", "paths", "shell", "arguments")
-
-_NAME = re.compile(r"\w[\w.:-]{0,63}")
 
 
 class Named(Protocol):
@@ -66,14 +63,8 @@ def first_by_name(loaded: Iterable[NamedT]) -> list[NamedT]:
     return list(first.values())
 
 
-def name_of(document: Document, fallback: str) -> str:
-    """The `name` of a skill or subagent, as one word."""
-    name = document.text("name")
-    return name if _NAME.fullmatch(name) else "-".join(sendable(fallback).split())
-
-
 def _load(path: Path, document: Document) -> Skill:
-    name = name_of(document, path.parent.name)
+    name = document.name(path.parent.name)
     return Skill(
         name=name,
         description=document.description,

@@ -4,7 +4,8 @@ import shlex
 
 import pytest
 
-from buddy.agent.hooks import HookOutcome, Hooks
+from buddy.agent.hook_answers import HookOutcome
+from buddy.agent.hooks import Hooks
 from buddy.config.settings import Hook
 from buddy.core.events import Notice
 from buddy.core.permission import Mode, PermissionBehavior, PermissionDecision

@@ -13,8 +13,8 @@ import pytest
 
 from buddy.config.config_file import editing_user_config, parse_config
 from buddy.config.presets import PRESETS
+from buddy.config.record import record_path, remove_rule, save_rule
 from buddy.config.settings import SandboxSettings
-from buddy.config.trust import record_path, remove_rule, save_rule
 from buddy.core.errors import BuddyError, UsageError
 from buddy.core.permission import Mode
 from support.running import REPOSITORY

@@ -7,7 +7,8 @@ import pytest
 
 from buddy.config.findings import unsaid_notices
 from buddy.config.load import importable_agents
-from buddy.config.trust import grant_trust, pending_trust, record_path
+from buddy.config.record import record_path
+from buddy.config.trust import grant_trust, pending_trust
 from support.running import git
 from support.settings import load_without_model, write
 

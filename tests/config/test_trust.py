@@ -4,16 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from buddy.config.record import editing_record, remove_rule, save_rule, saved_rules
 from buddy.config.resolve import NoEndpointError
 from buddy.config.settings import SandboxSettings
-from buddy.config.trust import (
-    editing_record,
-    grant_trust,
-    pending_trust,
-    remove_rule,
-    save_rule,
-    saved_rules,
-)
+from buddy.config.trust import grant_trust, pending_trust
 from buddy.core.permission import Mode
 from support.running import git
 from support.settings import load, load_without_model, write

@@ -9,8 +9,8 @@ import pytest
 
 from buddy.config.findings import unsaid_notices
 from buddy.config.load import load_settings
+from buddy.config.record import read_record, record_path, save_rule
 from buddy.config.settings import Endpoint, Finding, Flags, Price
-from buddy.config.trust import read_record, record_path, save_rule
 from buddy.core.conversation import Conversation, StateSet, Task
 from buddy.core.messages import ImageBlock, TextBlock, Usage
 from buddy.models.cache import Cache, digest

@@ -284,10 +284,8 @@ def run_on_config_copy(git: Git, tree: Path, common: Path, url: str) -> int:
         copy = Path(folder)
         if git.name == "worktree":
             (common / "worktrees").mkdir(exist_ok=True)
-        for name in {"packed-refs", *(path.name for path in common.iterdir())} - {
-            "config",
-            "hooks",
-        }:
+        names = {"packed-refs", *(path.name for path in common.iterdir())}
+        for name in names - {"config", "hooks"}:
             (copy / name).symlink_to(common / name)
         (copy / "config.lock").unlink(missing_ok=True)
         (copy / "config").write_bytes((common / "config").read_bytes())

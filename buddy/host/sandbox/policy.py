@@ -75,9 +75,8 @@ class SandboxPolicy:
         caches: Caches | None = None,
     ) -> MountPlan:
         """Work out how each path is to be treated, as of now."""
-        mounts = {Path("/"): MountKind.READ_ONLY} | dict.fromkeys(
-            existing(PRIVATE), MountKind.PRIVATE
-        )
+        mounts = {Path("/"): MountKind.READ_ONLY}
+        mounts |= dict.fromkeys(existing(PRIVATE), MountKind.PRIVATE)
         writable = [*self._workspace, *self._stores, *self._granted]
         for path in sorted(set(writable).intersection(existing(writable))):
             _guard(mounts, path, MountKind.WRITABLE)

@@ -11,12 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from buddy.config.settings import SandboxSettings
 from buddy.core.errors import ToolError
 from buddy.host.process import Child, Program, command_environment
 from buddy.host.sandbox.approver import HostApprover
+from buddy.host.sandbox.violations import likely_violations
 from buddy.host.threads import in_thread
 
 if TYPE_CHECKING:  # only `auto` pays for these
@@ -31,28 +32,18 @@ RESTARTED = (
     " ran in it; start your jobs again."
 )
 INDEX_VARIABLES = "(?i)INDEX|REGISTRY|MIRROR|GOPROXY"  # these may name a server on this machine
-NO_NETWORK = (
-    "there is no network but through $HTTP_PROXY, and a server on the user's machine is reached"
-    " only if the command names it as localhost:PORT"
-)
-DENIED = "paths under the user's deny rules are read-only or unreadable, and must stay untouched"
-# Each limit, and what programs print when they meet it.
-SYMPTOMS = {
-    "only the workspace and /tmp are writable, less git's hooks and config and agents' settings": (
-        r"Read-only file system|\bEROFS\b|resource busy|could not (write|lock) config"
-    ),
-    DENIED: r"Read-only file system|Permission denied|\b(EROFS|EACCES)\b|resource busy",
-    NO_NETWORK: (
-        r"Network is unreachable|name resolution|resolve host|Name or service not known|dns error"
-        r"|\b(ENETUNREACH|EAI_AGAIN|ENOTFOUND|ECONNREFUSED)\b|no such host|Connection refused"
-        r"|(failed to|couldn't|cannot) connect"
-    ),
-    "credentials and the host's sockets are hidden": (
-        r"\(publickey|(locate|find|no) credentials|could not read Username|gpg failed"
-        r"|/\.(ssh|aws|gnupg|kube)\b|/[\w.-]+\.sock\b"
-    ),
-}
-OWN_TMP = "/tmp is not the host's /tmp"
+
+
+class _Running(NamedTuple):
+    backend: "Backend"
+    network: "Network"
+
+
+class _Files(NamedTuple):
+    """What outlasts a restart."""
+
+    caches: "Caches"
+    git: "GitWrapper"
 
 
 class Sandbox:
@@ -66,8 +57,8 @@ class Sandbox:
         self._workspace = workspace
         self._settings = settings
         self._home = home
-        self._running: tuple[Backend, Network] | None = None
-        self._files: tuple[Caches, GitWrapper] | None = None  # these outlast a restart
+        self._running: _Running | None = None
+        self._files: _Files | None = None
         self._lock = asyncio.Lock()
         self._is_tried = False
         self._problem: str | None = None
@@ -92,20 +83,20 @@ class Sandbox:
         async with self._lock:
             notes = self._set_aside_controls(only="commondir")
             try:
-                caches, git = self._files = self._files or await self._open_files(scratch, env)
-                plan, urls = await in_thread(self._plan, env, scratch, caches, git)
-                if self._running and not await in_thread(self._running[0].adopt, plan):
-                    notes += [RESTARTED] if self._running[0].is_busy() else []
+                files = self._files = self._files or await self._open_files(scratch, env)
+                plan, urls = await in_thread(self._plan, env, scratch, files)
+                if self._running and not await in_thread(self._running.backend.adopt, plan):
+                    notes += [RESTARTED] if self._running.backend.is_busy() else []
                     await self._stop()
-                    plan, urls = await in_thread(self._plan, env, scratch, caches, git)
-                _, network = self._running = self._running or await self._start(plan, git)
+                    plan, urls = await in_thread(self._plan, env, scratch, files)
+                self._running = self._running or await self._start(plan, files.git)
             except OSError as error:
                 raise ToolError(
                     f"The sandbox failed, so the command did not run: {error}"
                 ) from None
             if command:  # and not a program of Buddy's own
                 self.approver.start_command(command)
-            await network.admit(f"{urls} {command}")
+            await self._running.network.admit(f"{urls} {command}")
             return notes
 
     async def spawn(self, program: Program, streams: Sequence[int]) -> Child:
@@ -113,11 +104,11 @@ class Sandbox:
 
         if not self._running or not self._files:
             raise OSError("the sandbox has ended")
-        (backend, network), (caches, _) = self._running, self._files
+        url, programs = self._running.network.proxy_url, self._files.caches.programs
         env = self._policy.environment(program.env)
-        env |= {} if self._settings.network else proxy_variables(network.proxy_url)
-        env |= {"BUDDY_PROXY": network.proxy_url, "PATH": f"{caches.programs}:{env['PATH']}"}
-        return await backend.spawn(replace(program, env=env), streams)
+        env |= {} if self._settings.network else proxy_variables(url)
+        env |= {"BUDDY_PROXY": url, "PATH": f"{programs}:{env['PATH']}"}
+        return await self._running.backend.spawn(replace(program, env=env), streams)
 
     def after_command(self) -> list[str]:
         """Disarm what a command added to git's controls. Return notes for the model."""
@@ -126,7 +117,7 @@ class Sandbox:
     async def take_notes(self) -> list[str]:
         """Return what the model has yet to hear about the network, once all is decided."""
         if self._running:
-            await self._running[1].forward()
+            await self._running.network.forward()
         return await self.approver.take_notes()
 
     def has_folder(self, path: Path) -> bool:
@@ -134,21 +125,18 @@ class Sandbox:
 
     def likely_violations(self, output: str) -> list[str]:
         """List the limits that a command seems to have run into."""
-        applies = {NO_NETWORK: not self._settings.network, DENIED: self._has_denied_paths}
-        met = [
-            limit
-            for limit, signs in SYMPTOMS.items()
-            if applies.get(limit, True) and re.search(signs, output, re.IGNORECASE)
-        ]
-        missed = re.findall(r"/tmp/[^\s'\":]+", output) if "No such file" in output else []
-        is_outside = (os.path.lexists(p) and not os.path.lexists(self._root + p) for p in missed)
-        return [*met, OWN_TMP] if any(is_outside) else met
+        return likely_violations(
+            output,
+            self._root,
+            has_network=self._settings.network,
+            has_denied_paths=self._has_denied_paths,
+        )
 
     async def aclose(self) -> None:
         await self._stop()
         files, self._files = self._files, None
         if files:
-            files[0].close()
+            files.caches.close()
 
     @cached_property
     def _policy(self) -> "SandboxPolicy":
@@ -158,11 +146,9 @@ class Sandbox:
 
     @property
     def _root(self) -> str:
-        return self._running[0].root if self._running else ""
+        return self._running.backend.root if self._running else ""
 
-    async def _open_files(
-        self, scratch: Path, env: Mapping[str, str]
-    ) -> "tuple[Caches, GitWrapper]":
+    async def _open_files(self, scratch: Path, env: Mapping[str, str]) -> _Files:
         from buddy.host.sandbox.caches import MAX_GB, Caches
         from buddy.host.sandbox.git import GitWrapper
 
@@ -173,29 +159,30 @@ class Sandbox:
                 f"The sandbox's caches had passed {MAX_GB} GB, so they were emptied."
             )
         (scratch / "tmp").mkdir(exist_ok=True)
-        return caches, GitWrapper(caches.programs, scratch, env["PATH"])
+        return _Files(caches, GitWrapper(caches.programs, scratch, env["PATH"]))
 
     def _plan(
-        self, env: Mapping[str, str], scratch: Path, caches: "Caches", git: "GitWrapper"
+        self, env: Mapping[str, str], scratch: Path, files: _Files
     ) -> "tuple[MountPlan, str]":
         """Return the plan, and the settings that name the project's remotes and indexes."""
         denied = self.denied_paths()
-        plan = self._policy.plan(env, denied, scratch, caches)
+        plan = self._policy.plan(env, denied, scratch, files.caches)
         self._has_denied_paths = any(denied)
         self._absent_controls = self._policy.absent_controls(plan.mounts)
         repositories = self._policy.repositories()
-        git.protect(plan.protected, repositories)
+        files.git.protect(plan.protected, repositories)
         configs = [os.fsdecode(each.config_text()) for each in repositories]
         indexes = [value for name, value in env.items() if re.search(INDEX_VARIABLES, name)]
         return plan, " ".join([*configs, *indexes])
 
-    async def _start(self, plan: "MountPlan", git: "GitWrapper") -> "tuple[Backend, Network]":
+    async def _start(self, plan: "MountPlan", git: "GitWrapper") -> _Running:
         from buddy.host.sandbox.network import Network
 
         backend = await _choose_backend().start(plan)
         try:
             listener = await backend.new_socket(socket.AF_INET)
-            return backend, Network(backend, listener, self.approver, {git.url: git.save_settings})
+            services = {git.url: git.save_settings}
+            return _Running(backend, Network(backend, listener, self.approver, services))
         except BaseException:
             await backend.stop()
             raise
@@ -203,11 +190,10 @@ class Sandbox:
     async def _stop(self) -> None:
         running, self._running = self._running, None
         if running:
-            backend, network = running
             try:
-                await network.aclose()
+                await running.network.aclose()
             finally:
-                await backend.stop()
+                await running.backend.stop()
             self._set_aside_controls(only="commondir")
             self._absent_controls = []
 
