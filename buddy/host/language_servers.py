@@ -22,7 +22,7 @@ from buddy.host.walk import Walk
 WAIT_SECONDS = 4.0  # that an edit waits
 ABANDON_SECONDS = 60  # after which a question that went unanswered is forgotten
 MAX_LISTED = 10
-MAX_WATCHED = 10_000  # of the project's files, the shallowest first
+MAX_WATCHED = 5_000  # of the project's files, the shallowest first
 _LINE_NUMBER = re.compile(r"(?<=line )\d+|(?<=:)\d+")  # in a message; it shifts with a change
 
 

@@ -1,7 +1,6 @@
 """A client of the Language Server Protocol that asks one thing: the errors in a text."""
 
 import asyncio
-import contextlib
 import json
 import logging
 import os
@@ -72,7 +71,8 @@ class LspClient:
         self._replies: dict[int, asyncio.Future[dict[str, Any]]] = {}
         self._pushed: asyncio.Queue[list[Any]] = asyncio.Queue()
         self._can_pull = False
-        self._uri = ""
+        self._was_clean = False  # by the last findings that were pushed
+        self._uri = ""  # of the open document
         self._version = 0
 
     @property
@@ -106,17 +106,36 @@ class LspClient:
 
     async def errors_in(self, path: Path, text: str) -> list[Diagnostic]:
         """The errors that `path` would have with this text. Warnings and hints are left out."""
-        self._show(path, text)
-        if self._can_pull:
-            report = await self._request("textDocument/diagnostic", textDocument={"uri": self._uri})
-            found = (report or {}).get("items", ())
-        else:
-            found = await self._while_running(self._last_pushed())
+        found = await (self._pull(path, text) if self._can_pull else self._await_push(path, text))
         return [
             Diagnostic(item["range"]["start"]["line"] + 1, _message(item))
             for item in found
             if item.get("severity") in (_ERROR_SEVERITY, None)
         ]
+
+    async def _pull(self, path: Path, text: str) -> Any:
+        self._show(path, text)
+        report = await self._request("textDocument/diagnostic", textDocument={"uri": self._uri})
+        return (report or {}).get("items", ())
+
+    async def _await_push(self, path: Path, text: str) -> Any:
+        # Some servers say nothing of a text that stays clean, but all report on one just opened.
+        if self._was_clean and self._uri == path.as_uri():
+            self._notify("textDocument/didClose", textDocument={"uri": self._uri})
+            await self._next_push()  # which only clears the findings
+            self._uri = ""
+        self._show(path, text)
+        found = await self._while_running(self._pushed.get())
+        while (later := await self._next_push()) is not None:
+            found = later
+        self._was_clean = not found
+        return found
+
+    async def _next_push(self) -> list[Any] | None:
+        try:
+            return await asyncio.wait_for(self._pushed.get(), QUIET_SECONDS)
+        except TimeoutError:
+            return None
 
     def _show(self, path: Path, text: str) -> None:
         previous, self._uri = self._uri, path.as_uri()
@@ -133,13 +152,6 @@ class LspClient:
         known = (name for name, extensions in _LANGUAGES.items() if extension in extensions.split())
         document |= {"languageId": next(known, extension), "text": text}
         self._notify("textDocument/didOpen", textDocument=document)
-
-    async def _last_pushed(self) -> list[Any]:
-        found = await self._pushed.get()
-        with contextlib.suppress(TimeoutError):
-            while True:
-                found = await asyncio.wait_for(self._pushed.get(), QUIET_SECONDS)
-        return found
 
     async def _request(self, method: str, **params: Any) -> Any:
         while True:

@@ -35,6 +35,7 @@ def scripted(behaviour):
 @pytest.fixture(autouse=True)
 def patience(monkeypatch):
     monkeypatch.setattr(language_servers, "WAIT_SECONDS", 60)
+    monkeypatch.setattr("buddy.host.lsp.QUIET_SECONDS", 0.05)
 
 
 @pytest.fixture
@@ -86,6 +87,12 @@ async def test_a_server_hears_of_files_that_changed_since_it_started(served, mon
     assert await below_the_report(write(ctx, "c.py", "from made import y\n")) == []
     Path("made.py").unlink()
     assert "made" in (await below_the_report(write(ctx, "d.py", "import made\n")))[1]
+
+
+async def test_a_server_that_keeps_quiet_about_a_clean_text_is_not_slow(served):
+    ctx = served(scripted("push"))
+    for text in ("good", "better"):
+        assert await below_the_report(write(ctx, "a.txt", text)) == []
 
 
 async def test_an_old_error_stays_old_wherever_it_goes(served):
