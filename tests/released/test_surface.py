@@ -37,7 +37,7 @@ def signatures():
         if inspect.isfunction(value):
             found[name] = signature(value)
         elif inspect.isclass(value):
-            for member, function in inspect.getmembers(value, inspect.isroutine):
+            for member, function in inspect.getmembers(value, callable):
                 is_ours = (getattr(function, "__module__", None) or "").startswith("buddy")
                 if is_ours and (member == "__init__" or not member.startswith("_")):
                     found[f"{name}.{member}"] = signature(function)
