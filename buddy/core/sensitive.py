@@ -72,8 +72,13 @@ def is_secret(path: str) -> bool:
     """Whether a file may hold secrets. `path` is absolute, with forward slashes."""
     path = _AGENTS_WORKTREES.sub("/worktrees/", path)
     name = path.rpartition("/")[2]
-    places = _secret_places(*map(os.environ.get, ("HOME", "XDG_CONFIG_HOME")))
-    found = _names(_SECRET_NAMES).match(name) or places.search(path)
+    found = (
+        _names(_SECRET_NAMES).match(name)
+        or _credentials_anywhere().search(path)
+        or f"{path.lower()}/".startswith(
+            _credential_prefixes(*map(os.environ.get, ("HOME", "XDG_CONFIG_HOME")))
+        )
+    )
     return bool(found) and not _names(_PUBLIC_NAMES).match(name)
 
 
@@ -104,10 +109,14 @@ def credential_paths() -> list[Path]:
 
 
 @lru_cache(maxsize=1)
-def _secret_places(*homes: str | None) -> re.Pattern[str]:
-    """Match the paths of credentials. `homes` only keys the cache."""
-    fixed = _any_of(path.as_posix() for path in credential_paths())
-    return re.compile(rf"(?i)(/({_any_of(_CREDENTIALS)})|^({fixed}|/proc/.*/environ))(/|$)")
+def _credential_prefixes(*homes: str | None) -> tuple[str, ...]:
+    """`credential_paths` in lower case, each ending in a slash. `homes` only keys the cache."""
+    return tuple(f"{path.as_posix().lower()}/" for path in credential_paths())
+
+
+@lru_cache
+def _credentials_anywhere() -> re.Pattern[str]:
+    return re.compile(rf"(?i)(/({_any_of(_CREDENTIALS)})|^/proc/.*/environ)(/|$)")
 
 
 @lru_cache
