@@ -20,6 +20,7 @@ QUICK_SECONDS = 1.0  # too short a time for process ids to come round again
 QUICK_PIDS = 100
 RLIMIT_LOCKS = 10
 FORKED_WITHOUT_EXEC = 0x40
+KERNEL_THREAD = 0x200000
 READ_CALLS = (b"0", b"63")  # the number of `read` on x86-64 and on Arm
 SIGHUP_BIT = 1 << 0
 SIGQUIT_BIT = 1 << 2
@@ -144,7 +145,7 @@ class ProcessTree:
 
     def _read_process(self, pid: int) -> Member | None:
         stat = _read(f"{pid}/stat").rpartition(b")")[2].split()
-        if not stat or stat[0] == b"Z":
+        if not stat or stat[0] == b"Z" or int(stat[6]) & KERNEL_THREAD:
             return None
         environment = _read(f"{pid}/environ").split(b"\0")
         ignored, is_forked = int(stat[30]), bool(int(stat[6]) & FORKED_WITHOUT_EXEC)
