@@ -6,10 +6,13 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from buddy.models.lazy_types import defer_sdk_types
 from support.running import PROGRAMS
 from support.scripted import ScriptedModel
 
-gc.set_threshold(200_000)  # as in `buddy` itself: imports make many objects and no garbage
+# As in `buddy` itself, these two make imports cheaper.
+gc.set_threshold(200_000)
+defer_sdk_types()
 
 # Under `nohup` or `&` these are ignored, which children would inherit. A handler is not inherited.
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
@@ -26,6 +29,12 @@ USERS_OWN = re.compile(
     r"|NO_COLOR|FORCE_COLOR|COLUMNS|LINES|EDITOR|VISUAL|PYTHONDONTWRITEBYTECODE|PYTHONUNBUFFERED",
     re.IGNORECASE,
 )
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait."""
+    return (yield) + 1
 
 
 def pytest_collection_finish():

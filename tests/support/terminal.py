@@ -27,7 +27,9 @@ class _Screen(pyte.Screen):
         self.scrollback = []
 
     def row(self, y):
-        return "".join(self.buffer[y][x].data for x in range(self.columns)).rstrip()
+        cells = self.buffer[y]
+        width = min(max(cells, default=-1) + 1, self.columns)
+        return "".join([cells[x].data for x in range(width)]).rstrip()
 
     def select_graphic_rendition(self, *codes, **options):
         """pyte has no "dim", so it is kept as "blink", which Buddy never uses."""
