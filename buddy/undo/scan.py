@@ -6,7 +6,6 @@ repositories, and times only to the second.
 
 import os
 import stat
-from array import array
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -169,15 +168,10 @@ class Scan:
         return verdicts
 
     def _list(self, folder: _Folder, ignored: dict[str, bool]) -> FolderListing:
-        old, prefix = folder.old, folder.path + os.sep
+        old = folder.old
         rules = old.rules if self.is_after and old.id else folder.inherited.rules
-        if folder.has_same_names and rules == old.rules:
-            try:  # nearly all of a warm snapshot's time goes here, so the loop runs in C
-                statuses = map(os.lstat, map(prefix.__add__, folder.names))
-                if array("q", map(hash, map(stat_fields, statuses))) == old.stamps:
-                    return old
-            except OSError:
-                pass
+        if folder.has_same_names and rules == old.rules and _has_same_stamps(folder):
+            return old
         listing = _listing(self._items(folder, ignored), folder.stamp, rules)
         return old if old.id and listing.as_row() == old.as_row() else listing
 
@@ -287,6 +281,19 @@ class Scan:
             return name, str(ABSENT), 0
         self.files_read += 1
         return name, str(replace(state, is_ignored=text == _UNREAD_IGNORED)), stamp
+
+
+def _has_same_stamps(folder: _Folder) -> bool:
+    """Most of a warm snapshot's time goes here, so the folder's path is looked up only once."""
+    try:
+        opened = os.open(folder.path + os.sep, os.O_RDONLY)
+        try:
+            stamps = [hash(stat_fields(os.lstat(name, dir_fd=opened))) for name in folder.names]
+        finally:
+            os.close(opened)
+    except OSError:
+        return False
+    return stamps == folder.old.stamps.tolist()
 
 
 def _unsaved(kind: str, path: str, status: os.stat_result, is_ignored: bool) -> PathState:
