@@ -63,7 +63,6 @@ def _certificates(*places: str | None) -> "ssl.SSLContext":
 def _proxy_transport(url: str, connection: dict[str, Any]) -> "httpx2.AsyncBaseTransport":
     """A transport for one proxy. If that is unusable, only the requests that need it fail."""
     import httpx2
-    from socksio import SOCKSError
 
     url = re.sub("(?i)^socks:", "socks5:", url)  # as desktops write it
     shown = re.sub("//.*@", "//", url)
@@ -79,8 +78,9 @@ def _proxy_transport(url: str, connection: dict[str, Any]) -> "httpx2.AsyncBaseT
                 raise httpx2.ProxyError(problem) from None
             try:
                 return await self.opened.handle_async_request(request)
-            except (SOCKSError, httpx2.ConnectError) as error:
-                raise httpx2.ProxyError(f"{error} (through the proxy {shown})") from error
+            except (httpx2.ProxyError, httpx2.ConnectError) as error:
+                problem = f"{str(error).rstrip('.')} (through the proxy {shown})"
+                raise httpx2.ProxyError(problem) from error
 
         async def aclose(self) -> None:
             if self.opened:

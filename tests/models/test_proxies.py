@@ -78,16 +78,32 @@ async def test_a_proxy_that_cannot_be_used_is_named_without_its_password(dial, s
     assert "secret" not in str(caught.value)
 
 
-async def test_a_proxy_that_does_not_speak_socks_is_named(dial, monkeypatch):
+@pytest.mark.parametrize(
+    ("scheme", "replies", "cause"),
+    [
+        ("socks5", [b"HTTP/1.1 400 Bad Request\r\n\r\n"], "Malformed reply"),
+        ("socks5", [b"\5\2", b"\1\1"], "Invalid username/password"),
+        ("socks5", [b"\5\2", b"\1\0", b"\5\4\0\1" + bytes(6)], "Host unreachable"),
+        ("http", [b"HTTP/1.1 407 Login needed\r\n\r\n"], "407 Login needed"),
+    ],
+    ids=["not socks", "socks login", "socks host", "http login"],
+)
+async def test_a_proxy_that_refuses_is_named_without_its_password(
+    dial, monkeypatch, scheme, replies, cause
+):
     async def serve(reader, writer):
-        await reader.read(100)
-        writer.write(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+        for reply in replies:
+            await reader.read(4096)
+            writer.write(reply)
         writer.close()
 
     async with await asyncio.start_server(serve, "127.0.0.1") as server:
-        monkeypatch.setenv("all_proxy", f"socks://127.0.0.1:{server.sockets[0].getsockname()[1]}")
-        with pytest.raises(ModelError, match="through the proxy socks5://"):
-            await dial(model="", base_url=f"http://{HOST}/v1").ask()
+        address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        monkeypatch.setenv("all_proxy", f"{scheme}://me:secret@{address}")
+        with pytest.raises(ModelError) as caught:
+            await dial(model="", base_url=f"https://{HOST}/v1").ask()
+    assert f"{cause} (through the proxy {scheme}://{address})" in str(caught.value)
+    assert "secret" not in str(caught.value)
 
 
 @pytest.fixture
