@@ -130,3 +130,14 @@ async def test_an_mcp_server_is_reached_through_it(behind_socks, model, project)
         await group.open()
     await group.aclose()
     assert model.received[0].path == "/mcp"
+
+
+@pytest.mark.parametrize("transport", ["", "sse"])
+async def test_an_mcp_server_names_the_proxy_that_refused(model, project, monkeypatch, transport):
+    proxy = model.url.removesuffix("/v1")  # which answers CONNECT with 501
+    monkeypatch.setenv("https_proxy", proxy)
+    server = McpServer("far", url=f"https://{HOST}/mcp", type=transport)
+    group = McpGroup(server, cwd=project, hidden_env=())
+    with pytest.raises(BuddyError, match=f"501 .*through the proxy {proxy}"):
+        await group.open()
+    await group.aclose()

@@ -354,8 +354,8 @@ class McpConnection:
         error = _first_error(error)
         if isinstance(error, OAuthError):
             return cut_end(oauth.explain(error, self._name), MAX_REASON_CHARS)
-        for cause in (error, error.__cause__):
-            if isinstance(cause, httpx2.ConnectError):  # the SDK's message leaves out why
+        for cause in (error, error.__cause__):  # the SDK's message leaves out why
+            if isinstance(cause, httpx2.ConnectError | httpx2.ProxyError):
                 return f"its url cannot be reached ({cause})."
         if isinstance(error, httpx2.HTTPStatusError):  # whose message has the URL, key and all
             return f"it answered with HTTP {error.response.status_code}."
