@@ -90,7 +90,7 @@ def test_a_fresh_home_answers_from_a_file_and_leaves_no_process(project):
 @pytest.mark.timeout(600)
 async def test_a_later_run_restores_the_prefix_unless_it_is_damaged(dial, home):
     async def run():
-        line = dial(base_url="", local_model=GGUF, home=home, max_output_tokens=4)
+        line = dial(base_url="", local_model=GGUF, home=home, max_output_tokens=100)
         usage = (await line.reply()).usage
         await line.model.aclose()
         return "Reading the system prompt" in line.notices, usage.cached_tokens / usage.input_tokens
