@@ -79,17 +79,17 @@ async def test_a_proxy_that_cannot_be_used_is_named_without_its_password(dial, s
 
 
 @pytest.mark.parametrize(
-    ("scheme", "replies", "cause"),
+    ("scheme", "shown", "replies", "cause"),
     [
-        ("socks5", [b"HTTP/1.1 400 Bad Request\r\n\r\n"], "Malformed reply"),
-        ("socks5", [b"\5\2", b"\1\1"], "Invalid username/password"),
-        ("socks5", [b"\5\2", b"\1\0", b"\5\4\0\1" + bytes(6)], "Host unreachable"),
-        ("http", [b"HTTP/1.1 407 Login needed\r\n\r\n"], "407 Login needed"),
+        ("socks", "socks5", [b"HTTP/1.1 400 Bad Request\r\n\r\n"], "Malformed reply"),
+        ("socks5", "socks5", [b"\5\2", b"\1\1"], "Invalid username/password"),
+        ("socks5", "socks5", [b"\5\2", b"\1\0", b"\5\4\0\1" + bytes(6)], "Host unreachable"),
+        ("http", "http", [b"HTTP/1.1 407 Login needed\r\n\r\n"], "407 Login needed"),
     ],
     ids=["not socks", "socks login", "socks host", "http login"],
 )
 async def test_a_proxy_that_refuses_is_named_without_its_password(
-    dial, monkeypatch, scheme, replies, cause
+    dial, monkeypatch, scheme, shown, replies, cause
 ):
     async def serve(reader, writer):
         for reply in replies:
@@ -102,7 +102,7 @@ async def test_a_proxy_that_refuses_is_named_without_its_password(
         monkeypatch.setenv("all_proxy", f"{scheme}://me:secret@{address}")
         with pytest.raises(ModelError) as caught:
             await dial(model="", base_url=f"https://{HOST}/v1").ask()
-    assert f"{cause} (through the proxy {scheme}://{address})" in str(caught.value)
+    assert f"{cause} (through the proxy {shown}://{address})" in str(caught.value)
     assert "secret" not in str(caught.value)
 
 
